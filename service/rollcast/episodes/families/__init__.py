@@ -1,0 +1,1 @@
+"""Kinds of simulator. A new kind is one module with a `Family`, listed in `environments.py`."""

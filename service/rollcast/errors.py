@@ -1,0 +1,97 @@
+"""Failures that a user can act on. Each class carries its gRPC and HTTP status."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pydantic import ValidationError
+
+
+class RollcastError(Exception):
+    """A failure whose message names the cause and, where there is one, the fix."""
+
+    grpc_code = "INTERNAL"
+    http_status = 500
+
+    def __init__(self, message: str, *, field: str | None = None) -> None:
+        super().__init__(message)
+        self.field = field
+
+
+class InvalidInputError(RollcastError, ValueError):
+    grpc_code = "INVALID_ARGUMENT"
+    http_status = 422
+
+
+class NotFoundError(RollcastError):
+    grpc_code = "NOT_FOUND"
+    http_status = 404
+
+
+class ConflictError(RollcastError):
+    grpc_code = "ABORTED"
+    http_status = 409
+
+
+class ForbiddenError(RollcastError):
+    grpc_code = "PERMISSION_DENIED"
+    http_status = 403
+
+
+class LimitError(RollcastError):
+    grpc_code = "RESOURCE_EXHAUSTED"
+    http_status = 413
+
+
+class UnavailableError(RollcastError):
+    grpc_code = "UNAVAILABLE"
+    http_status = 503
+
+
+class UnauthenticatedError(RollcastError):
+    grpc_code = "UNAUTHENTICATED"
+    http_status = 401
+
+
+class MissingPackageError(RollcastError):
+    grpc_code = "FAILED_PRECONDITION"
+    http_status = 422
+
+    @classmethod
+    def for_extra(cls, needed_by: str, extra: str) -> "MissingPackageError":
+        return cls(
+            f"{needed_by} needs Rollcast's {extra!r} extra. "
+            f'Install it from the checkout: pip install ".[{extra}]"'
+        )
+
+
+def from_grpc(code: str, message: str) -> RollcastError:
+    """The error that a server raised, rebuilt from its status."""
+    kinds = {kind.grpc_code: kind for kind in RollcastError.__subclasses__()}
+    return kinds.get(code, RollcastError)(message)
+
+
+def from_validation(error: "ValidationError", subject: str) -> InvalidInputError:
+    """Pydantic's first complaint, as one line that names the field."""
+    first = error.errors()[0]
+    field = ".".join(str(part) for part in first["loc"])
+    reason = first["msg"].removeprefix("Value error, ")
+    if first["type"] == "extra_forbidden":
+        reason = "there is no such field"
+    where = f"{subject}: {field}" if field else subject
+    return InvalidInputError(f"{where}: {reason}", field=field or None)
+
+
+def suggestion(wanted: str, known: Iterable[str]) -> str:
+    """A sentence to append to an error when `wanted` looks like a slip for a known name."""
+    close = get_close_matches(wanted, list(known), n=1, cutoff=0.7)
+    return f" Did you mean {close[0]!r}?" if close else ""
+
+
+def one_line(error: BaseException) -> str:
+    """Another library's exception, short enough to quote in one of ours."""
+    if isinstance(error, RollcastError):
+        return str(error)
+    text = " ".join(str(error).split())[:300]
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__

@@ -1,0 +1,108 @@
+"""Describing an array before it exists, and checking one that arrives."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from rollcast.agents import OBSERVATION, Array
+from rollcast.errors import InvalidInputError
+
+# Unsigned bytes are refused where floats are expected: they are usually unscaled pixels.
+_ACCEPTED_KINDS = {"f": "fi", "i": "iub", "u": "iub", "b": "iub", "U": "U"}
+
+
+@dataclass(frozen=True)
+class ArraySpec:
+    """One agent's array. `choices` is, for categories, how many each element has."""
+
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    choices: int | tuple[int, ...] | None = None
+    either_layout: bool = False
+
+    @property
+    def nbytes(self) -> int:
+        return prod(self.shape) * self.dtype.itemsize
+
+    def example(self, count: int = 1) -> Array:
+        return np.zeros((count, *self.shape), self.dtype)
+
+    def check(self, batch: Array, name: str) -> Array:
+        """`batch` in this dtype, or an error that says what was expected and what was found."""
+        if batch.shape[1:] != self.shape or batch.ndim == 0:
+            batch = self._fit_shape(batch, name)
+        if batch.dtype != self.dtype:
+            batch = self._convert(batch, name)
+        if self.dtype.kind == "f" and not np.isfinite(batch).all():
+            agent, *position = np.argwhere(~np.isfinite(batch))[0].tolist()
+            raise InvalidInputError(
+                f"{name} holds a NaN or an infinity, in row {agent} at {position}.", field=name
+            )
+        if self.choices is not None and ((batch < 0) | (batch >= self.choices)).any():
+            raise InvalidInputError(
+                f"{name} must be at least 0 and below {self.choices}.", field=name
+            )
+        return batch
+
+    def _fit_shape(self, batch: Array, name: str) -> Array:
+        if self.either_layout and batch.shape[2:] + batch.shape[1:2] == self.shape:
+            return np.moveaxis(batch, 1, -1)
+        hint = " The first axis counts agents." if batch.shape == self.shape else ""
+        raise InvalidInputError(
+            f"{name} must have shape {list(self.shape)} for each agent, but has "
+            f"{list(batch.shape[1:])} (the whole array is {list(batch.shape)}).{hint}",
+            field=name,
+        )
+
+    def _convert(self, batch: Array, name: str) -> Array:
+        if batch.dtype.kind not in _ACCEPTED_KINDS[self.dtype.kind]:
+            raise InvalidInputError(
+                f"{name} must have dtype {_dtype_name(self.dtype)}, "
+                f"but has {_dtype_name(batch.dtype)}.",
+                field=name,
+            )
+        if self.dtype.kind == "U":
+            return batch
+        with np.errstate(over="ignore"):  # An overflow is reported as the infinity it becomes.
+            converted = batch.astype(self.dtype)
+        if self.dtype.kind != "f" and not np.array_equal(converted, batch):
+            raise InvalidInputError(
+                f"{name} holds values that do not fit its dtype, {self.dtype}.", field=name
+            )
+        return converted
+
+
+def match_names(specs: Mapping[str, ArraySpec], given: Collection[str]) -> dict[str, str]:
+    """For each array that is needed, the name that it came under. A game may emit more."""
+    if len(specs) == 1 and len(given) == 1:
+        (name,), (given_name,) = specs, given
+        if OBSERVATION in (name, given_name):  # A lone array needs no name.
+            return {name: given_name}
+    if missing := specs.keys() - given:
+        raise InvalidInputError(
+            f"The policy needs the observations {sorted(specs)}, but {sorted(missing)} "
+            f"did not come. Found: {str(sorted(given))[:200]}.",
+            field="observations",
+        )
+    return {name: name for name in specs}
+
+
+def check_named(specs: Mapping[str, ArraySpec], given: Mapping[str, Array]) -> dict[str, Array]:
+    names = match_names(specs, given)
+    checked = {name: spec.check(given[names[name]], name) for name, spec in specs.items()}
+    if len(checked) == 1:
+        return checked
+    counts = {name: len(batch) for name, batch in checked.items()}
+    if len(set(counts.values())) > 1:
+        raise InvalidInputError(
+            f"The observations disagree on how many agents there are: {counts}.",
+            field="observations",
+        )
+    return checked
+
+
+def _dtype_name(dtype: np.dtype[Any]) -> str:
+    return "string" if dtype.kind == "U" else dtype.name

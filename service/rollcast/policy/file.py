@@ -1,0 +1,74 @@
+"""The policy file: one ONNX model, with its manifest as JSON in the model's metadata."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+
+import onnx
+from google.protobuf.message import DecodeError, Message
+from pydantic import ValidationError
+
+from rollcast.errors import InvalidInputError, from_validation
+from rollcast.policy.manifest import FORMAT_VERSION, Manifest
+
+METADATA_KEY = "rollcast"
+
+
+def version_of(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:16]
+
+
+def with_manifest(model: onnx.ModelProto, manifest: Manifest) -> bytes:
+    onnx.helper.set_model_props(model, {METADATA_KEY: manifest.model_dump_json()})
+    return bytes(model.SerializeToString(deterministic=True))
+
+
+def parse_model(data: bytes, label: str) -> onnx.ModelProto:
+    """An ONNX model that is whole and reads no other file. `label` names it in errors."""
+    try:
+        model = onnx.ModelProto.FromString(data)
+    except DecodeError:
+        model = onnx.ModelProto()
+    if not model.graph.output:
+        raise InvalidInputError(
+            f"{label} is not an ONNX file, or is truncated. "
+            "If it is a checkpoint, run `rollcast export` on it first."
+        )
+    if any(tensor.data_location == onnx.TensorProto.EXTERNAL for tensor in _tensors(model)):
+        raise InvalidInputError(
+            f"{label} keeps weights in other files (ONNX external data). Save it as one file."
+        )
+    return model
+
+
+def read_manifest(data: bytes, label: str) -> Manifest:
+    metadata = {entry.key: entry.value for entry in parse_model(data, label).metadata_props}
+    if METADATA_KEY not in metadata:
+        raise InvalidInputError(
+            f"{label} is an ONNX file with no Rollcast manifest. Make one with `rollcast export`."
+        )
+    try:
+        document = json.loads(metadata[METADATA_KEY])
+        found = document["format_version"]
+    except (ValueError, KeyError, TypeError, RecursionError):
+        raise InvalidInputError(f"{label} has a damaged manifest. Export it again.") from None
+    if isinstance(found, int) and found > FORMAT_VERSION:
+        raise InvalidInputError(
+            f"{label} has policy format {found}, and this Rollcast reads up to {FORMAT_VERSION}. "
+            "Upgrade Rollcast."
+        )
+    try:
+        return Manifest.model_validate(document)
+    except ValidationError as error:
+        raise from_validation(error, f"{label} has a bad manifest") from None
+
+
+def _tensors(message: Message) -> Iterator[onnx.TensorProto]:
+    """Every tensor at any depth: initialisers, attributes, subgraphs and functions."""
+    if isinstance(message, onnx.TensorProto):
+        yield message
+        return
+    for field, value in message.ListFields():
+        if field.message_type is not None:
+            for child in [value] if isinstance(value, Message) else value:
+                yield from _tensors(child)

@@ -1,0 +1,85 @@
+"""Everything about a policy that its graph does not say."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from rollcast.agents import Mode
+from rollcast.policy.choice import Choice, EpsilonGreedy, Gaussian, Softmax
+from rollcast.policy.pipeline import Input
+from rollcast.policy.recipe import Recipe
+from rollcast.policy.spaces import MAX_ELEMENTS, ActionSpace, Box, Discrete, Space
+from rollcast.settings import Model
+
+FORMAT_VERSION = 1
+
+
+class Assumption(Model):
+    """A setting that the checkpoint cannot tell. `--set key=value` changes it."""
+
+    key: str
+    value: str
+    reason: str
+
+
+class Provenance(Model):
+    framework: str
+    algorithm: str
+    source: str
+    source_sha256: str
+    read: tuple[str, ...] = ()
+    assumed: tuple[Assumption, ...] = ()
+    overridden: dict[str, str] = Field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+
+
+class GraphCheck(Model):
+    """The graph matched the source network on this many rows."""
+
+    sequence: Literal["played", "synthetic"]
+    rows: int
+    batch_sizes: tuple[int, ...]
+    largest_error: float
+
+
+class PlayCheck(Model):
+    """One episode at export. Only this can show a wrong pipeline."""
+
+    environment: str
+    seed: int
+    mode: Mode
+    score: float
+    steps: int
+    ended_by: str
+
+
+class Manifest(Model):
+    format_version: Literal[1] = 1
+    kind: Literal["policy"] = "policy"
+    observation_space: Space
+    action_space: ActionSpace
+    action_names: tuple[str, ...] | None = None
+    environment: Recipe = Field(default_factory=Recipe)
+    pipeline: Annotated[tuple[Input, ...], Field(min_length=1, max_length=256)] = (Input(),)
+    state_size: Annotated[int, Field(ge=0, le=MAX_ELEMENTS)] = 0
+    """The width of the graph's `state` input; 0 if it is not recurrent."""
+    takes_mask: bool = False
+    choice: Choice
+    default_mode: Mode = "greedy"
+    provenance: Provenance
+    checked: GraphCheck | None = None
+    played: PlayCheck | None = None
+
+    @model_validator(mode="after")
+    def _choice_fits_the_actions(self) -> Self:
+        continuous = isinstance(self.action_space, Box)
+        fits = {
+            Gaussian: continuous,
+            Softmax: not continuous,
+            EpsilonGreedy: isinstance(self.action_space, Discrete) and not self.takes_mask,
+        }
+        if not fits.get(type(self.choice), True):
+            raise ValueError(f"the {self.choice.rule} rule cannot choose from {self.action_space}")
+        if self.takes_mask and continuous:
+            raise ValueError("continuous actions cannot be masked")
+        return self

@@ -1,0 +1,78 @@
+"""From what a game emits to what a network takes."""
+
+from collections.abc import Mapping, Sequence
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+
+from rollcast.agents import OBSERVATION, Array
+from rollcast.errors import InvalidInputError, one_line
+from rollcast.policy.arrays import ArraySpec
+from rollcast.policy.spaces import MAX_ELEMENTS, Space, leaves
+from rollcast.policy.steps import History, Stack, Step
+from rollcast.settings import Model
+
+_NO_FRAMES = np.empty(0)
+
+
+class Input(Model):
+    """How one of the graph's inputs is made. Several `keys` are flattened and joined first."""
+
+    name: str = OBSERVATION
+    keys: Annotated[tuple[str, ...], Field(min_length=1)] = (OBSERVATION,)
+    steps: Annotated[tuple[Step, ...], Field(max_length=32)] = ()
+
+    def gather(self, observations: Mapping[str, Array]) -> Array:
+        if len(self.keys) == 1:
+            return observations[self.keys[0]]
+        parts = [observations[key] for key in self.keys]
+        return np.concatenate([part.reshape(len(part), -1) for part in parts], 1, dtype=np.float32)
+
+
+class Pipeline:
+    """Runs the declared steps. It learns their shapes by running them once on blanks."""
+
+    def __init__(self, space: Space, inputs: Sequence[Input]) -> None:
+        self._inputs = inputs
+        self.observations = {key: leaf.spec for key, leaf in leaves(space).items()}
+        self.stacks: dict[str, ArraySpec] = {}
+        self.outputs: dict[str, ArraySpec] = {}
+        for declared in inputs:
+            try:
+                self.outputs[declared.name] = self._rehearse(declared)
+            except Exception as error:
+                raise InvalidInputError(
+                    f"The pipeline for {declared.name!r} cannot run on {space}: {one_line(error)}"
+                ) from error
+
+    def __call__(
+        self, observations: Mapping[str, Array], steps: Array, stacks: Mapping[str, Array]
+    ) -> dict[str, Array]:
+        """The graph's inputs. `stacks` is moved on by one frame, in place."""
+        inputs = {}
+        for declared in self._inputs:
+            history = History(steps, stacks.get(declared.name, _NO_FRAMES))
+            batch = declared.gather(observations)
+            for step in declared.steps:
+                batch = step(batch, history)
+            inputs[declared.name] = batch
+        return inputs
+
+    def _rehearse(self, declared: Input) -> ArraySpec:
+        batch = declared.gather({key: self.observations[key].example() for key in declared.keys})
+        history = History(np.zeros(1, np.uint64), _NO_FRAMES)
+        for step in declared.steps:
+            if isinstance(step, Stack):
+                history = history._replace(frames=self._add_stack(declared.name, step, batch))
+            batch = step(batch, history)
+        untouched = not declared.steps and len(declared.keys) == 1
+        choices = self.observations[declared.keys[0]].choices if untouched else None
+        dtype = np.dtype(np.float32) if batch.dtype.kind == "f" else batch.dtype
+        return ArraySpec(dtype, batch.shape[1:], choices)
+
+    def _add_stack(self, name: str, step: Stack, batch: Array) -> Array:
+        if name in self.stacks or step.frames * batch.size > MAX_ELEMENTS:
+            raise ValueError(f"an input may have one stack, of {MAX_ELEMENTS:,} elements at most")
+        self.stacks[name] = ArraySpec(batch.dtype, (step.frames - 1, *batch.shape[1:]))
+        return self.stacks[name].example()

@@ -1,0 +1,195 @@
+"""The one path from observation to action. Act, jobs and the export check all run through it."""
+
+from collections.abc import Collection, Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from rollcast.agents import OUTPUTS, Agent, Array, Crowd, Mode, Seeds, as_ids
+from rollcast.errors import InvalidInputError, one_line
+from rollcast.files import read_file
+from rollcast.policy.arrays import ArraySpec, check_named
+from rollcast.policy.choice import parameter_width, split_branches
+from rollcast.policy.crowd import LocalCrowd
+from rollcast.policy.file import read_manifest, version_of
+from rollcast.policy.graph import MASK, NEXT_STATE, STATE, Graph
+from rollcast.policy.noise import Noise
+from rollcast.policy.pipeline import Pipeline
+from rollcast.policy.state import StateLayout, header
+from rollcast.policy.tick import Decision, Tick
+
+
+class Policy:
+    """A loaded policy file. It holds no agent's state, so threads may share it.
+
+    `load`, `agent`, `agents`, `manifest` and `version` are public; the rest serves Rollcast.
+    """
+
+    def __init__(self, data: bytes, label: str, *, threads: int = 1) -> None:
+        self.manifest = manifest = read_manifest(data, label)
+        self.version = version_of(data)
+        self.pipeline = Pipeline(manifest.observation_space, manifest.pipeline)
+        self.states = StateLayout(self.version, manifest.state_size, self.pipeline.stacks)
+        self.mask_spec = ArraySpec(np.dtype(bool), (parameter_width(manifest.action_space),))
+        self.graph = Graph(data, label, threads=threads)
+        self.outputs = [
+            name
+            for name in OUTPUTS
+            if name in self.graph.output_names or hasattr(manifest.choice, name)
+        ]
+        try:
+            self._warm_up()
+        except (ValueError, LookupError) as error:
+            raise InvalidInputError(
+                f"The graph in {label} does not match its manifest. {one_line(error)}"
+            ) from error
+
+    @classmethod
+    def load(cls, path: str | PathLike[str]) -> Self:
+        return cls(read_file(Path(path)), str(path))
+
+    def agent(
+        self,
+        *,
+        seed: int | None = None,
+        mode: Mode | None = None,
+        agent_id: int = 0,
+        outputs: Sequence[str] = (),
+    ) -> Agent:
+        """One agent. With the same seed and id it acts as that member of a crowd does."""
+        return Agent(self.agents(1, seed=seed, mode=mode, agent_ids=[agent_id], outputs=outputs))
+
+    def agents(
+        self,
+        count: int,
+        *,
+        seed: Seeds = None,
+        mode: Mode | None = None,
+        agent_ids: Sequence[int] | None = None,
+        outputs: Sequence[str] = (),
+    ) -> Crowd:
+        self.check_outputs(outputs)
+        self._samples_in(mode)
+        return LocalCrowd(self, as_ids(count, agent_ids), seed, mode, outputs)
+
+    def input_specs(self, preprocessed: bool) -> dict[str, ArraySpec]:
+        return self.pipeline.outputs if preprocessed else self.pipeline.observations
+
+    def check_outputs(self, wanted: Collection[str]) -> None:
+        for name in wanted:
+            if name not in self.outputs:
+                raise InvalidInputError(
+                    f"This policy has no output {name!r}. It has: {self.outputs}.", field="outputs"
+                )
+
+    def tick(
+        self,
+        observations: Mapping[str, Array],
+        state: Array,
+        *,
+        mode: Mode | None = None,
+        mask: Array | None = None,
+        preprocessed: bool = False,
+    ) -> Tick:
+        """Check one caller's input, so that it can share a batch with others'."""
+        checked = check_named(self.input_specs(preprocessed), observations)
+        count = len(next(iter(checked.values())))
+        if count != len(state):
+            raise InvalidInputError(
+                f"There are {len(state)} agents, but observations for {count}.",
+                field="observations",
+            )
+        if mask is not None or self.manifest.takes_mask:
+            mask = self._check_mask(mask, count)
+        return Tick(checked, state, self._samples_in(mode), mask, preprocessed)
+
+    def decide(self, tick: Tick) -> Decision:
+        """Every agent's action and next state. `tick` is left as it was."""
+        state = tick.state.copy()
+        counters = header(state)
+        inputs = self._graph_inputs(tick, state, counters["steps"])
+        outputs = self.graph.run(inputs)
+        self._check_finite(outputs)
+        actions = outputs["action"]
+        if tick.sample is not False:
+            noise = Noise(counters["key"], counters["decisions"])
+            sampled = self.manifest.choice.sample(outputs, self.manifest.action_space, noise)
+            actions = (
+                sampled if tick.sample is True else np.where(tick.sample, sampled.T, actions.T).T
+            )
+        if self.manifest.state_size:
+            self.states.memory(state)[...] = outputs[NEXT_STATE]
+        counters["decisions"] += 1
+        counters["steps"] += 1
+        return Decision(self.manifest, actions, state, inputs, outputs)
+
+    def example_tick(self, count: int) -> Tick:
+        observations = {key: spec.example(count) for key, spec in self.input_specs(False).items()}
+        mask = ~self.mask_spec.example(count) if self.manifest.takes_mask else None
+        state = self.states.start(as_ids(count, None), None)
+        return Tick(observations, state, False, mask, False)
+
+    def _graph_inputs(self, tick: Tick, state: Array, steps: Array) -> dict[str, Array]:
+        batches = tick.observations
+        if not tick.preprocessed:
+            batches = self.pipeline(batches, steps, self.states.stacks(state))
+        inputs = {
+            name: np.ascontiguousarray(batches[name], spec.dtype)
+            for name, spec in self.pipeline.outputs.items()
+        }
+        if self.manifest.state_size:
+            inputs[STATE] = self.states.memory(state).copy()
+        if tick.mask is not None:
+            inputs[MASK] = tick.mask
+        return inputs
+
+    def _samples_in(self, mode: Mode | None) -> bool:
+        if mode not in (None, "greedy", "sample"):
+            raise InvalidInputError(f"mode is 'greedy' or 'sample', not {mode!r}.", field="mode")
+        return (mode or self.manifest.default_mode) == "sample"
+
+    def _check_mask(self, mask: Array | None, count: int) -> Array:
+        if not self.manifest.takes_mask:
+            raise InvalidInputError("This policy takes no action mask.", field="mask")
+        if mask is None:
+            raise InvalidInputError(
+                f"This policy needs an action mask: {self.mask_spec.shape[0]} flags an agent, "
+                "true where the action is allowed.",
+                field="mask",
+            )
+        if mask.dtype.kind == "f" and np.isin(mask, (0, 1)).all():
+            mask = mask != 0
+        mask = self.mask_spec.check(mask, "mask")
+        if len(mask) != count:
+            raise InvalidInputError(f"mask has {len(mask)} rows for {count} agents.", field="mask")
+        for branch in split_branches(mask, self.manifest.action_space):
+            if not (allows_some := branch.any(1)).all():
+                raise InvalidInputError(
+                    f"mask allows no action in row {allows_some.argmin()}.", field="mask"
+                )
+        return mask
+
+    def _check_finite(self, outputs: Mapping[str, Array]) -> None:
+        for name in self.manifest.choice.parameters or ("action",):
+            if not np.isfinite(outputs[name]).all():
+                raise InvalidInputError(
+                    f"The network's {name} came out as NaN or infinite: "
+                    "the observations are far too large, or its weights are damaged.",
+                    field="observations",
+                )
+
+    def _warm_up(self) -> None:
+        """Run once, and hold every output to the shape that the manifest promises."""
+        manifest, count = self.manifest, 2
+        outputs = self.decide(self.example_tick(count)).graph_outputs
+        shapes = dict.fromkeys(manifest.choice.parameters, self.mask_spec.shape)
+        shapes["action"] = manifest.action_space.spec.shape
+        if "value" in outputs:
+            shapes["value"] = ()
+        for name, shape in shapes.items():
+            if outputs[name].shape != (count, *shape):
+                raise InvalidInputError(
+                    f"{name} has shape {list(outputs[name].shape)}, not {[count, *shape]}."
+                )

@@ -1,0 +1,53 @@
+"""The environment recipe: the part of a policy's setting that needs the simulator."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, JsonValue, PositiveInt
+
+from rollcast.settings import Model
+
+Probability = Annotated[float, Field(ge=0, le=1)]
+FrameCount = Annotated[int, Field(ge=1, le=1000)]
+
+
+class AtariRules(Model):
+    """How the console is driven between decisions. The defaults leave its id's rules alone."""
+
+    noops: tuple[Annotated[int, Field(ge=0, le=1000)], Annotated[int, Field(ge=0, le=1000)]] = (
+        0,
+        0,
+    )
+    """A game starts with a random number of idle frames, from the first to the second."""
+    frame_skip: FrameCount = 1
+    pool: bool = False
+    """Observe the brighter of the last two frames, pixel by pixel."""
+    fire: bool = False
+    """Start with actions 1 and 2, in games that have FIRE."""
+    after_lost_life: Literal["continue", "restart"] = "continue"
+    """`restart` idles for one decision, fires as at the start, and has the agent reset."""
+    sticky: Probability | None = None
+
+
+class RepeatAction(Model):
+    wrapper: Literal["repeat_action"] = "repeat_action"
+    frames: FrameCount
+
+
+class PadObservation(Model):
+    """Appends zeros, for inputs that an environment's successor no longer emits."""
+
+    wrapper: Literal["pad_observation"] = "pad_observation"
+    zeros: Annotated[int, Field(gt=0, le=1 << 16)]
+
+
+Wrapper = Annotated[RepeatAction | PadObservation, Field(discriminator="wrapper")]
+
+
+class Recipe(Model):
+    id: str | None = None
+    """None where the checkpoint does not say: the policy serves, and a job must name one."""
+    arguments: dict[str, JsonValue] = Field(default_factory=dict)
+    max_steps: PositiveInt | None = None
+    atari: AtariRules | None = None
+    wrappers: Annotated[tuple[Wrapper, ...], Field(max_length=16)] = ()
+    """Innermost first."""

@@ -1,0 +1,1 @@
+"""Encoding pictures into video files."""
