@@ -1,0 +1,1 @@
+"""Turning checkpoints into policy files. This package needs the `export` extra."""

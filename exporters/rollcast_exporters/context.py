@@ -1,0 +1,88 @@
+"""What the user asked of an export, and the account of how each setting was decided."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+
+from rollcast.episodes.trust import import_allowed
+from rollcast.errors import InvalidInputError, suggestion
+from rollcast.policy.manifest import Assumption, Provenance
+from rollcast.settings import Trust
+from rollcast_exporters.checkpoint import Checkpoint
+
+Value = TypeVar("Value", bool, int, float, str)
+
+
+class Context:
+    def __init__(
+        self, checkpoint: Checkpoint, env: str | None, overrides: Mapping[str, str], trust: Trust
+    ) -> None:
+        self.checkpoint = checkpoint
+        self.env = env
+        self.trust = trust
+        self.overrides = dict(overrides)
+        self._known_keys: set[str] = set()
+        self._assumed: dict[str, Assumption] = {}
+        self._read: list[str] = []
+        self._notes: list[str] = []
+
+    def setting(self, key: str, value: Value, *, choices: Sequence[str] = ()) -> Value:
+        """A value that the checkpoint or its framework gives, unless the user overrides it."""
+        self._known_keys.add(key)
+        if key not in self.overrides:
+            return value
+        text = self.overrides[key]
+        if choices and text not in choices:
+            raise InvalidInputError(f"--set {key} takes one of {list(choices)}, not {text!r}.")
+        try:
+            return TypeAdapter(type(value)).validate_python(text)
+        except ValidationError as error:
+            raise InvalidInputError(f"--set {key}={text}: {error.errors()[0]['msg']}.") from None
+
+    def assume(self, key: str, value: Value, reason: str, *, choices: Sequence[str] = ()) -> Value:
+        """A guess, which is shown to the user and recorded, unless the user overrides it."""
+        if key not in self.overrides:
+            text = str(value).lower() if isinstance(value, bool) else str(value)
+            self._assumed[key] = Assumption(key=key, value=text, reason=reason)
+        return self.setting(key, value, choices=choices)
+
+    def read(self, path: Path) -> Path:
+        """Record a side file as read, by name alone, so the policy file holds no local path."""
+        self._read.append(path.name)
+        return path
+
+    def note(self, text: str) -> None:
+        if text not in self._notes:
+            self._notes.append(text)
+
+    def own_class(self, dotted_name: str) -> Any:
+        """A class that the checkpoint names, if a module that the user allowed has it."""
+        module, _, name = dotted_name.rpartition(".")
+        for allowed in import_allowed(self.trust):
+            if isinstance(found := getattr(allowed, name, None), type):
+                return found
+        home = "the module that defines it" if module == "__main__" else module
+        raise InvalidInputError(
+            f"{self.checkpoint} uses the custom class {dotted_name}, and Rollcast runs no code "
+            f"from checkpoints. Name {home} with --allow-module."
+        )
+
+    def provenance(self, framework: str, algorithm: str) -> Provenance:
+        """The finished account. An override that nothing asked about is an error."""
+        for key in sorted(self.overrides.keys() - self._known_keys):
+            raise InvalidInputError(
+                f"--set {key} means nothing for this checkpoint.{suggestion(key, self._known_keys)}"
+                f" Its settings are: {', '.join(sorted(self._known_keys))}."
+            )
+        return Provenance(
+            framework=framework,
+            algorithm=algorithm,
+            source=self.checkpoint.path.name,
+            source_sha256=self.checkpoint.sha256,
+            read=tuple(self._read),
+            assumed=tuple(self._assumed.values()),
+            overridden=dict(sorted(self.overrides.items())),
+            notes=tuple(self._notes),
+        )

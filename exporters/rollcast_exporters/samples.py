@@ -1,0 +1,68 @@
+"""The graph inputs that an export is checked on."""
+
+from collections.abc import Iterator
+from itertools import accumulate
+
+import numpy as np
+
+from rollcast.agents import Array, as_ids
+from rollcast.episodes.play import Lockstep, Player
+from rollcast.policy.policy import Policy
+from rollcast.policy.spaces import Box, LeafSpace, branches, leaves
+
+Rows = dict[str, Array]
+
+_STEPS = 48
+_EXTREME_SCALES = (0, 20, 1000)
+
+
+def played(player: Player) -> Iterator[Rows]:
+    with player.environment.make() as env:
+        lockstep = Lockstep(player, [env], [0])
+        for _ in range(_STEPS):
+            yield lockstep.step().graph_inputs
+            if lockstep.has_ended(0):
+                return
+
+
+def synthetic(policy: Policy) -> Iterator[Rows]:
+    return _sequence(policy, [1] * (_STEPS // 4))
+
+
+def extreme(policy: Policy) -> Iterator[Rows]:
+    """Blank inputs, and inputs far past anything that clipping lets through."""
+    return _sequence(policy, list(_EXTREME_SCALES))
+
+
+def _sequence(policy: Policy, scales: list[int], agents: int = 4) -> Iterator[Rows]:
+    random = np.random.default_rng(0)
+    state = policy.states.start(as_ids(agents, None), np.zeros(1, np.uint64))
+    for scale in scales:
+        observations = {
+            key: _observations(space, scale, agents, random)
+            for key, space in leaves(policy.manifest.observation_space).items()
+        }
+        mask = _masks(policy, agents, random) if policy.manifest.takes_mask else None
+        decision = policy.decide(policy.tick(observations, state, mask=mask))
+        state = decision.state
+        yield decision.graph_inputs
+
+
+def _observations(space: LeafSpace, scale: int, agents: int, random: np.random.Generator) -> Array:
+    spec = space.spec
+    shape = (agents, *spec.shape)
+    if not isinstance(space, Box):
+        return np.asarray(random.integers(0, spec.choices or 1, shape), spec.dtype)
+    low, high = space.bounds
+    if spec.dtype.kind == "f":
+        return np.asarray(random.normal(size=shape).clip(low, high) * scale, spec.dtype)
+    low, high = low.clip(-1000, 1000), high.clip(-1000, 1000)
+    return np.asarray((random.uniform(low, high + 1, shape) * scale).clip(low, high), spec.dtype)
+
+
+def _masks(policy: Policy, agents: int, random: np.random.Generator) -> Array:
+    sizes = branches(policy.manifest.action_space)
+    masks = random.random((agents, sum(sizes))) < 0.5
+    for start, size in zip(accumulate(sizes, initial=0), sizes, strict=False):
+        masks[np.arange(agents), start + random.integers(size, size=agents)] = True
+    return masks
