@@ -1,0 +1,46 @@
+PYTHON ?= python3
+VENV := .venv
+DEMO_VENV := .venv-demo
+BIN := $(VENV)/bin
+PROTOC := $(BIN)/python -m grpc_tools.protoc -Iproto proto/rollcast/v1/policy.proto
+generate = $(PROTOC) --python_out=$(1) --pyi_out=$(1) --grpc_python_out=$(1)
+
+.PHONY: demo test lint proto proto-check benchmark constraints
+
+# Its own environment, so that trying Rollcast does not wait for torch.
+demo: $(DEMO_VENV)/installed
+	$(DEMO_VENV)/bin/rollcast demo
+
+test: $(VENV)/installed
+	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+lint: $(VENV)/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+proto: $(VENV)/installed
+	$(call generate,service)
+
+proto-check: $(VENV)/installed
+	fresh=$$(mktemp -d) && trap 'rm -r "$$fresh"' EXIT && $(call generate,$$fresh) && \
+	diff -r -x __init__.py -x __pycache__ "$$fresh/rollcast/v1" service/rollcast/v1
+
+benchmark: $(VENV)/installed
+	$(BIN)/python -m benchmarks.act
+	$(BIN)/python -m benchmarks.render
+
+# Pins what is installed. Torch loses its build tag, so that any build of that version will do.
+constraints:
+	$(BIN)/pip freeze --exclude-editable | sed 's/+cpu$$//' > constraints.txt
+
+$(VENV)/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev]'
+	touch $@
+
+$(DEMO_VENV)/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(DEMO_VENV)
+	$(DEMO_VENV)/bin/pip install --quiet -c constraints.txt -e .
+	touch $@

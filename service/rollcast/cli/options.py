@@ -1,0 +1,102 @@
+"""Flags and ROLLCAST_* variables made from models, so that each setting is declared once."""
+
+import inspect
+import os
+import shlex
+from collections.abc import Callable
+from functools import wraps
+from typing import Annotated, Any, get_args, get_origin, get_type_hints
+
+import typer
+from pydantic import BaseModel, ValidationError
+from pydantic.fields import FieldInfo
+
+from rollcast.errors import InvalidInputError, from_validation
+from rollcast.settings import variable_for
+
+JsonFlag = Annotated[
+    bool, typer.Option("--json", envvar="ROLLCAST_JSON", help="Print only JSON on standard output.")
+]
+
+_PANELS = {"Limits": "Limits", "Trust": "Trust", "VideoSpec": "Video", "PlaySpec": "Episodes"}
+
+
+def with_models(command: Callable[..., None]) -> Callable[..., None]:
+    """Replace each parameter that is a model with one option for each of its fields."""
+    hints = get_type_hints(command)
+    signature = inspect.signature(command)
+    models = {
+        name: hint
+        for name, hint in hints.items()
+        if inspect.isclass(hint) and issubclass(hint, BaseModel)
+    }
+    parameters = [
+        parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY)
+        for name, parameter in signature.parameters.items()
+        if name not in models
+    ]
+    for model in models.values():
+        parameters += [_option(model, name, field) for name, field in model.model_fields.items()]
+
+    @wraps(command)
+    def expanded(**arguments: Any) -> None:
+        built = {name: _build(model, arguments) for name, model in models.items()}
+        command(**arguments, **built)
+
+    expanded.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+    expanded.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return expanded
+
+
+def _option(model: type[BaseModel], name: str, field: FieldInfo) -> inspect.Parameter:
+    """Values are passed on as text: the model alone decides what is valid."""
+    is_list, is_flag = get_origin(field.annotation) is tuple, field.annotation is bool
+    has_default = not is_flag and field.default not in (None, ())
+    option = typer.Option(
+        _flag(name),
+        envvar=None if is_list else variable_for(name),
+        show_envvar=False,
+        help=field.description,
+        metavar=None if is_flag else _metavar(field.annotation),
+        show_default=str(field.default) if has_default else False,
+        rich_help_panel=_PANELS.get(model.__name__),
+    )
+    kind = list[str] | None if is_list else bool | None if is_flag else str | None
+    annotation = Annotated[kind, option]  # type: ignore[valid-type]
+    return inspect.Parameter(
+        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
+    )
+
+
+def _build(model: type[BaseModel], arguments: dict[str, Any]) -> BaseModel:
+    given = {}
+    for name, field in model.model_fields.items():
+        value = arguments.pop(name)
+        if get_origin(field.annotation) is tuple and not value:
+            value = shlex.split(os.environ.get(variable_for(name), "")) or None
+        if value is not None:
+            given[name] = value
+    try:
+        return model.model_validate(given)
+    except ValidationError as error:
+        problem = from_validation(error, "")
+        field_name = (problem.field or "").partition(".")[0]
+        reason = str(problem).removeprefix(f": {problem.field}").removeprefix(": ")
+        raise InvalidInputError(
+            f"{_flag(field_name)}: {reason}" if field_name else reason
+        ) from None
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _metavar(annotation: Any) -> str:
+    leaves = _leaves(annotation)
+    if choices := [leaf for leaf in leaves if isinstance(leaf, str)]:
+        return "|".join(choices)
+    return "N" if int in leaves or float in leaves else "TEXT"
+
+
+def _leaves(annotation: Any) -> list[Any]:
+    return [leaf for part in get_args(annotation) for leaf in _leaves(part)] or [annotation]

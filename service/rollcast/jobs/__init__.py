@@ -1,0 +1,1 @@
+"""Render jobs: their specification, their queue and the workers that run them."""

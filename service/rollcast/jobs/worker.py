@@ -1,0 +1,102 @@
+"""An RQ worker that runs only render jobs, each in a process of its own."""
+
+import os
+import shutil
+import signal
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from resource import struct_rusage
+from tempfile import TemporaryDirectory
+from typing import ClassVar
+
+from redis import Redis, RedisError
+from rq import Queue, Worker
+from rq.executions import Execution
+from rq.job import Job
+
+from rollcast.episodes.trust import import_allowed
+from rollcast.errors import UnavailableError, one_line
+from rollcast.jobs.queue import QUEUE_NAME, SERIALIZER, connect
+from rollcast.jobs.task import Task, out_of_time
+from rollcast.jobs.tether import die_with_parent
+from rollcast.settings import Limits, Trust
+
+_LEASE_SECONDS = 20
+_HEARTBEAT_SECONDS = 5
+_SECONDS_OF_OUTAGE_SURVIVED = 60
+
+
+def work(redis_url: str, data: Path, trust: Trust, limits: Limits) -> None:
+    """Take jobs until told to stop."""
+    import_allowed(trust)
+    try:
+        connect(redis_url, retries=0).ping()
+    except RedisError as error:
+        raise UnavailableError(f"Cannot reach Redis: {one_line(error)}") from None
+    redis = connect(redis_url, retries=_SECONDS_OF_OUTAGE_SURVIVED)
+    with TemporaryDirectory(prefix="rollcast-worker-") as folder:
+        RenderJob.task = Task(data, Path(folder) / "job", trust, limits)
+        RenderWorker(redis).work(logging_level="WARNING")
+
+
+class RenderJob(Job):
+    task: ClassVar[Task]
+
+    def _execute(self) -> None:
+        self.task(self)  # In place of importing whatever function the queue names.
+
+
+class RenderWorker(Worker):
+    """RQ's worker, with leases short enough that a lost job soon runs again."""
+
+    def __init__(self, redis: Redis) -> None:
+        super().__init__(
+            [QUEUE_NAME],
+            connection=redis,
+            serializer=SERIALIZER,
+            job_class=RenderJob,
+            worker_ttl=_LEASE_SECONDS,
+            job_monitoring_interval=_HEARTBEAT_SECONDS,
+            maintenance_interval=_HEARTBEAT_SECONDS,
+        )
+
+    def get_heartbeat_ttl(self, job: Job, working_time: float = 0) -> int:
+        return _LEASE_SECONDS
+
+    def execute_job(self, job: Job, queue: Queue) -> None:
+        RenderJob.task.scratch.mkdir()
+        try:
+            super().execute_job(job, queue)
+        finally:
+            shutil.rmtree(RenderJob.task.scratch)  # A job that is killed cannot do this itself.
+
+    def main_work_horse(self, job: Job, queue: Queue) -> None:
+        die_with_parent()
+        super().main_work_horse(job, queue)
+
+    def maintain_heartbeats(self, job: Job, execution: Execution) -> None:
+        if _is_overdue(job):  # RQ's alarm cannot interrupt native code.
+            self.kill_horse()
+        with suppress(RedisError):
+            super().maintain_heartbeats(job, execution)
+
+    def kill_horse(self, sig: signal.Signals = signal.SIGKILL) -> None:
+        if self.horse_pid:  # Given 0, RQ would kill this worker's own process group.
+            super().kill_horse(sig)
+
+    def handle_work_horse_killed(
+        self, job: Job, retpid: int | None, ret_val: int | None, rusage: struct_rusage | None
+    ) -> None:
+        code = os.waitstatus_to_exitcode(ret_val or 0)
+        cause = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"
+        job.meta["crash"] = f"The job's process {cause}."
+        if _is_overdue(job):
+            job.meta["crash"], job.retries_left = out_of_time(job), 0
+        job.save_meta()
+
+
+def _is_overdue(job: Job) -> bool:
+    if job.started_at is None or job.timeout is None:
+        return False
+    return (datetime.now(UTC) - job.started_at).total_seconds() > job.timeout + 2

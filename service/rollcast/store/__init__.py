@@ -1,0 +1,1 @@
+"""Policies, job records and videos: everything that outlives a process."""

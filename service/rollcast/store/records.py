@@ -1,0 +1,33 @@
+"""JSON records in the store, each carrying its format version."""
+
+import json
+from typing import Self
+
+from rollcast.errors import RollcastError, one_line
+from rollcast.settings import Model
+from rollcast.store.blobs import Blobs
+
+FORMAT_VERSION = 1
+
+
+class Record(Model):
+    format_version: int = FORMAT_VERSION
+
+    @classmethod
+    def read(cls, blobs: Blobs, key: str) -> Self | None:
+        data = blobs.get(key)
+        if data is None:
+            return None
+        try:
+            document = json.loads(data)
+            if (found := document["format_version"]) > FORMAT_VERSION:
+                raise RollcastError(
+                    f"{key} in the store has format {found}, and this Rollcast reads up to "
+                    f"{FORMAT_VERSION}. Upgrade Rollcast."
+                )
+            return cls.model_validate(document)
+        except (ValueError, KeyError, TypeError) as error:
+            raise RollcastError(f"{key} in the store is damaged: {one_line(error)}") from error
+
+    def to_bytes(self) -> bytes:
+        return self.model_dump_json().encode()

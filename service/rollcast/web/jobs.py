@@ -1,0 +1,85 @@
+"""The routes under /render-jobs."""
+
+from asyncio import to_thread
+from typing import Annotated
+
+from fastapi import APIRouter, Header, Query, Request, Response
+from fastapi.responses import StreamingResponse
+
+from rollcast.errors import NotFoundError
+from rollcast.jobs.board import Job, JobBoard
+from rollcast.jobs.run import TRACE_FILE
+from rollcast.jobs.spec import JobSpec
+from rollcast.settings import Limits, Model
+from rollcast.web.bodies import documented_json, read_json
+from rollcast.web.downloads import download
+
+PREFIX = "/render-jobs"
+
+Range = Annotated[str | None, Header(alias="range")]
+
+
+class JobPage(Model):
+    jobs: list[Job]
+    next: str | None
+    """The address of the page of older jobs, while there may be any."""
+
+
+def job_routes(board: JobBoard, limits: Limits) -> APIRouter:
+    router = APIRouter(prefix=PREFIX, tags=["jobs"])
+
+    @router.post("", status_code=202, openapi_extra=documented_json(JobSpec))
+    async def submit_job(request: Request, response: Response) -> Job:
+        job = await to_thread(board.submit, await read_json(request, JobSpec, limits))
+        response.headers["Location"] = f"{PREFIX}/{job.id}"
+        return job
+
+    @router.get("")
+    def list_jobs(
+        limit: Annotated[int, Query(ge=1, le=200)] = 50, before: str | None = None
+    ) -> JobPage:
+        """Newest first."""
+        jobs = [_with_urls(job) for job in board.page(limit, before)]
+        more = f"{PREFIX}?limit={limit}&before={jobs[-1].id}" if len(jobs) == limit else None
+        return JobPage(jobs=jobs, next=more)
+
+    @router.get("/{id}")
+    def get_job(id: str) -> Job:
+        return _with_urls(board.get(id))
+
+    @router.post("/{id}/cancel")
+    def cancel_job(id: str) -> Job:
+        return _with_urls(board.cancel(id))
+
+    @router.delete("/{id}", status_code=204)
+    def remove_job(id: str) -> None:
+        board.remove(id)
+
+    @router.get("/{id}/video")
+    def get_first_video(id: str, byte_range: Range = None) -> StreamingResponse:
+        return get_video(id, 0, byte_range)
+
+    @router.get("/{id}/videos/{n}")
+    def get_video(id: str, n: int, byte_range: Range = None) -> StreamingResponse:
+        """Counted from 0."""
+        videos = board.result(id).videos
+        if not 0 <= n < len(videos):
+            raise NotFoundError(f"The job {id} made {len(videos)} videos, so has no video {n}.")
+        return download(board.file(id, videos[n].url), byte_range)
+
+    @router.get("/{id}/trace")
+    def get_trace(id: str, byte_range: Range = None) -> StreamingResponse:
+        return download(board.file(id, TRACE_FILE), byte_range)
+
+    return router
+
+
+def _with_urls(job: Job) -> Job:
+    """The store knows videos by their files' names."""
+    if job.result is None:
+        return job
+    videos = [
+        video.model_copy(update={"url": f"{PREFIX}/{job.id}/videos/{index}"})
+        for index, video in enumerate(job.result.videos)
+    ]
+    return job.model_copy(update={"result": job.result.model_copy(update={"videos": videos})})
