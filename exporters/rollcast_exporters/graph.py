@@ -69,19 +69,17 @@ class PolicyGraph(nn.Module):
 
 
 class Standardize(nn.Module):
+    """In float64, as the frameworks do it, so that the network is given the very same numbers."""
+
     def __init__(self, step: Normalize) -> None:
         super().__init__()
-        # Frameworks do this in float64. Two float32 halves of the mean keep that precision for
-        # inputs that barely vary, without asking a runtime for doubles.
-        mean = np.array(step.mean)
-        self.mean = constant(mean)
-        self.mean_remainder = constant(mean - mean.astype(np.float32))
-        self.deviation = constant(np.array(step.deviation))
+        self.mean = nn.Buffer(torch.tensor(step.mean, dtype=torch.float64))
+        self.deviation = nn.Buffer(torch.tensor(step.deviation, dtype=torch.float64))
         self.clip = step.clip
 
     def forward(self, x: Tensor) -> Tensor:
-        centred = x.float() - self.mean.view(x.shape[1:]) - self.mean_remainder.view(x.shape[1:])
-        standard = centred / self.deviation.view(x.shape[1:])
+        shape = x.shape[1:]
+        standard = ((x.double() - self.mean.view(shape)) / self.deviation.view(shape)).float()
         return standard if self.clip is None else standard.clamp(-self.clip, self.clip)
 
 

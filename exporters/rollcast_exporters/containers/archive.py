@@ -33,6 +33,9 @@ class Archive(Mapping[str, bytes]):
         self.label = label
         with reading(label, "zip archive"):
             self._zip = zipfile.ZipFile(io.BytesIO(data))
+            # With its own directory cut off, a zip opens as the last whole zip stored inside it.
+            if min(member.header_offset for member in self._zip.infolist()) != 0:
+                raise EOFError("its end is missing")
         files = [
             member
             for member in self._zip.infolist()

@@ -34,7 +34,7 @@ class PickledArray(np.ndarray[Any, Any]):
             data = data.encode("latin-1")
         if min(shape, default=0) < 0 or len(data) != prod(shape) * _bytes_per_item(dtype):
             raise ValueError(f"an array's data does not fill its shape, {list(shape)}")
-        super().__setstate__((1, tuple(shape), dtype, np.bool_(fortran), data))
+        super().__setstate__((1, tuple(shape), dtype, bool(fortran), data))  # type: ignore[arg-type]
 
 
 def empty_array(*_: object) -> PickledArray:

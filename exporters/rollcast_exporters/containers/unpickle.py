@@ -7,6 +7,7 @@ A call into the standard library that no checkpoint has a reason to make is refu
 import io
 import pickle
 import sys
+from _compat_pickle import IMPORT_MAPPING
 from collections import OrderedDict
 from collections.abc import Callable
 from typing import IO, Any, ClassVar
@@ -18,15 +19,14 @@ from rollcast_exporters.containers import numpy_pickle
 from rollcast_exporters.containers.errors import reading
 from rollcast_exporters.containers.standin import Standin, standin_class
 
-_RENAMED_MODULES = {
-    "__builtin__": "builtins",
-    "copy_reg": "copyreg",
+_RENAMED_MODULES = IMPORT_MAPPING | {
     "numpy.core.multiarray": "numpy._core.multiarray",
     "numpy.core.numeric": "numpy._core.numeric",
 }
 
 _BUILDERS: dict[str, Callable[..., Any]] = {
     "_codecs.encode": lambda text, encoding: text.encode("latin-1"),
+    "builtins.bytes": lambda: b"",
     "builtins.frozenset": frozenset,
     "builtins.set": set,
     "collections.OrderedDict": OrderedDict,
@@ -44,7 +44,7 @@ _HARMLESS_MODULES = frozenset(
     | {"functools", "itertools", "logging", "pathlib", "random", "re", "types", "typing", "uuid"}
 )
 _HARMLESS_BUILTINS = frozenset(
-    {"bytearray", "bytes", "classmethod", "complex", "dict", "getattr", "iter", "list", "object"}
+    {"bytearray", "classmethod", "complex", "dict", "getattr", "iter", "list", "object"}
     | {"property", "range", "slice", "staticmethod", "tuple", "type"}
 )
 

@@ -61,6 +61,12 @@ class RenderWorker(Worker):
             maintenance_interval=_HEARTBEAT_SECONDS,
         )
 
+    def unsubscribe(self) -> None:
+        # RQ wakes this thread before stopping it, so it can fall asleep again for a minute.
+        if self.pubsub_thread:
+            self.pubsub_thread.stop()
+        super().unsubscribe()
+
     def get_heartbeat_ttl(self, job: Job, working_time: float = 0) -> int:
         return _LEASE_SECONDS
 

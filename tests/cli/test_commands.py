@@ -1,0 +1,88 @@
+import os
+import sys
+
+import pytest
+from stable_baselines3 import PPO
+
+from tests.support import policies
+from tests.support.processes import rollcast, rollcast_json
+from tests.support.videos import decode
+
+CARTPOLE = policies.CARTPOLE
+
+
+@pytest.fixture(scope="module")
+def checkpoint(tmp_path_factory):
+    path = tmp_path_factory.mktemp("an agent, trained") / "ppo-LunarLander-v2.zip"
+    PPO("MlpPolicy", "LunarLander-v3", seed=0).save(path)
+    return path
+
+
+def assert_fails_cleanly(done, complaint, folder):
+    assert done.returncode != 0
+    assert complaint in done.stderr
+    assert (done.stdout, len(done.stderr.splitlines())) == ("", 1)
+    assert not list(folder.iterdir())
+
+
+def test_export_says_what_it_assumed_and_inspect_shows_the_manifest(checkpoint, tmp_path):
+    done = rollcast("export", checkpoint, "-o", tmp_path / "é.onnx")
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "LunarLander-v2 is retired; LunarLander-v3" in done.stdout
+    assert rollcast("inspect", tmp_path / "é.onnx").stdout == done.stdout
+    manifest = rollcast_json("inspect", tmp_path / "é.onnx")
+    assert (manifest["format_version"], manifest["checked"]["sequence"]) == (1, "played")
+
+
+def test_render_needs_no_server_and_settings_are_variables_too(tmp_path):
+    variables = os.environ | {"ROLLCAST_MAX_STEPS": "9", "ROLLCAST_SEED": "1"}
+    result = rollcast_json("render", CARTPOLE, "-o", tmp_path / "a.MP4", "--seed", 4, env=variables)
+    assert [(episode["seed"], episode["steps"]) for episode in result["episodes"]] == [(4, 9)]
+    assert decode(result["videos"][0]["url"]).frames == 10
+    assert [file.name for file in tmp_path.iterdir()] == ["a.MP4"]
+
+
+def test_the_bundled_policy_balances_the_pole():
+    assert rollcast_json("evaluate", CARTPOLE, "--episodes", 20)["summary"]["min"] == 500
+
+
+@pytest.mark.parametrize(
+    ("damage", "complaint"),
+    [
+        (lambda data: data[: len(data) // 2], "truncated or damaged zip archive"),
+        (lambda data: b"Dear diary,", "Supported: stable-baselines3, pytorch-a2c-ppo-acktr"),
+        (lambda data: b"version https://git-lfs.github.com/spec/v1", "git lfs pull"),
+    ],
+)
+def test_a_bad_checkpoint_gets_one_line_and_no_file(checkpoint, tmp_path, damage, complaint):
+    bad = checkpoint.with_name("bad.zip")
+    bad.write_bytes(damage(checkpoint.read_bytes()))
+    assert_fails_cleanly(rollcast("export", bad, "-o", tmp_path / "out.onnx"), complaint, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        (["inspect", "missing.onnx"], "missing.onnx does not exist"),
+        (["inspect", __file__], "not an ONNX file"),
+        (["render", CARTPOLE, "-o", "v.mp4", "--env", "Nowhere-v0"], "no environment 'Nowhere-v0'"),
+        (["render", CARTPOLE, "-o", "v.mp4", "--env", "Pendulum-v1"], "does not fit the policy"),
+        (["render", CARTPOLE, "-o", "v.mp4", "--episodes", "0"], "--episodes: Input should be"),
+        (["render", CARTPOLE, "-o", "v.avi"], "suffix"),
+        (["render", CARTPOLE], "--output"),
+        (["rendr"], "No such command"),
+        (["serve", "--host", "0.0.0.0"], "--token"),
+        (["worker"], "--redis-url"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_mistake_gets_one_line_and_no_file(tmp_path, arguments, complaint):
+    assert_fails_cleanly(rollcast(*arguments, cwd=tmp_path), complaint, tmp_path)
+
+
+def test_without_torch_export_names_the_extra(checkpoint, tmp_path):
+    code = "import sys; sys.modules['torch'] = None; from rollcast.cli.main import main; main()"
+    done = rollcast(
+        "export", checkpoint, "-o", tmp_path / "x", command=[sys.executable, "-c", code]
+    )
+    assert_fails_cleanly(done, 'pip install ".[export]"', tmp_path)

@@ -1,0 +1,33 @@
+import os
+import tarfile
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from tests.support.needs import require
+
+# Tests run side by side, so each keeps to one thread.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=100
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def checkpoints():
+    """The folder of published agents."""
+    folder = os.environ.get("ROLLCAST_TEST_CHECKPOINTS", "")
+    require(folder and Path(folder).is_dir(), "the folder named by ROLLCAST_TEST_CHECKPOINTS")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def original_cases(checkpoints, tmp_path_factory):
+    """Checkpoints that the old frameworks wrote, beside the outputs that they computed."""
+    folder = tmp_path_factory.mktemp("cases")
+    with tarfile.open(checkpoints / "original/cases.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder

@@ -1,0 +1,142 @@
+import pytest
+
+from tests.support import policies
+from tests.support.processes import REPOSITORY, Server, wait_for
+from tests.support.videos import decode, shows_motion
+
+SHORT = {"policy": "cartpole", "max_steps": 20}
+ENDLESS = {"policy": "cartpole", "episodes": 10_000}
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    flags = ["--allow-module", "tests.support.own_environments"]
+    with Server(
+        tmp_path_factory.mktemp("data"), policies.CARTPOLE, *flags, cwd=REPOSITORY
+    ) as running:
+        yield running
+
+
+def faulty(fault):
+    return policies.echo(environment={"id": "Flicker-v0", "arguments": {"fault": fault}})
+
+
+def test_a_job_goes_from_202_to_a_video_and_a_trace(server):
+    accepted = server.http.post("/render-jobs", json=SHORT | {"seed": 5, "episodes": 2})
+    assert (accepted.status_code, accepted.json()["status"]) == (202, "queued")
+    location = accepted.headers["location"]
+    job = server.ended(location.rpartition("/")[2])
+
+    assert (job["status"], job["runs"], job["error"]) == ("succeeded", 1, None)
+    assert job["versions"] == {"cartpole": server.http.get("/policies/cartpole").json()["version"]}
+    episodes = job["result"]["episodes"]
+    assert [(e["seed"], e["return"], e["ended_by"]) for e in episodes] == [
+        (5, 20, "max_steps"),
+        (6, 20, "max_steps"),
+    ]
+
+    (described,) = job["result"]["videos"]
+    content = server.http.get(f"{location}/video").content
+    assert server.http.get(described["url"]).content == content
+    video = decode(content)
+    assert (
+        (video.frames, video.seconds) == (described["frames"], described["seconds"]) == (42, 0.84)
+    )
+    assert shows_motion(video.pictures)
+
+    first, _ = server.http.get(f"{location}/trace").json()["episodes"]
+    assert len(first["actions"]) == len(first["values"]) == sum(first["rewards"]) == 20
+
+
+def test_the_same_job_twice_gives_the_same_trajectories(server):
+    first, second = (
+        server.run(policy="cartpole", mode="sample", episodes=2, video=None) for _ in "12"
+    )
+    assert first["result"] == second["result"]
+    assert len({episode["trajectory_sha256"] for episode in first["result"]["episodes"]}) == 2
+
+
+def test_a_video_is_served_in_ranges(server):
+    url = server.run(**SHORT)["result"]["videos"][0]["url"]
+    whole = server.http.get(url).content
+    for wanted, part in [("10-19", whole[10:20]), ("-5", whole[-5:]), ("99-99999999", whole[99:])]:
+        response = server.http.get(url, headers={"Range": f"bytes={wanted}"})
+        assert (response.status_code, response.content) == (206, part)
+    assert response.headers["content-range"] == f"bytes 99-{len(whole) - 1}/{len(whole)}"
+    assert server.http.get(url, headers={"Range": "bytes=99999999-"}).status_code == 416
+
+
+@pytest.mark.parametrize(
+    ("spec", "status", "field"),
+    [
+        ({}, 422, "policy"),
+        ({"policy": "nobody"}, 404, "policy"),
+        (SHORT | {"sede": 1}, 422, "sede"),
+        (SHORT | {"seed": -1}, 422, "seed"),
+        (SHORT | {"episodes": True}, 422, "episodes"),
+        (SHORT | {"episodes": 10_001}, 413, "episodes"),
+        (SHORT | {"video": {"scale": 0}}, 422, "video.scale"),
+        (SHORT | {"env": "Nowhere-v0"}, 422, "env"),
+        (SHORT | {"env": "this:Zen-v0"}, 422, "env"),
+    ],
+)
+def test_a_bad_job_is_refused_with_the_field_named(server, spec, status, field):
+    response = server.http.post("/render-jobs", json=spec)
+    assert (response.status_code, response.json()["field"]) == (status, field)
+
+
+def test_a_body_is_read_as_people_write_it(server):
+    body = b'\xef\xbb\xbf{"policy": "cartpole", "seed": "7", "max_steps": 1, "video": {"format": "MP4"}}'
+    form = {"Content-Type": "application/x-www-form-urlencoded"}
+    spec = server.http.post("/render-jobs", content=body, headers=form).json()["spec"]
+    assert (spec["seed"], spec["video"]["format"]) == (7, "mp4")
+    assert "Invalid JSON" in server.http.post("/render-jobs", content=b"{").json()["detail"]
+
+
+def test_running_and_queued_jobs_can_be_cancelled_and_removed(server):
+    running, queued = server.submit(**ENDLESS), server.submit(**ENDLESS)
+    wait_for(lambda: server.job(running)["progress"]["steps"])
+    assert server.http.get(f"/render-jobs/{running}/video").status_code == 409
+    for job_id in (queued, running):
+        assert server.http.post(f"/render-jobs/{job_id}/cancel").json()["status"] == "cancelled"
+    server.run(**SHORT)
+    assert (server.job(running)["runs"], server.job(queued)["runs"]) == (1, 0)
+    assert server.http.delete(f"/render-jobs/{running}").status_code == 204
+    assert server.http.get(f"/render-jobs/{running}").status_code == 404
+
+
+def test_a_job_keeps_the_version_that_it_was_given(server):
+    first = server.upload("moving", policies.echo(environment={"id": "Flicker-v0"}))
+    blocker, job_id = server.submit(**ENDLESS), server.submit(policy="moving")
+    server.upload("moving", faulty("raise"))
+    server.http.post(f"/render-jobs/{blocker}/cancel")
+    job = server.ended(job_id)
+    assert (job["status"], job["versions"]) == ("succeeded", {"moving": first})
+
+
+@pytest.mark.parametrize(
+    ("fault", "runs", "reason"),
+    [
+        ("raise", 1, "RuntimeError: the floor is lava"),
+        ("segfault", 3, "The job's process was killed by SIGSEGV."),
+    ],
+)
+def test_a_failing_job_gives_its_reason_and_the_next_one_succeeds(server, fault, runs, reason):
+    server.upload(fault, faulty(fault))
+    job = server.ended(server.submit(policy=fault))
+    assert (job["status"], job["runs"], job["error"]) == ("failed", runs, reason)
+    server.run(**SHORT)
+
+
+def test_jobs_are_listed_newest_first_in_pages(server):
+    ids = [server.submit(**SHORT, video=None) for _ in range(5)]
+    first = server.http.get("/render-jobs?limit=3").json()
+    second = server.http.get(first["next"]).json()
+    assert [job["id"] for job in first["jobs"] + second["jobs"]][:5] == ids[::-1]
+
+
+def test_every_reference_in_the_openapi_document_resolves(server):
+    response = server.http.get("/openapi.json")
+    named = {part.partition('"')[0] for part in response.text.split("#/components/schemas/")[1:]}
+    assert named <= response.json()["components"]["schemas"].keys()
+    assert "VideoSpec" in named

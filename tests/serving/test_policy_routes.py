@@ -1,0 +1,108 @@
+import pytest
+
+from rollcast import Client, RollcastError
+from tests.support import policies
+from tests.support.processes import Server, rollcast, rollcast_json, wait_for
+
+
+def test_upload_alias_roll_back_and_remove(server, client):
+    def gain(reference):
+        return client.agent(reference).act([1.0])[0]
+
+    first = server.upload("npc", policies.adder(gain=1))
+    server.http.put("/policies/npc/aliases/stable", json={"version": first}).raise_for_status()
+    second = server.upload("npc", policies.adder(gain=2))
+    assert (gain("npc"), gain("npc@stable"), gain(f"npc@{first}")) == (2, 1, 1)
+
+    history = server.http.get("/policies/npc/versions").json()
+    assert [entry["version"] for entry in history["versions"]] == [second, first]
+    assert history["aliases"] == {"latest": second, "stable": first}
+
+    server.http.put("/policies/npc/aliases/latest", json={"version": first}).raise_for_status()
+    assert gain("npc") == 1
+    assert {"name": "npc", "version": first} in server.http.get("/policies").json()["policies"]
+    assert server.http.get("/policies/npc").json()["manifest"]["state_size"] == 1
+
+    assert server.http.delete("/policies/npc").status_code == 204
+    with pytest.raises(RollcastError, match="no policy 'npc'"):
+        gain("npc")
+
+
+def test_an_upload_reaches_another_replica(server, client, data):
+    server.upload("shared", policies.adder(gain=1))
+    assert client.agent("shared").act([1.0]) == 1
+    with Server(data, "--workers", 0) as other:
+        other.upload("shared", policies.adder(gain=2))
+    assert wait_for(lambda: client.agent("shared").act([1.0]) == 2)
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "body", "status", "complaint"),
+    [
+        ("PUT", "/policies/echo", policies.echo()[:100], 422, "truncated"),
+        ("PUT", "/policies/echo", b"", 422, "not an ONNX file"),
+        ("PUT", "/policies/.hidden", policies.echo(), 422, "not a valid policy name"),
+        ("PUT", "/policies/echo/aliases/cafe", b'{"version": "latest"}', 422, "all hex"),
+        (
+            "PUT",
+            "/policies/echo/aliases/old",
+            b'{"version": "0000000000000000"}',
+            404,
+            "no version",
+        ),
+        ("GET", "/policies/nobody", None, 404, "no policy 'nobody'"),
+        ("DELETE", "/policies/nobody", None, 404, "no policy 'nobody'"),
+        ("GET", "/nowhere", None, 404, "/nowhere"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_request_gets_a_problem_document(
+    server, client, method, path, body, status, complaint
+):
+    response = server.http.request(method, path, content=body)
+    assert response.status_code == response.json()["status"] == status
+    assert response.headers["content-type"] == "application/problem+json"
+    assert complaint in response.json()["detail"]
+    assert client.agent("echo").act([0, 1, 0, 0]) == 1
+
+
+def test_push_uploads_under_the_files_stem_or_says_why_not(server, tmp_path):
+    (tmp_path / "pushed.onnx").write_bytes(policies.echo())
+    assert rollcast_json("push", tmp_path / "pushed.onnx", "--url", server.url)["name"] == "pushed"
+    refused = rollcast("push", __file__, "--url", server.url)
+    assert refused.returncode == 1
+    assert "not an ONNX file" in refused.stderr
+
+
+def test_a_page_on_another_origin_is_refused(server):
+    assert server.http.get("/policies", headers={"Origin": server.url}).status_code == 200
+    assert (
+        server.http.get("/policies", headers={"Origin": "http://elsewhere.test"}).status_code == 403
+    )
+
+
+def test_a_token_guards_both_ports_and_limits_are_named(tmp_path):
+    flags = [
+        "--token",
+        "sesame",
+        "--workers",
+        0,
+        "--max-policy-bytes",
+        1000,
+        "--max-state-bytes",
+        100,
+    ]
+    with Server(tmp_path, policies.CARTPOLE, *flags) as server:
+        assert server.http.get("/readyz").status_code == 200
+        assert server.http.get("/policies").status_code == 401
+        with pytest.raises(RollcastError, match="token"):
+            Client(server.grpc, token="wrong").policies()
+
+        server.http.headers["Authorization"] = "Bearer sesame"
+        too_large = server.http.put("/policies/big", content=iter([bytes(600)] * 2))
+        assert (too_large.status_code, "--max-policy-bytes" in too_large.text) == (413, True)
+        with Client(server.grpc, token="sesame") as client:
+            first, second = client.agents("cartpole", 2), client.agents("cartpole", 2)
+            first.act([[0, 0, 0, 0]] * 2)
+            with pytest.raises(RollcastError, match="--max-state-bytes"):
+                second.act([[0, 0, 0, 0]] * 2)

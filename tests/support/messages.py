@@ -1,0 +1,43 @@
+"""Raw gRPC messages, as a client in another language would send them."""
+
+from queue import SimpleQueue
+
+import numpy as np
+
+from rollcast.v1 import policy_pb2 as pb
+from rollcast.wire import read_tensor, write_tensor
+
+
+def tensor(array):
+    write_tensor(made := pb.Tensor(), np.asarray(array))
+    return made
+
+
+def request(policy, observations, **fields):
+    given = observations if isinstance(observations, pb.Tensor) else tensor(observations)
+    return pb.ActRequest(policy=policy, observations={"observation": given}, **fields)
+
+
+def ones(count=1):
+    return np.ones((count, 1), np.float32)
+
+
+def actions(response):
+    assert not response.HasField("error"), response.error
+    return read_tensor(response.actions, "actions").ravel().tolist()
+
+
+class RawStream:
+    def __init__(self, stub):
+        self._requests = SimpleQueue()
+        self.responses = stub.ActStream(iter(self._requests.get, None))
+
+    def __call__(self, message):
+        self._requests.put(message)
+        return next(self.responses)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._requests.put(None)

@@ -1,0 +1,55 @@
+"""Environments of a user's own, for `--allow-module tests.support.own_environments`."""
+
+import ctypes
+import os
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+
+class Anything(gym.Env):
+    """Ten steps of noise, in whichever spaces a test asks for."""
+
+    def __init__(self, observation_space, action_space):
+        self.observation_space, self.action_space = observation_space, action_space
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.observation_space.seed(seed)
+        self.steps = 0
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        self.steps += 1
+        return self.observation_space.sample(), 1.0, self.steps == 10, False, {}
+
+
+class Flicker(Anything):
+    """Fits the `echo` policy, and draws a picture of odd size. It can be told to misbehave."""
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 10}  # noqa: RUF012
+
+    def __init__(self, render_mode=None, fault=None):
+        super().__init__(spaces.Box(-1, 1, (4,)), spaces.Discrete(4))
+        self.render_mode, self.fault = render_mode, fault
+
+    def step(self, action):
+        if self.fault == "raise":
+            raise RuntimeError("the floor is lava")
+        if self.fault == "segfault":
+            os.kill(os.getpid(), 11)
+        if self.fault == "hang":
+            ctypes.PyDLL(None).system(b"exec sleep 30")
+        return super().step(action)
+
+    def action_masks(self):
+        return np.arange(4) == self.steps % 4
+
+    def render(self):
+        picture = np.zeros((33, 51, 3), np.uint8)
+        picture[:, : 5 * self.steps + 1] = 200
+        return picture
+
+
+gym.register("Flicker-v0", Flicker)

@@ -1,0 +1,111 @@
+"""Small policy files written directly in ONNX, whose right answers are easy to work out."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx.parser
+from onnx import numpy_helper
+
+import rollcast
+from rollcast import Policy
+from rollcast.policy.file import with_manifest
+from rollcast.policy.manifest import Manifest
+
+CARTPOLE = Path(rollcast.__file__).parent / "bundled/cartpole.onnx"
+PROVENANCE = {"framework": "test", "algorithm": "test", "source": "none", "source_sha256": ""}
+
+
+def build(graph, constants=None, **manifest):
+    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : 18]> policy {graph}')
+    for name, value in (constants or {}).items():
+        model.graph.initializer.append(numpy_helper.from_array(np.asarray(value), name))
+    return with_manifest(model, Manifest.model_validate({"provenance": PROVENANCE} | manifest))
+
+
+def load(data):
+    return Policy(data, "the test policy")
+
+
+def echo(size=4, *, masked=False, **manifest):
+    """Its logits are its observation."""
+    mask_input = f", bool[n,{size}] action_mask" if masked else ""
+    logits = "Where(action_mask, observation, never)" if masked else "Identity(observation)"
+    return build(
+        f"""(float[n,{size}] observation {mask_input})
+            => (int64[n] action, float[n,{size}] logits, float[n] value) {{
+            logits = {logits}
+            action = ArgMax<axis=1, keepdims=0>(logits)
+            value = ReduceSum<keepdims=0>(observation, one)
+        }}""",
+        {"one": [1], "never": np.float32(-1e8)},
+        **{
+            "observation_space": {"type": "box", "shape": [size]},
+            "action_space": {"type": "discrete", "n": size},
+            "choice": {"rule": "softmax"},
+            "takes_mask": masked,
+        }
+        | manifest,
+    )
+
+
+def adder(gain=1.0, memory=1):
+    """Recurrent: its action is `gain` times the sum of its observations since the last reset."""
+    return build(
+        f"""(float[n,1] observation, float[n,{memory}] state)
+            => (float[n,1] action, float[n,1] mean, float[n,1] log_std, float[n,{memory}] next_state) {{
+            next_state = Add(state, observation)
+            total = ReduceMean(next_state, one)
+            mean = Mul(total, gain)
+            action = Identity(mean)
+            log_std = Sub(observation, observation)
+        }}""",
+        {"gain": np.float32(gain), "one": [1]},
+        observation_space={"type": "box", "shape": [1]},
+        action_space={"type": "box", "shape": [1]},
+        choice={"rule": "gaussian"},
+        state_size=memory,
+    )
+
+
+def atari(action=None, *, game="Breakout", actions=4, rules=None):
+    """Takes screens through the usual pipeline. It always prefers `action`, or else none."""
+    usual = {
+        "noops": [1, 30],
+        "frame_skip": 4,
+        "pool": True,
+        "fire": True,
+        "after_lost_life": "restart",
+    }
+    steps = [
+        {"step": "gray"},
+        {"step": "resize", "height": 84, "width": 84},
+        {"step": "stack", "frames": 4, "axis": "last"},
+    ]
+    return build(
+        f"""(uint8[n,84,84,4] observation)
+            => (int64[n] action, float[n,{actions}] logits, float[n] value) {{
+            pixels = Cast<to=1>(observation)
+            value = ReduceMean<keepdims=0>(pixels, image_axes)
+            zero = Sub(value, value)
+            column = Unsqueeze(zero, one)
+            logits = Add(column, preference)
+            action = ArgMax<axis=1, keepdims=0>(logits)
+        }}""",
+        {
+            "image_axes": [1, 2, 3],
+            "one": [1],
+            "preference": np.float32(50 * (np.arange(actions) == action)),
+        },
+        observation_space={"type": "box", "shape": [210, 160, 3], "dtype": "uint8"},
+        action_space={"type": "discrete", "n": actions},
+        choice={"rule": "softmax"},
+        default_mode="sample",
+        pipeline=[{"steps": steps}],
+        environment={"id": f"{game}NoFrameskip-v4", "atari": usual if rules is None else rules},
+    )
+
+
+def with_environment(data, **recipe):
+    manifest = load(data).manifest.model_dump() | {"environment": recipe}
+    return with_manifest(onnx.load_from_string(data), Manifest.model_validate(manifest))

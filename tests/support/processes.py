@@ -1,0 +1,88 @@
+"""The real command and the real server, as a user runs them."""
+
+import json
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import httpx
+import psutil
+
+ROLLCAST = [sys.executable, "-m", "rollcast"]
+REPOSITORY = Path(__file__).parents[2]
+
+
+def rollcast(*arguments, command=ROLLCAST, **options):
+    line = [*command, *map(str, arguments)]
+    return subprocess.run(line, capture_output=True, text=True, timeout=300, **options)
+
+
+def rollcast_json(*arguments, **options):
+    done = rollcast(*arguments, "--json", **options)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+    return result
+
+
+def is_gone(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+class Server:
+    def __init__(self, data, *arguments, verb="serve", command=ROLLCAST, **options):
+        flags = ["--data", data, "--grpc-port", 0, "--http-port", 0, "--json", *arguments]
+        self.process = subprocess.Popen(
+            [*command, verb, *map(str, flags)], stdout=subprocess.PIPE, text=True, **options
+        )
+        addresses = json.loads(self.process.stdout.readline() or "{}")
+        assert addresses, "the server did not start"
+        self.grpc, self.url = addresses["grpc"], addresses["http"]
+        self.http = httpx.Client(base_url=self.url, timeout=60, trust_env=False)
+
+    def upload(self, name, data):
+        return self.http.put(f"/policies/{name}", content=data).raise_for_status().json()["version"]
+
+    def submit(self, **spec):
+        response = self.http.post("/render-jobs", json=spec)
+        assert response.status_code == 202, response.text
+        return response.json()["id"]
+
+    def job(self, job_id):
+        return self.http.get(f"/render-jobs/{job_id}").raise_for_status().json()
+
+    def ended(self, job_id):
+        wait_for(lambda: self.job(job_id)["status"] not in ("queued", "running"), 300)
+        return self.job(job_id)
+
+    def run(self, **spec):
+        job = self.ended(self.submit(**spec))
+        assert job["status"] == "succeeded", job["error"]
+        return job
+
+    def descendants(self):
+        return psutil.Process(self.process.pid).children(recursive=True)
+
+    def stop(self, how=signal.SIGINT):
+        self.http.close()
+        self.process.send_signal(how)
+        self.process.communicate(timeout=60)
+        return self.process.returncode
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        if self.process.poll() is None:
+            self.stop()
