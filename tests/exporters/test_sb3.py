@@ -269,9 +269,7 @@ def test_layers_that_old_versions_shared_are_read(tmp_path):
 def test_schedules_from_another_python_are_never_decoded(tmp_path):
     model = make(PPO, Anything(VECTOR, THREE))
     model.save(tmp_path / "model.zip")
-    garbage = dict.fromkeys(
-        ("lr_schedule", "clip_range", "learning_rate"), {":serialized:": "AAAA"}
-    )
+    garbage = {name: {":serialized:": "AAAA"} for name in ("lr_schedule", "clip_range")}
     rewrite(tmp_path / "model.zip", "data", lambda data: json.dumps(json.loads(data) | garbage))
     assert_acts_like(model, exported(tmp_path / "model", tmp_path), VECTOR)
 

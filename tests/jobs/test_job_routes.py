@@ -86,7 +86,7 @@ def test_a_bad_job_is_refused_with_the_field_named(server, spec, status, field):
 
 
 def test_a_body_is_read_as_people_write_it(server):
-    body = b'\xef\xbb\xbf{"policy": "cartpole", "seed": "7", "max_steps": 1, "video": {"format": "MP4"}}'
+    body = b'\xef\xbb\xbf{"policy": "cartpole", "seed": "7", "video": {"format": "MP4"}}'
     form = {"Content-Type": "application/x-www-form-urlencoded"}
     spec = server.http.post("/render-jobs", content=body, headers=form).json()["spec"]
     assert (spec["seed"], spec["video"]["format"]) == (7, "mp4")

@@ -53,7 +53,8 @@ def adder(gain=1.0, memory=1):
     """Recurrent: its action is `gain` times the sum of its observations since the last reset."""
     return build(
         f"""(float[n,1] observation, float[n,{memory}] state)
-            => (float[n,1] action, float[n,1] mean, float[n,1] log_std, float[n,{memory}] next_state) {{
+            => (float[n,1] action, float[n,1] mean, float[n,1] log_std,
+                float[n,{memory}] next_state) {{
             next_state = Add(state, observation)
             total = ReduceMean(next_state, one)
             mean = Mul(total, gain)

@@ -1,0 +1,1 @@
+"""Rollcast beside its peers, measured in one run. See docs/performance.md."""

@@ -1,0 +1,47 @@
+"""The policies that the benchmarks run, and how they report."""
+
+import os
+import platform
+import subprocess
+import sys
+from pathlib import Path
+
+ROLLCAST = [sys.executable, "-m", "rollcast"]
+ONE_THREAD = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+ENVIRONMENTS = {"mlp": "CartPole-v1", "lstm": "CartPole-v1", "cnn": "PongNoFrameskip-v4"}
+
+
+def make_policy(name: str, folder: Path) -> Path:
+    """Save one of Stable-Baselines3's standard networks, untrained, and export it beside itself."""
+    import ale_py  # noqa: F401 (it registers the Atari ids)
+    from sb3_contrib import RecurrentPPO
+    from stable_baselines3 import PPO
+    from stable_baselines3.common.env_util import make_atari_env
+    from stable_baselines3.common.vec_env import VecFrameStack
+
+    env_id = ENVIRONMENTS[name]
+    if name == "cnn":
+        model = PPO("CnnPolicy", VecFrameStack(make_atari_env(env_id), 4), n_steps=64, seed=0)
+    elif name == "lstm":
+        one_lstm = {"lstm_hidden_size": 64, "shared_lstm": True, "enable_critic_lstm": False}
+        model = RecurrentPPO("MlpLstmPolicy", env_id, policy_kwargs=one_lstm, seed=0)
+    else:
+        model = PPO("MlpPolicy", env_id, seed=0)
+    checkpoint, policy = folder / f"{name}.zip", folder / f"{name}.onnx"
+    model.save(checkpoint)
+    export = [*ROLLCAST, "export", checkpoint, "-o", policy, "--env", env_id]
+    subprocess.run(export, check=True, stdout=subprocess.DEVNULL)
+    return policy
+
+
+def print_table(header: list[str], rows: list[list[str]]) -> None:
+    print()
+    for row in (header, ["---"] * len(header), *rows):
+        print("| " + " | ".join(row) + " |", flush=True)
+
+
+def print_machine() -> None:
+    cpu_info = Path("/proc/cpuinfo").read_text() if sys.platform == "linux" else ""
+    model = cpu_info.partition("model name")[2].partition("\n")[0].strip("\t :")
+    model = model or platform.processor()
+    print(f"{os.cpu_count()} cores, {model}, Python {platform.python_version()}")
