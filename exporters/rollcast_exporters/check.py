@@ -10,10 +10,10 @@ from rollcast.episodes.play import Player
 from rollcast.errors import RollcastError
 from rollcast.policy.choice import split_branches
 from rollcast.policy.graph import MASK, STATE
+from rollcast.policy.history import History
 from rollcast.policy.manifest import GraphCheck
 from rollcast.policy.policy import Policy
 from rollcast.policy.spaces import ActionSpace, Box
-from rollcast.policy.steps import History
 from rollcast_exporters import samples
 from rollcast_exporters.graph import PREFERENCES, PolicyGraph
 from rollcast_exporters.samples import Rows
@@ -64,22 +64,25 @@ def _source_outputs(rows: Rows, graph: PolicyGraph, source: Source) -> tuple[Row
     inputs = {
         declared.name: folded(rows[kept.name], no_history) if folded else rows[kept.name]
         for declared, kept, folded in zip(
-            source.pipeline, graph.pipeline, graph.folded, strict=True
+            source.surroundings.pipeline, graph.pipeline, graph.folded, strict=True
         )
     }
     state = rows[STATE] if source.state_size else None
     mask = rows[MASK] if source.takes_mask else None
     with torch.no_grad():
-        outputs = source.network(
+        outputs = graph.decide(
             {name: torch.from_numpy(batch) for name, batch in inputs.items()},
-            None if state is None else torch.from_numpy(state),
+            *(None if column is None else torch.from_numpy(column) for column in (state, mask)),
         )
-        outputs = graph.head(outputs, None if mask is None else torch.from_numpy(mask))
-    expected = {name: output.detach().numpy() for name, output in outputs.items()}
+    expected = {
+        name: output.detach().numpy()
+        for name, output in outputs.items()
+        if name not in source.unchecked
+    }
     if source.predict:
         expected["action"] = source.predict(inputs, state, mask)
     floats = [_row_sizes(batch) for batch in inputs.values() if batch.dtype.kind == "f"]
-    return expected, np.max([np.zeros(len(expected["action"])), *floats], axis=0)
+    return expected, np.max([np.zeros(len(outputs["action"])), *floats], axis=0)
 
 
 def _errors(found: Rows, expected: Rows, input_sizes: Array, space: ActionSpace) -> Rows:
@@ -91,11 +94,12 @@ def _errors(found: Rows, expected: Rows, input_sizes: Array, space: ActionSpace)
                 f"The ONNX graph gives {name} the shape {list(found[name].shape)}, and the source "
                 f"network {list(wanted.shape)}, so nothing was written."
             )
-        if name == "action" and not isinstance(space, Box):
-            preferences = next(expected[key] for key in PREFERENCES if key in expected)
+        preferences = next((expected[key] for key in PREFERENCES if key in expected), None)
+        if name == "action" and not isinstance(space, Box) and preferences is not None:
             gap, wanted = _regret(found[name], wanted, preferences, space), preferences
         else:
-            gap = _row_sizes(found[name].astype(float) - wanted)
+            unused = np.isnan(found[name]) & np.isnan(wanted)  # As parts of SocialAI's actions are.
+            gap = _row_sizes(np.where(unused, 0, found[name].astype(float) - wanted))
         unmasked = np.where(wanted > -1e7, wanted, 0)
         errors[name] = gap / np.maximum(1, np.maximum(_row_sizes(unmasked), input_sizes / 10))
     return errors
@@ -117,4 +121,12 @@ def _row_sizes(batch: Array) -> Array:
 
 def _joined(parts: Iterable[Rows]) -> Rows:
     first, *_ = listed = list(parts)
-    return {name: np.concatenate([part[name] for part in listed]) for name in first}
+    return {name: _concatenated([part[name] for part in listed]) for name in first}
+
+
+def _concatenated(batches: list[Array]) -> Array:
+    """Texts of different lengths are padded to the longest."""
+    if batches[0].ndim == 2:
+        longest = max(batch.shape[1] for batch in batches)
+        batches = [np.pad(batch, ((0, 0), (0, longest - batch.shape[1]))) for batch in batches]
+    return np.concatenate(batches)

@@ -1,25 +1,32 @@
-"""Finding the checkpoint that a user means, and opening it by what its bytes say it is."""
+"""Opening a checkpoint by what its bytes say it is."""
 
 import hashlib
 import pickle
 import re
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from rollcast.agents import Array
 from rollcast.errors import InvalidInputError
 from rollcast.files import read_file
+from rollcast.policy.file import NotOnnxError, parse_model
+from rollcast_exporters.containers import numpy_file, torch_file
 from rollcast_exporters.containers.archive import ZIP_MAGIC, Archive, Budget
-from rollcast_exporters.containers.torch_file import (
-    is_torch_archive,
-    is_torch_stream,
-    read_torch,
-    read_torch_archive,
-)
-from rollcast_exporters.containers.unpickle import unpickle
+from rollcast_exporters.containers.joblib_file import read_joblib
+from rollcast_exporters.containers.tf_bundle import read_bundle
+from rollcast_exporters.locate import INDEX, locate
 
-_CHECKPOINT_SUFFIXES = (".zip", ".pt", ".pth")
+BUNDLE, ZIPPED_BUNDLE = "TensorFlow checkpoint", "zipped TensorFlow checkpoint"
+
 _POINTER_MAGIC = b"version https://git-lfs"
+_TEXT_PICKLE = re.compile(rb"c[\w.]+\n[\w.]+\n|\([dl]p\d")
+_ONNX_START = re.compile(rb"\x08[\x01-\x20][\x12\x1a\x22\x28\x32\x3a]")
+_STATE_DICT_KEYS = ("model_state", "model_state_dict", "model_weights", "state_dict", "model")
 
 
 @dataclass(frozen=True)
@@ -28,31 +35,56 @@ class Checkpoint:
     sha256: str
     container: str
     content: Any
-    """Arrays, plain data and stand-ins; an `Archive` for a zip of no known kind."""
+    """Arrays, plain data and stand-ins; an ONNX model; or an `Archive` of no known kind."""
     budget: Budget
+
+    @cached_property
+    def arrays(self) -> dict[str, Array]:
+        """The weights by name, however they were wrapped. TensorFlow's ":0" is dropped."""
+        holder = self.content
+        if isinstance(holder, list | tuple) and holder:
+            holder = holder[0]
+        if isinstance(holder, dict):
+            holder = next((holder[key] for key in _STATE_DICT_KEYS if key in holder), holder)
+        named = holder if isinstance(holder, dict) else torch_file.module_weights(holder)
+        return {
+            str(name).removesuffix(":0"): np.asarray(value)
+            for name, value in named.items()
+            if isinstance(value, np.ndarray | np.generic | float)
+        }
 
     def __str__(self) -> str:
         return str(self.path)
 
 
 def open_checkpoint(path: Path, max_bytes: int) -> Checkpoint:
-    path = _locate(path)
-    budget = Budget(max_bytes)
+    path, budget = locate(path), Budget(max_bytes)
     data = read_file(path)
-    container, content = _decode(data, str(path), budget)
+    if path.suffix == INDEX:  # The index holds a checksum of every tensor, so it stands for all.
+        parts = read_bundle(lambda suffix: read_file(path.with_suffix(suffix)), str(path), budget)
+        container, content = BUNDLE, parts
+    else:
+        container, content = decode(data, str(path), budget)
     return Checkpoint(path, hashlib.sha256(data).hexdigest(), container, content, budget)
 
 
-def _decode(data: bytes, label: str, budget: Budget) -> tuple[str, Any]:
+def decode(data: bytes, label: str, budget: Budget) -> tuple[str, Any]:
+    """The kind of container, and its content."""
     if data.startswith(ZIP_MAGIC):
-        archive = Archive(data, label, budget)
-        if is_torch_archive(archive):
-            return "torch file", read_torch_archive(archive, budget)
-        return "zip archive", archive
-    if is_torch_stream(data):
-        return "torch file", read_torch(data, label, budget)
-    if data.startswith(pickle.PROTO) or re.match(rb"c[\w.]+\n[\w.]+\n|\([dl]p\d", data):
-        return "pickle", unpickle(data, label)
+        return _decode_archive(Archive(data, label, budget), budget)
+    if torch_file.is_torch_stream(data):
+        return "torch file", torch_file.read_torch(data, label, budget)
+    if data.startswith(numpy_file.NPY_MAGIC):
+        return "NumPy file", numpy_file.read_npy(data, label)
+    if data.startswith(pickle.PROTO) or _TEXT_PICKLE.match(data):
+        match content := read_joblib(data, label):
+            case (bytes() as zipped, dict()) if zipped.startswith(ZIP_MAGIC):  # baselines' deepq
+                return _decode_archive(Archive(zipped, label, budget), budget)
+        return "pickle", content
+    if _ONNX_START.match(data):
+        with suppress(NotOnnxError):
+            return "ONNX model", parse_model(data, label)
+        raise InvalidInputError(f"{label} is a truncated or damaged ONNX model.")
     if not data:
         raise InvalidInputError(f"{label} is empty.")
     if data.startswith(_POINTER_MAGIC):
@@ -60,19 +92,13 @@ def _decode(data: bytes, label: str, budget: Budget) -> tuple[str, Any]:
     return "file of no known kind", None
 
 
-def _locate(path: Path) -> Path:
-    if not path.is_dir():
-        zipped = path.with_name(path.name + ".zip")  # `model.save("name")` adds the suffix.
-        return zipped if zipped.is_file() and not path.exists() else path
-    found = sorted(file for file in path.iterdir() if file.suffix in _CHECKPOINT_SUFFIXES)
-    if not found and (beside := path.with_name(path.name + ".zip")).is_file():
-        return beside
-    # An RL Zoo run names its final model like the folder that holds its settings.
-    final = [file for file in found if file.with_suffix("").is_dir()]
-    for candidates in (found, final):
-        if len(candidates) == 1:
-            return candidates[0]
-    if not found:
-        raise InvalidInputError(f"The folder {path} holds no checkpoint. Name the file itself.")
-    names = ", ".join(file.name for file in found[:5])
-    raise InvalidInputError(f"The folder {path} holds {len(found)} checkpoints. Name one: {names}.")
+def _decode_archive(archive: Archive, budget: Budget) -> tuple[str, Any]:
+    if torch_file.is_torch_archive(archive):
+        return "torch file", torch_file.read_torch_archive(archive, budget)
+    if numpy_file.is_npz(archive):
+        return "NumPy file", numpy_file.read_npz(archive)
+    if f"model{INDEX}" in archive:
+        return ZIPPED_BUNDLE, read_bundle(lambda end: archive[f"model{end}"], archive.label, budget)
+    if "model" in archive:
+        return "pickle", read_joblib(archive["model"], archive.label)
+    return "zip archive", archive

@@ -12,6 +12,8 @@ from rollcast.policy.manifest import Assumption, Provenance
 from rollcast.settings import Trust
 from rollcast_exporters.checkpoint import Checkpoint
 
+FRAMEWORK_DEFAULT = "the framework's default; weights do not record it"
+
 Value = TypeVar("Value", bool, int, float, str)
 
 
@@ -24,6 +26,7 @@ class Context:
         self.trust = trust
         self.overrides = dict(overrides)
         self._known_keys: set[str] = set()
+        self._file_keys: set[str] = set()
         self._assumed: dict[str, Assumption] = {}
         self._read: list[str] = []
         self._notes: list[str] = []
@@ -50,8 +53,15 @@ class Context:
 
     def read(self, path: Path) -> Path:
         """Record a side file as read, by name alone, so the policy file holds no local path."""
-        self._read.append(path.name)
+        if path.name not in self._read:
+            self._read.append(path.name)
         return path
+
+    def named_file(self, key: str) -> Path | None:
+        """The side file that the user gave under `key`."""
+        given = self.setting(key, "")
+        self._file_keys.add(key)
+        return self.read(Path(given)) if given else None
 
     def note(self, text: str) -> None:
         if text not in self._notes:
@@ -83,6 +93,9 @@ class Context:
             source_sha256=self.checkpoint.sha256,
             read=tuple(self._read),
             assumed=tuple(self._assumed.values()),
-            overridden=dict(sorted(self.overrides.items())),
+            overridden={
+                key: Path(text).name if key in self._file_keys else text
+                for key, text in sorted(self.overrides.items())
+            },
             notes=tuple(self._notes),
         )

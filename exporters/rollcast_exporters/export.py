@@ -1,6 +1,6 @@
 """The shared way from any checkpoint to a checked policy file."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import cast
 
@@ -12,51 +12,40 @@ from rollcast.files import replacing
 from rollcast.policy.file import with_manifest
 from rollcast.policy.manifest import Manifest, PlayCheck
 from rollcast.policy.policy import Policy
-from rollcast.settings import DEFAULT_CHECKPOINT_BYTES, Trust
+from rollcast.policy.steps import UnknownWordError
 from rollcast_exporters.check import check_graph
-from rollcast_exporters.checkpoint import open_checkpoint
 from rollcast_exporters.context import Context
-from rollcast_exporters.frameworks import detect
 from rollcast_exporters.graph import PolicyGraph, to_onnx
-from rollcast_exporters.source import Framework, Source
+from rollcast_exporters.source import Framework, Source, rehearse
 
 _TRIAL_STEPS = 2000
 
 
 def export(
-    checkpoint: Path,
-    output: Path,
-    *,
-    env: str | None = None,
-    framework: str | None = None,
-    overrides: Mapping[str, str] | None = None,
-    trust: Trust = Trust(),
-    max_bytes: int = DEFAULT_CHECKPOINT_BYTES,
-    on_stage: Callable[[str], None] = lambda stage: None,
+    context: Context, framework: Framework, output: Path, on_stage: Callable[[str], None]
 ) -> Manifest:
     """Write `output` only if the graph matches the source network."""
-    on_stage("Reading the checkpoint")
-    context = Context(open_checkpoint(checkpoint, max_bytes), env, overrides or {}, trust)
-    if output.exists() and output.samefile(context.checkpoint.path):
+    checkpoint = context.checkpoint
+    if output.exists() and checkpoint.path.exists() and output.samefile(checkpoint.path):
         raise InvalidInputError(f"{output} is the checkpoint itself. Write to another file.")
     with replacing(output) as scratch:
-        reader = detect(context.checkpoint, framework)
-        source = _read(reader, context)
+        source = _read(framework, context)
+        rehearse(source.network, source.surroundings, source.state_size)
         graph = PolicyGraph(source)
-        manifest = _manifest(source, graph, context, reader)
+        manifest = _manifest(source, graph, context, framework)
 
         on_stage("Converting to ONNX")
-        model = to_onnx(graph)
+        model = source.finish(to_onnx(graph))
         policy = Policy(with_manifest(model, manifest), f"the export of {checkpoint}")
 
         on_stage("Playing a trial episode")
-        player, played = _trial(policy, context)
+        player, played = _trial(policy, context) if source.kind == "policy" else (None, None)
 
         on_stage("Checking the graph against its source")
         results = {
             "checked": check_graph(policy, graph, source, player),
             "played": played,
-            "provenance": context.provenance(reader.name, source.algorithm),
+            "provenance": context.provenance(framework.name, source.algorithm),
         }
         manifest = manifest.model_copy(update=results)
         scratch.write_bytes(with_manifest(model, manifest))
@@ -81,13 +70,15 @@ def _manifest(
 ) -> Manifest:
     mode = context.setting("mode", source.default_mode, choices=("greedy", "sample"))
     return Manifest(
-        observation_space=source.observation_space,
+        kind=source.kind,
+        observation_space=source.surroundings.observation_space,
         action_space=source.action_space,
-        action_names=source.action_names,
-        environment=source.recipe,
+        action_names=source.surroundings.scene.action_names,
+        environment=source.surroundings.scene.recipe,
         pipeline=tuple(graph.pipeline),
         state_size=source.state_size,
         takes_mask=source.takes_mask,
+        mask_is_optional=source.mask_is_optional,
         choice=source.choice,
         default_mode=cast(Mode, mode),
         provenance=context.provenance(framework.name, source.algorithm),
@@ -103,7 +94,7 @@ def _trial(policy: Policy, context: Context) -> tuple[Player | None, PlayCheck |
     player = Player(policy, environment, None, _TRIAL_STEPS)
     try:
         (episode,) = player.play([0])
-    except (MissingPackageError, MasksMissingError) as error:
+    except (MissingPackageError, MasksMissingError, UnknownWordError) as error:
         context.note(str(error))
         return None, None
     return player, PlayCheck(

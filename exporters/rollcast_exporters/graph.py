@@ -2,7 +2,7 @@
 
 import logging
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from rollcast.agents import Array
 from rollcast.errors import InvalidInputError, one_line
+from rollcast.policy.arrays import ANY_LENGTH
 from rollcast.policy.choice import Gaussian, parameter_width
 from rollcast.policy.graph import MASK, NEXT_STATE, STATE
 from rollcast.policy.pipeline import Input, Pipeline
@@ -26,7 +27,16 @@ OPSET = 18
 PREFERENCES = ("logits", "q_values", "scores")
 """The outputs whose largest entry is the greedy action."""
 
-_OUTPUTS = ("action", *PREFERENCES, "mean", "log_std", "value", NEXT_STATE)
+_OUTPUTS = (
+    "action",
+    *PREFERENCES,
+    "mean",
+    "log_std",
+    "value",
+    NEXT_STATE,
+    "sampled_action",
+    "reward_raw",
+)
 _MASKED_LOGIT = -1e8
 
 
@@ -41,7 +51,7 @@ class PolicyGraph(nn.Module):
         self.pipeline: list[Input] = []
         """What is left for the server to run."""
         self.folded: list[Normalize | None] = []
-        for declared in source.pipeline:
+        for declared in source.surroundings.pipeline:
             last = declared.steps[-1] if declared.steps else None
             self.folded.append(last if isinstance(last, Normalize) else None)
             name = f"obs_{declared.name}" if declared.name in taken else declared.name
@@ -49,11 +59,12 @@ class PolicyGraph(nn.Module):
             self.pipeline.append(Input(name=name, keys=declared.keys, steps=steps))
         self.preludes = nn.ModuleList(Standardize(s) if s else nn.Identity() for s in self.folded)
         self._source = source
+        self._specs = Pipeline(source.surroundings.observation_space, self.pipeline).outputs
+        self.texts = [name for name, spec in self._specs.items() if ANY_LENGTH in spec.shape]
 
     def example_inputs(self) -> dict[str, Array]:
         source, count = self._source, 3  # Torch would take a batch of 1 for a fixed size.
-        specs = Pipeline(source.observation_space, self.pipeline).outputs
-        inputs = {name: spec.example(count) for name, spec in specs.items()}
+        inputs = {name: spec.example(count) for name, spec in self._specs.items()}
         if source.state_size:
             inputs[STATE] = np.zeros((count, source.state_size), np.float32)
         if source.takes_mask:
@@ -62,10 +73,15 @@ class PolicyGraph(nn.Module):
 
     def forward(self, inputs: Sequence[Tensor]) -> Tensors:
         source, count = self._source, len(self.pipeline)
-        prepared = zip(source.pipeline, self.preludes, inputs[:count], strict=True)
+        prepared = zip(source.surroundings.pipeline, self.preludes, inputs[:count], strict=True)
         observations = {declared.name: prelude(x) for declared, prelude, x in prepared}
-        outputs = self.network(observations, inputs[count] if source.state_size else None)
-        return dict(self.head(outputs, inputs[-1] if source.takes_mask else None))
+        state = inputs[count] if source.state_size else None
+        return self.decide(observations, state, inputs[-1] if source.takes_mask else None)
+
+    def decide(self, observations: Tensors, state: Tensor | None, mask: Tensor | None) -> Tensors:
+        """All that follows normalisation."""
+        masks = {MASK: mask} if mask is not None and self._source.mask_is_optional else {}
+        return dict(self.head(self.network(observations | masks, state), mask))
 
 
 class Standardize(nn.Module):
@@ -92,10 +108,11 @@ class GreedyHead(nn.Module):
         self._squashed = isinstance(source.choice, Gaussian) and source.choice.squashed
         if isinstance(self._space, Box):
             self.low, self.high = (constant(bound.ravel()) for bound in self._space.bounds)
+            self._bounded = np.isfinite(self._space.bounds).any()
 
     def forward(self, outputs: Tensors, mask: Tensor | None) -> Tensors:
         outputs = dict(outputs)
-        if mask is not None:
+        if mask is not None and "logits" in outputs:
             outputs["logits"] = torch.where(mask, outputs["logits"], _MASKED_LOGIT)
         action = (
             self._continuous(outputs) if isinstance(self._space, Box) else self._discrete(outputs)
@@ -109,9 +126,11 @@ class GreedyHead(nn.Module):
         action = outputs["action"] if "action" in outputs else outputs["mean"]
         if self._squashed:
             action = self.low + (torch.tanh(action) + 1) * ((self.high - self.low) / 2)
-        return torch.minimum(torch.maximum(action.flatten(1), self.low), self.high)
+        return action.flatten(1).maximum(self.low).minimum(self.high) if self._bounded else action
 
     def _discrete(self, outputs: Tensors) -> Tensor:
+        if "action" in outputs:
+            return outputs["action"].to(getattr(torch, self._space.spec.dtype.name))
         preferences = next(outputs[name] for name in PREFERENCES if name in outputs)
         sizes = list(branches(self._space))
         if len(sizes) == 1:
@@ -124,21 +143,19 @@ class GreedyHead(nn.Module):
 def to_onnx(graph: PolicyGraph) -> onnx.ModelProto:
     examples = graph.example_inputs()
     tensors = [torch.from_numpy(example) for example in examples.values()]
-    try:
-        with torch.no_grad():
-            output_names = list(graph(tensors))
-    except (RuntimeError, ValueError) as error:
-        raise InvalidInputError(
-            f"The network does not fit its setting, which gives it {_shapes(examples)}. "
-            f"Check --env and --set. ({one_line(error)})"
-        ) from error
+    with torch.no_grad():
+        output_names = list(graph(tensors))
     batch = torch.export.Dim("batch")
+    shapes = [
+        {0: batch} | ({1: torch.export.Dim(f"words{index}")} if name in graph.texts else {})
+        for index, name in enumerate(examples)
+    ]
     try:
         with _quiet():
             program = torch.onnx.export(
                 graph.eval(),
                 (tensors,),
-                dynamic_shapes=([{0: batch}] * len(tensors),),
+                dynamic_shapes=(shapes,),
                 opset_version=OPSET,
                 verbose=False,
             )
@@ -161,10 +178,6 @@ def _name_values(graph: onnx_ir.Graph, inputs: Sequence[str], outputs: Sequence[
         value.name = f"/{index}"
     for value, name in zip((*graph.inputs, *graph.outputs), (*inputs, *outputs), strict=True):
         value.name = name
-
-
-def _shapes(examples: Mapping[str, Array]) -> str:
-    return ", ".join(f"{name} {list(example.shape[1:])}" for name, example in examples.items())
 
 
 @contextmanager

@@ -9,9 +9,19 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rollcast.agents import Array
+from rollcast_exporters.context import FRAMEWORK_DEFAULT, Context
 
 Weights = Mapping[str, Array]
 Activation = Callable[[], nn.Module]
+
+ACTIVATIONS: dict[str, Activation] = {
+    "tanh": nn.Tanh,
+    "relu": nn.ReLU,
+    "elu": nn.ELU,
+    "selu": nn.SELU,
+    "sigmoid": nn.Sigmoid,
+    "leaky_relu": lambda: nn.LeakyReLU(0.2),  # TensorFlow's slope.
+}
 
 
 def tensor(array: Array) -> Tensor:
@@ -38,6 +48,20 @@ def conv(weight: Array, bias: Array, *, stride: int = 1, padding: int = 0) -> nn
     return layer
 
 
+def batch_norm(*arrays: Array, epsilon: float) -> nn.BatchNorm2d:
+    """From its scale, shift, running mean and running variance."""
+    layer = nn.BatchNorm2d(len(arrays[0]), epsilon)
+    layer.weight, layer.bias = constant(arrays[0]), constant(arrays[1])
+    layer.running_mean, layer.running_var = tensor(arrays[2]), tensor(arrays[3])
+    return layer.eval()
+
+
+def assumed_activation(context: Context, default: str) -> Activation:
+    return ACTIVATIONS[
+        context.assume("activation", default, FRAMEWORK_DEFAULT, choices=list(ACTIVATIONS))
+    ]
+
+
 def pair(weights: Weights, layer: str) -> tuple[Array, Array]:
     return weights[f"{layer}.weight"], weights[f"{layer}.bias"]
 
@@ -47,6 +71,10 @@ def numbered(weights: Weights, prefix: str) -> list[str]:
     pattern = re.compile(rf"{re.escape(prefix)}\.(\d+)\.weight")
     found = (m for name in weights if (m := pattern.fullmatch(name)) and weights[name].ndim > 1)
     return [f"{prefix}.{index}" for index in sorted(int(match[1]) for match in found)]
+
+
+def linears(weights: Weights, prefix: str) -> list[nn.Linear]:
+    return [linear(*pair(weights, name)) for name in numbered(weights, prefix)]
 
 
 def chain(layers: Iterable[nn.Module], activation: Activation) -> nn.Sequential:
@@ -75,6 +103,37 @@ class Divide(nn.Module):
         return x.float() / self.divisor
 
 
+class Permute(nn.Module):
+    def __init__(self, *axes: int) -> None:
+        super().__init__()
+        self.axes = axes
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.permute(self.axes)
+
+
+class Constant(nn.Module):
+    """One row, whatever the input: a log standard deviation that no state changes."""
+
+    def __init__(self, array: Array) -> None:
+        super().__init__()
+        self.row = constant(array.reshape(1, -1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.row
+
+
+class Squash(nn.Module):
+    """tanh, stretched from `low` to `high`."""
+
+    def __init__(self, low: Array, high: Array) -> None:
+        super().__init__()
+        self.low, self.half_range = constant(low.ravel()), constant((high - low).ravel() / 2)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.low + (torch.tanh(x) + 1) * self.half_range
+
+
 class _Cell(nn.Module):
     """One step of a recurrent layer in plain operations, which export at any batch size."""
 
@@ -90,12 +149,23 @@ class _Cell(nn.Module):
         self.size = self.from_hidden.in_features
 
 
-class GruCell(_Cell):
-    def forward(self, x: Tensor, hidden: Tensor) -> Tensor:
+class Recurrent(nn.Module):
+    """Maps an input and one flat state to an output and the next state."""
+
+    state_size: int
+
+
+class Gru(_Cell, Recurrent):
+    def __init__(self, weights: Weights, prefix: str) -> None:
+        super().__init__(weights, prefix)
+        self.state_size = self.size
+
+    def forward(self, x: Tensor, hidden: Tensor) -> tuple[Tensor, Tensor]:
         x_reset, x_update, x_new = self.from_input(x).chunk(3, 1)
         h_reset, h_update, h_new = self.from_hidden(hidden).chunk(3, 1)
         candidate = torch.tanh(x_new + torch.sigmoid(x_reset + h_reset) * h_new)
-        return candidate + torch.sigmoid(x_update + h_update) * (hidden - candidate)
+        hidden = candidate + torch.sigmoid(x_update + h_update) * (hidden - candidate)
+        return hidden, hidden
 
 
 class LstmCell(_Cell):
@@ -103,6 +173,19 @@ class LstmCell(_Cell):
         write, keep, candidate, read = (self.from_input(x) + self.from_hidden(hidden)).chunk(4, 1)
         cell = torch.sigmoid(keep) * cell + torch.sigmoid(write) * torch.tanh(candidate)
         return torch.sigmoid(read) * torch.tanh(cell), cell
+
+
+class PackedLstm(Recurrent):
+    """Its state is the hidden vector, then the cell."""
+
+    def __init__(self, weights: Weights, prefix: str) -> None:
+        super().__init__()
+        self.cell = LstmCell(weights, prefix)
+        self.state_size = 2 * self.cell.size
+
+    def forward(self, x: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        hidden, cell = self.cell(x, *state.chunk(2, 1))
+        return hidden, torch.cat([hidden, cell], 1)
 
 
 def bernoulli_as_pairs(logits: Tensor) -> Tensor:

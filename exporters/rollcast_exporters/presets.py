@@ -2,11 +2,17 @@
 
 from typing import NamedTuple
 
+from rollcast.policy.image_steps import Crop, Gray, Resize, ToBytes
 from rollcast.policy.recipe import AtariRules
 from rollcast.policy.spaces import Box
-from rollcast.policy.steps import Gray, Resize, Step
+from rollcast.policy.steps import Step
 
 ATARI_SCREEN = Box.image(210, 160, 3)
+
+_DEEPMIND = {"noops": (1, 30), "frame_skip": 4, "pool": True, "fire": True}
+_OF_2017 = AtariRules.model_validate(_DEEPMIND | {"after_lost_life": "restart_at_once"})
+_FLOAT_GRAY = Gray(weights=(0.299, 0.587, 0.114), precision="float32")
+_BILINEAR = Resize(height=84, width=84, method="bilinear")
 
 
 class AtariPreset(NamedTuple):
@@ -17,7 +23,18 @@ class AtariPreset(NamedTuple):
 
 ATARI_PRESETS = {
     "baselines": AtariPreset(
-        AtariRules(noops=(1, 30), frame_skip=4, pool=True, fire=True, after_lost_life="restart"),
+        AtariRules.model_validate(_DEEPMIND | {"after_lost_life": "restart"}),
         (Gray(), Resize(height=84, width=84)),
     ),
+    "baselines-2017": AtariPreset(
+        _OF_2017, (_FLOAT_GRAY, Resize(height=84, width=84, method="pillow_bilinear"), ToBytes())
+    ),
+    "baselines-2017-dqn": AtariPreset(
+        _OF_2017, (_FLOAT_GRAY, Resize(height=110, width=84), Crop(top=18, bottom=102), ToBytes())
+    ),
+    "tensorpack": AtariPreset(
+        AtariRules.model_validate(_DEEPMIND | {"noops": (0, 29), "max_frames": 60_000}),
+        (Gray(), _BILINEAR),
+    ),
+    "tensorpack-colour": AtariPreset(AtariRules(fire=True), (_BILINEAR,)),
 }

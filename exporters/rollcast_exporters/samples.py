@@ -8,7 +8,8 @@ import numpy as np
 from rollcast.agents import Array, as_ids
 from rollcast.episodes.play import Lockstep, Player
 from rollcast.policy.policy import Policy
-from rollcast.policy.spaces import Box, LeafSpace, branches, leaves
+from rollcast.policy.spaces import Box, LeafSpace, Text, branches, leaves
+from rollcast.policy.steps import Tokenize
 
 Rows = dict[str, Array]
 
@@ -39,7 +40,9 @@ def _sequence(policy: Policy, scales: list[int], agents: int = 4) -> Iterator[Ro
     state = policy.states.start(as_ids(agents, None), np.zeros(1, np.uint64))
     for scale in scales:
         observations = {
-            key: _observations(space, scale, agents, random)
+            key: _texts(policy, agents, random)
+            if isinstance(space, Text)
+            else _observations(space, scale, agents, random)
             for key, space in leaves(policy.manifest.observation_space).items()
         }
         mask = _masks(policy, agents, random) if policy.manifest.takes_mask else None
@@ -58,6 +61,12 @@ def _observations(space: LeafSpace, scale: int, agents: int, random: np.random.G
         return np.asarray(random.normal(size=shape).clip(low, high) * scale, spec.dtype)
     low, high = low.clip(-1000, 1000), high.clip(-1000, 1000)
     return np.asarray((random.uniform(low, high + 1, shape) * scale).clip(low, high), spec.dtype)
+
+
+def _texts(policy: Policy, agents: int, random: np.random.Generator) -> Array:
+    steps = (step for declared in policy.manifest.pipeline for step in declared.steps)
+    words = next(step.vocabulary for step in steps if isinstance(step, Tokenize)) or ("",)
+    return np.array([" ".join(random.choice(words, random.integers(1, 12))) for _ in range(agents)])
 
 
 def _masks(policy: Policy, agents: int, random: np.random.Generator) -> Array:

@@ -1,15 +1,28 @@
 """Finding today's environment for the one that an agent was trained in."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
+from enum import EnumType
+from typing import Any
+
+import gymnasium as gym
+import yaml
 
 from rollcast.episodes.environments import Environment, UnknownEnvironmentError
 from rollcast.episodes.families.atari import Atari
+from rollcast.episodes.families.family import Env, Family
 from rollcast.episodes.spaces import action_space_from_gymnasium, from_gymnasium
 from rollcast.errors import InvalidInputError, MissingPackageError, RollcastError
-from rollcast.policy.recipe import PadObservation, Recipe
+from rollcast.policy.recipe import (
+    PadObservation,
+    PreventStuck,
+    RandomActions,
+    Recipe,
+    ScaleReward,
+    Wrapper,
+)
 from rollcast.policy.spaces import ActionSpace, Space
 from rollcast.policy.steps import Step, Zero
 from rollcast_exporters.context import Context
@@ -17,6 +30,12 @@ from rollcast_exporters.context import Context
 _CONTACT_FORCES = 84
 _HUMANOID_INPUTS = 376
 _NO_ENVIRONMENT = "none"
+_ACTION_NAMES = {
+    "Acrobot": ("torque -1", "no torque", "torque +1"),
+    "CartPole": ("left", "right"),
+    "LunarLander": ("nothing", "left engine", "main engine", "right engine"),
+    "MountainCar": ("left", "coast", "right"),
+}
 
 
 @dataclass(frozen=True)
@@ -32,35 +51,59 @@ class Scene:
     max_steps: int | None = None
 
 
-def guess_env_id(context: Context, names: Sequence[str] = ()) -> str | None:
-    """An id in `names` or in the checkpoint's own name, where many training scripts put it."""
+def guess_env_id(context: Context) -> str | None:
+    """An id in the name of the checkpoint or its folder, where many training scripts put it."""
+    return _guess(
+        context, lambda name: re.findall(r"(?=((?<![A-Za-z0-9])[A-Za-z][\w-]*?-v\d+))", name)
+    )
+
+
+def guess_atari_id(context: Context, suffix: str) -> str | None:
+    """A game's name, as in `DQN-Breakout.npz`."""
+    games = {
+        env_id.removesuffix("-v4").lower(): env_id[:-3]
+        for env_id in gym.registry
+        if env_id.endswith("-v4")
+    }
+    return _guess(
+        context,
+        lambda name: [games[w] + suffix for w in re.findall("[a-z]+", name.lower()) if w in games],
+    )
+
+
+def _guess(context: Context, candidates_in: Callable[[str], list[str]]) -> str | None:
     path = context.checkpoint.path.resolve()
-    for name in (*names, path.name, path.parent.name):
-        for candidate in re.findall(r"(?=((?<![A-Za-z0-9])[A-Za-z][\w-]*?-v\d+))", name):
-            if _find(context, candidate) or _find(context, f"ALE/{candidate}"):
-                found = candidate if _find(context, candidate) else f"ALE/{candidate}"
-                if context.env:
-                    return found
-                assumed = context.assume("env", found, f"it is in the name {name!r}")
-                return None if assumed == _NO_ENVIRONMENT else assumed
+    for name in (path.name, path.parent.name):
+        spellings = (prefix + found for found in candidates_in(name) for prefix in ("", "ALE/"))
+        if env_id := next((each for each in spellings if _is_known(context, each)), None):
+            if context.env:
+                return env_id
+            assumed = context.assume("env", env_id, f"it is in the name {name!r}")
+            return None if assumed == _NO_ENVIRONMENT else assumed
     return None
 
 
+def family_of(context: Context, trained_on: str | None) -> Family | None:
+    try:
+        return Environment.find(Recipe(id=trained_on), context.trust, override=context.env).family
+    except (InvalidInputError, MissingPackageError):
+        return None
+
+
 def is_atari(context: Context, trained_on: str | None) -> bool:
-    environment = _find(context, context.env or trained_on)
-    return environment is not None and isinstance(environment.family, Atari)
+    return isinstance(family_of(context, trained_on), Atari)
 
 
 def set_scene(context: Context, recipe: Recipe) -> Scene:
     """`recipe.id` is the id of training, if that is known. The user's --env replaces it."""
-    wanted = context.env or recipe.id
+    wanted, recipe = context.env or recipe.id, _with_user_settings(context, recipe)
     try:
         environment = Environment.find(recipe, context.trust, override=context.env)
-    except InvalidInputError as error:
-        if context.env:
+    except (InvalidInputError, MissingPackageError) as error:
+        if context.env and isinstance(error, InvalidInputError):
             raise
         context.note(_why_not_played(wanted, error))
-        return Scene(recipe)
+        return Scene(recipe.model_copy(update={"id": wanted}))
     if environment.id != wanted:
         context.note(f"{wanted} is retired; {environment.id} behaves most like it.")
     recipe, steps = _contact_forces(context, recipe.id or str(wanted), environment.recipe)
@@ -70,22 +113,58 @@ def set_scene(context: Context, recipe: Recipe) -> Scene:
         context.note(_why_not_played(wanted, error))
         return Scene(recipe, steps)
     with closing(env):
-        meanings = getattr(env.unwrapped, "get_action_meanings", None)
         return Scene(
             recipe,
             steps,
             from_gymnasium(env.observation_space),
             action_space_from_gymnasium(env.action_space),
-            tuple(meanings()) if meanings else None,
+            _action_names(env),
             env.spec.max_episode_steps if env.spec else None,
         )
 
 
-def _find(context: Context, env_id: str | None) -> Environment | None:
+def _is_known(context: Context, env_id: str) -> bool:
     try:
-        return Environment.find(Recipe(id=env_id), context.trust)
-    except (InvalidInputError, MissingPackageError):
-        return None
+        Environment.find(Recipe(id=env_id), context.trust)
+    except MissingPackageError:
+        return True
+    except InvalidInputError:
+        return False
+    return True
+
+
+def _with_user_settings(context: Context, recipe: Recipe) -> Recipe:
+    """The small wrappers, and `env.NAME=VALUE` for the environment's own arguments."""
+    wrappers: list[Wrapper] = list(recipe.wrappers)
+    if probability := context.setting("random_actions", 0.0):
+        wrappers.append(RandomActions(probability=probability))
+    if context.setting("prevent_stuck", False):
+        wrappers.append(PreventStuck())
+    if (factor := context.setting("reward_scale", 1.0)) != 1:
+        wrappers.append(ScaleReward(factor=factor))
+    arguments = dict(recipe.arguments)
+    for key in context.overrides:
+        if key.startswith("env."):
+            arguments[key.removeprefix("env.")] = yaml.safe_load(context.setting(key, ""))
+    max_steps = context.setting("max_steps", recipe.max_steps or 0) or None
+    return Recipe(
+        id=recipe.id,
+        arguments=arguments,
+        max_steps=max_steps,
+        atari=recipe.atari,
+        wrappers=tuple(wrappers),
+    )
+
+
+def _action_names(env: Env) -> tuple[str, ...] | None:
+    game: Any = env.unwrapped
+    if hasattr(game, "get_action_meanings"):
+        return tuple(game.get_action_meanings())
+    if isinstance(getattr(game, "actions", None), EnumType):
+        return tuple(action.name for action in game.actions)
+    return _ACTION_NAMES.get(
+        env.spec.name if env.spec and isinstance(env.action_space, gym.spaces.Discrete) else ""
+    )
 
 
 def _why_not_played(env_id: str | None, error: RollcastError) -> str:

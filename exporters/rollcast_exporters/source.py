@@ -3,39 +3,61 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import onnx
+import torch
 from torch import Tensor, nn
 
 from rollcast.agents import Array, Mode
+from rollcast.errors import InvalidInputError, one_line
 from rollcast.policy.choice import Choice
-from rollcast.policy.pipeline import Input
-from rollcast.policy.recipe import Recipe
-from rollcast.policy.spaces import ActionSpace, Space
+from rollcast.policy.manifest import Kind
+from rollcast.policy.pipeline import Pipeline
+from rollcast.policy.spaces import ActionSpace
 from rollcast_exporters.checkpoint import Checkpoint
 from rollcast_exporters.context import Context
+from rollcast_exporters.surroundings import Surroundings
 
 Tensors = dict[str, Tensor]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Source:
+    kind: Kind = "policy"
     algorithm: str
     network: nn.Module
     """Called with the pipeline's outputs by name and the recurrent state, or None.
 
     It returns by name the parameters of `choice` (a deterministic policy's `action` or `scores`),
-    and `value` and `next_state` if it has them.
+    and `value` and `next_state` if it has them. An optional mask is among its inputs.
     """
-    observation_space: Space
+    surroundings: Surroundings
     action_space: ActionSpace
-    action_names: tuple[str, ...] | None = None
-    recipe: Recipe
-    pipeline: tuple[Input, ...]
     choice: Choice
     default_mode: Mode
     state_size: int = 0
     takes_mask: bool = False
+    mask_is_optional: bool = False
     predict: Callable[[dict[str, Array], Array | None, Array | None], Array] | None = None
     """The framework's own greedy actions for inputs, state and mask, where it is installed."""
+    unchecked: tuple[str, ...] = ()
+    """Outputs that no two runs can be expected to agree on."""
+    finish: Callable[[onnx.ModelProto], onnx.ModelProto] = lambda model: model
+    """A last change to the exported model."""
+
+
+def rehearse(network: nn.Module, surroundings: Surroundings, state_size: int) -> Tensors:
+    """The network's outputs for blank inputs, or an error if the two do not fit."""
+    specs = Pipeline(surroundings.observation_space, surroundings.pipeline).outputs
+    inputs = {name: torch.from_numpy(spec.example(2)) for name, spec in specs.items()}
+    try:
+        with torch.no_grad():
+            return dict(network.eval()(inputs, torch.zeros(2, state_size) if state_size else None))
+    except (RuntimeError, ValueError, IndexError) as error:
+        shapes = ", ".join(f"{name} {list(spec.shape)}" for name, spec in specs.items())
+        raise InvalidInputError(
+            f"The network does not fit its setting, which gives it {shapes}. "
+            f"Check --env and --set. ({one_line(error)})"
+        ) from error
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,22 @@ import numpy as np
 
 from rollcast.agents import Array
 from rollcast.errors import InvalidInputError
+from rollcast.files import read_file
 from rollcast.policy.steps import Normalize
+from rollcast_exporters.checkpoint import decode
+from rollcast_exporters.containers.standin import attributes
+from rollcast_exporters.context import Context
+
+
+def given_statistics(context: Context) -> Normalize | None:
+    """Those that the user saved apart from the checkpoint: `mean` and `var`, in any container."""
+    if not (path := context.named_file("statistics")):
+        return None
+    _, content = decode(read_file(path), str(path), context.checkpoint.budget)
+    match attributes(content) or content:
+        case {"mean": mean, "var": variance}:
+            return normalizer(mean, variance)
+    raise InvalidInputError(f"{path} should hold a `mean` and a `var`, but does not.")
 
 
 def normalizer(

@@ -4,16 +4,31 @@ from dataclasses import dataclass
 from math import prod
 from typing import Literal, cast
 
+from rollcast.agents import OBSERVATION
+from rollcast.episodes.families.registered import is_mujoco
+from rollcast.episodes.families.retro import Retro
 from rollcast.errors import InvalidInputError
+from rollcast.policy.image_steps import Gray, Resize
 from rollcast.policy.pipeline import Input
-from rollcast.policy.recipe import Recipe
-from rollcast.policy.spaces import ActionSpace, Box, Space
-from rollcast.policy.steps import Normalize, Stack, Step, Transpose
-from rollcast_exporters.context import Context
+from rollcast.policy.recipe import Recipe, RepeatAction
+from rollcast.policy.spaces import Box, Dict, Discrete, Space, leaves
+from rollcast.policy.steps import Normalize, OneHot, Reshape, Stack, Step, Timestep, Transpose
+from rollcast_exporters.context import FRAMEWORK_DEFAULT, Context
 from rollcast_exporters.presets import ATARI_PRESETS, ATARI_SCREEN
-from rollcast_exporters.scene import Scene, is_atari, set_scene
+from rollcast_exporters.scene import (
+    Scene,
+    family_of,
+    guess_atari_id,
+    guess_env_id,
+    is_atari,
+    set_scene,
+)
+from rollcast_exporters.statistics import given_statistics
 
 Padding = Literal["zeros", "repeat"]
+
+_RETRO_BUTTONS = 12
+_RETRO_FRAMES = 40_000
 
 
 @dataclass(frozen=True)
@@ -22,44 +37,124 @@ class Surroundings:
     observation_space: Space
     pipeline: tuple[Input, ...]
 
-    def action_space(self, by_the_weights: ActionSpace) -> ActionSpace:
-        """The environment's, which knows the bounds, or else what the network's head implies."""
-        return self.scene.action_space or by_the_weights
 
-
-def atari_surroundings(
+def image_surroundings(
     context: Context,
-    trained_on: str | None,
     *,
-    preset: str,
-    frames: int,
-    channels: Literal["first", "last"],
-    padding: Padding,
+    channels: int,
+    layout: Literal["first", "last"],
+    padding: Padding = "zeros",
+    preset: str = "baselines",
+    actions: int | None = None,
 ) -> Surroundings:
-    if (env_id := context.env or trained_on) and not is_atari(context, trained_on):
-        set_scene(context, Recipe(id=trained_on))  # An unknown id has a better error than ours.
-        raise InvalidInputError(f"The network takes Atari frames, and {env_id} is no Atari game.")
-    reason = "the framework's default; weights do not record it"
-    name = context.assume("atari_preset", preset, reason, choices=list(ATARI_PRESETS))
-    rules, frame_steps = ATARI_PRESETS[name]
-    scene = set_scene(context, Recipe(id=trained_on, atari=rules))
-    steps = [*frame_steps, *([Transpose(axes=(2, 0, 1))] if channels == "first" else [])]
-    if frames > 1:
-        chosen = context.assume("stack_padding", padding, reason, choices=("zeros", "repeat"))
-        steps.append(Stack(frames=frames, axis=channels, padding=cast(Padding, chosen)))
-    return Surroundings(
-        scene, scene.observation_space or ATARI_SCREEN, (Input(steps=tuple(steps)),)
+    """For a network over stacked frames: of an Atari game, unless the environment is another."""
+    colour = preset == "tensorpack-colour"
+    trained_on = guess_env_id(context) or guess_atari_id(
+        context, "-v0" if colour else "NoFrameskip-v4"
     )
+    frame_steps: tuple[Step, ...] = ()
+    if isinstance(family_of(context, trained_on), Retro):
+        scene, frame_steps = (
+            set_scene(context, _retro_recipe(trained_on, actions)),
+            (Gray(), Resize(height=84, width=84)),
+        )
+    elif family_of(context, trained_on) is None or is_atari(context, trained_on):
+        name = context.assume(
+            "atari_preset", preset, FRAMEWORK_DEFAULT, choices=list(ATARI_PRESETS)
+        )
+        rules, frame_steps = ATARI_PRESETS[name]
+        scene = set_scene(context, Recipe(id=trained_on, atari=rules))
+    else:
+        scene = set_scene(context, Recipe(id=trained_on))
+    space = scene.observation_space or ATARI_SCREEN
+    if not isinstance(space, Box) or len(space.shape) != 3:
+        raise InvalidInputError(f"The network takes images, but {scene.recipe.id} emits {space}.")
+    steps = list(frame_steps)
+    frames = channels // (1 if any(isinstance(step, Gray) for step in steps) else space.shape[2])
+    if colour:  # Tensorpack stacks along an axis of its own.
+        steps.append(Reshape(shape=(84, 84, 3, 1)))
+    if layout == "first":
+        steps.append(Transpose(axes=(2, 0, 1)))
+    if frames > 1:
+        steps.append(_stack(context, frames, layout, padding))
+    return Surroundings(scene, space, (Input(steps=tuple(steps)),))
 
 
 def vector_surroundings(
-    context: Context, trained_on: str | None, *, width: int, statistics: Normalize | None
+    context: Context,
+    *,
+    width: int,
+    statistics: Normalize | None = None,
+    normalizes_mujoco: bool = False,
 ) -> Surroundings:
-    scene = set_scene(context, Recipe(id=trained_on))
+    """For a network over `width` numbers. The environment's size shows how they were made.
+
+    `normalizes_mujoco` is for frameworks that always normalise there, and may not save how.
+    """
+    scene = set_scene(context, Recipe(id=guess_env_id(context)))
+    statistics = given_statistics(context) or statistics
+    if normalizes_mujoco and statistics is None:
+        _excuse_missing_statistics(context, scene)
     space = scene.observation_space or Box(shape=(width,))
-    if not isinstance(space, Box) or prod(space.shape) != width:
+    steps: list[Step] = list(scene.steps)
+    size = sum(prod(leaf.spec.shape) for leaf in leaves(space).values())
+    if isinstance(space, Discrete):
+        steps.append(OneHot(classes=(size := space.n)))
+    elif len(leaves(space)) == 1 and any(
+        len(leaf.spec.shape) != 1 for leaf in leaves(space).values()
+    ):
+        steps.append(Reshape(shape=(size,)))
+    reason = f"the network takes {width} numbers and the environment emits {size}"
+    frame_width = len(statistics.mean) if statistics else width
+    if frame_width == size + 1 and context.assume("timestep", True, reason):
+        steps.append(Timestep())
+        size += 1
+    if width % size or frame_width not in (size, width):
         raise InvalidInputError(
-            f"The network takes {width} numbers, but {scene.recipe.id} emits {space}. Check --env."
+            f"The network takes {width} numbers, but {scene.recipe.id} emits {space}."
         )
-    steps: list[Step] = [*scene.steps, *([statistics] if statistics else [])]
-    return Surroundings(scene, space, (Input(steps=tuple(steps)),))
+    if statistics and frame_width == size:
+        steps.append(statistics)
+    if width > size:
+        steps.append(
+            _stack(context, context.assume("frame_stack", width // size, reason), "last", "zeros")
+        )
+    if statistics and frame_width > size:
+        steps.append(statistics)
+    keys = tuple(space.spaces) if isinstance(space, Dict) else (OBSERVATION,)
+    return Surroundings(scene, space, (Input(keys=keys, steps=tuple(steps)),))
+
+
+def _stack(
+    context: Context, frames: int, axis: Literal["first", "last"], padding: Padding
+) -> Stack:
+    chosen = context.assume(
+        "stack_padding", padding, FRAMEWORK_DEFAULT, choices=("zeros", "repeat")
+    )
+    return Stack(frames=frames, axis=axis, padding=cast(Padding, chosen))
+
+
+def _retro_recipe(trained_on: str | None, actions: int | None) -> Recipe:
+    return Recipe(
+        id=trained_on,
+        arguments={"actions": "filtered" if actions in (None, _RETRO_BUTTONS) else "discrete"},
+        max_steps=_RETRO_FRAMES,
+        wrappers=(RepeatAction(frames=4, sticky=0.25),),
+    )
+
+
+def _excuse_missing_statistics(context: Context, scene: Scene) -> None:
+    if is_mujoco(scene.recipe.id or ""):
+        needed = context.setting("normalize", True)
+    else:
+        needed = context.assume("normalize", False, "the checkpoint holds no statistics")
+    if needed:
+        raise missing_statistics(context)
+
+
+def missing_statistics(context: Context) -> InvalidInputError:
+    return InvalidInputError(
+        f"{context.checkpoint} was trained on normalised observations, but the statistics were not "
+        "saved, and it would play badly without. Give them with --set statistics=FILE (`mean` and "
+        "`var` in an .npz or a pickle); if it was not normalised, --set normalize=false."
+    )

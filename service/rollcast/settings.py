@@ -45,6 +45,14 @@ class Trust(Model):
     allow_module: tuple[str, ...] = Field((), description="Import this module for its classes.")
     allow_folder: tuple[Path, ...] = Field((), description="Let environments read files in here.")
 
+    def with_own_env(self, env: str | None) -> "Trust":
+        """Whoever types an environment on their own machine allows the file or module in it."""
+        module, _, name = (env or "").rpartition(":")
+        return Trust(
+            allow_module=(*self.allow_module, *filter(None, [module])),
+            allow_folder=(*self.allow_folder, *([Path(name)] if Path(name).is_file() else [])),
+        )
+
 
 class Backing(Model):
     data: Path = Field(Path("rollcast-data"), description="The folder for policies and jobs.")

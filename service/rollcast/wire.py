@@ -54,7 +54,7 @@ def read_tensor(tensor: pb.Tensor, name: str, expected: Expected | None = None) 
     elements = _elements(tensor, name, expected)
     shape = tensor.shape[:]
     if not shape:
-        each = expected.shape if expected else ()
+        each = tuple(n if n > 0 else len(elements) for n in expected.shape) if expected else ()
         if len(elements) % prod(each):
             raise InvalidInputError(
                 f"{name} has {len(elements)} elements, but each agent needs shape {list(each)}.",

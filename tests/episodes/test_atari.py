@@ -37,11 +37,19 @@ def sha256(array):
     return hashlib.sha256(array.tobytes()).hexdigest()
 
 
-@pytest.mark.parametrize("name", ["baselines-breakout", "baselines-mspacman", "baselines-pong"])
+@pytest.mark.parametrize(
+    "name",
+    ["baselines-mspacman"]
+    + [
+        f"{source}-{game}"
+        for source in ("baselines", "tensorpack", "preferences")
+        for game in ("breakout", "pong")
+    ],
+)
 def test_a_preset_matches_its_frameworks_recording_hash_for_hash(checkpoints, name):
     recorded = json.loads((checkpoints / f"original/pipelines/{name}.json").read_text())
     played = observations(
-        name.partition("-")[0],
+        name.partition("-")[0].replace("preferences", "baselines-2017"),
         recorded["env_id"],
         recorded["actions"],
         noops=recorded["noop_counts"],

@@ -4,6 +4,7 @@ import pickle
 import subprocess
 import zipfile
 
+import joblib
 import numpy as np
 import pytest
 import torch
@@ -12,12 +13,16 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from rollcast import RollcastError
-from rollcast_exporters.checkpoint import open_checkpoint
+from rollcast_exporters.checkpoint import decode, open_checkpoint
 from rollcast_exporters.containers.archive import Budget
 from rollcast_exporters.containers.standin import attributes, origin_of
+from rollcast_exporters.containers.tf_bundle import read_bundle
 from rollcast_exporters.containers.torch_file import module_weights, read_torch
 from rollcast_exporters.containers.unpickle import unpickle
 from rollcast_exporters.containers.yaml_file import read_settings
+from rollcast_exporters.locate import locate
+from tests.support import policies
+from tests.support.bundles import bundle_parts, save_bundle
 
 NUMERIC = arrays.arrays(
     arrays.floating_dtypes() | arrays.integer_dtypes() | arrays.boolean_dtypes(),
@@ -122,3 +127,81 @@ def test_python_tags_in_yaml_are_only_names(tmp_path):
     (tmp_path / "config.yml").write_text(f"a: !!python/object/apply:os.mkdir [{tmp_path}/ran]")
     assert read_settings(tmp_path / "config.yml") == {"a": "os.mkdir"}
     assert not (tmp_path / "ran").exists()
+
+
+def saved_by(save, content):
+    save(buffer := io.BytesIO(), content)
+    return buffer.getvalue()
+
+
+SAVERS = {
+    "joblib": lambda file, content: joblib.dump(content, file),
+    "npz": lambda file, content: np.savez_compressed(file, **content),
+    "npy": np.save,
+    "pickle": lambda file, content: pickle.dump(content, file),
+}
+WEIGHTS = {"scope/w:0": np.ones((3, 2), np.float32), "scope/b:0": np.arange(2.0)}
+
+
+def decoded(data):
+    return decode(data, "file", Budget(1 << 24))[1]
+
+
+@pytest.mark.parametrize("saver", SAVERS)
+@given(NUMERIC)
+def test_named_arrays_come_back_equal(saver, array):
+    content = {"scope/a": array, "scope/b": array.T}
+    np.testing.assert_equal(decoded(saved_by(SAVERS[saver], content)), content)
+
+
+@pytest.mark.parametrize("saver", [*SAVERS, "onnx"])
+@given(st.data())
+def test_a_truncated_file_of_each_container_is_refused(saver, data):
+    whole = saved_by(SAVERS[saver], WEIGHTS) if saver in SAVERS else policies.echo()[:200]
+    with pytest.raises(RollcastError, match="file is a truncated or damaged"):
+        decoded(whole[: data.draw(st.integers(6, len(whole) - 1))])
+
+
+@pytest.mark.parametrize("saver", SAVERS)
+def test_code_hidden_in_an_array_of_objects_is_refused(saver):
+    hidden = {"weights": np.array([Calls(os.system, "false")], object)}
+    with pytest.raises(RollcastError, match="tries to run code"):
+        decoded(saved_by(SAVERS[saver], hidden))
+
+
+@given(
+    st.dictionaries(
+        st.from_regex(r"[a-z/_]{1,200}", fullmatch=True),
+        arrays.arrays(
+            st.sampled_from(["float32", "float64", "int64"]), arrays.array_shapes(min_dims=0)
+        ),
+        max_size=3,
+    )
+)
+def test_a_tensorflow_bundle_comes_back_equal(content):
+    np.testing.assert_equal(
+        read_bundle(bundle_parts(content).get, "file", Budget(1 << 24)), content
+    )
+
+
+@given(st.data(), st.sampled_from([".index", ".data-00000-of-00001"]), st.booleans())
+def test_a_damaged_bundle_never_gives_other_numbers(data, suffix, truncated):
+    parts = bundle_parts(WEIGHTS)
+    whole = parts[suffix]
+    padding = 0 if truncated or suffix != ".index" else 48
+    at = data.draw(st.integers(0, len(whole) - 1 - padding))
+    parts[suffix] = whole[:at] + (b"" if truncated else bytes([whole[at] ^ 1]) + whole[at + 1 :])
+    with pytest.raises(RollcastError, match="truncated or damaged TensorFlow checkpoint"):
+        read_bundle(parts.get, "file", Budget(1 << 24))
+
+
+def test_a_bundle_is_found_by_its_prefix_any_of_its_files_or_its_folder(tmp_path):
+    for step in (9, 10):
+        save_bundle(tmp_path / f"model.ckpt-{step}", WEIGHTS)
+    for suffix in ("", ".index", ".meta", ".data-00000-of-00001"):
+        assert locate(tmp_path / f"model.ckpt-9{suffix}").name == "model.ckpt-9.index"
+    assert locate(tmp_path).name == "model.ckpt-10.index"
+    (tmp_path / "checkpoint").write_bytes(
+        b'model_checkpoint_path: "C:\\\\runs\\\\model.ckpt-9"\r\n'
+    )
+    assert locate(tmp_path).name == locate(tmp_path / "checkpoint").name == "model.ckpt-9.index"

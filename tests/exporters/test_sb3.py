@@ -18,7 +18,6 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 from rollcast import RollcastError, make_env
-from rollcast.settings import Trust
 from rollcast_exporters import export as exporting
 from tests.support.exporting import assumed, exported
 from tests.support.own_environments import Anything
@@ -278,7 +277,7 @@ def test_a_custom_class_comes_only_from_a_module_that_the_user_names(tmp_path):
     model = make(PPO, Anything(VECTOR, THREE), policy_kwargs={"features_extractor_class": Doubler})
     with pytest.raises(RollcastError, match=r"custom class .*Doubler.*--allow-module"):
         export_model(model, tmp_path)
-    policy = export_model(model, tmp_path, trust=Trust(allow_module=(__name__,)))
+    policy = export_model(model, tmp_path, allow_modules=[__name__])
     assert_acts_like(model, policy, VECTOR)
 
 
@@ -321,8 +320,8 @@ def test_a_graph_that_differs_from_its_source_is_not_written(tmp_path, monkeypat
     [
         ({"env": "Nowhere-v0"}, "no environment 'Nowhere-v0'"),
         ({"env": "Acrobot-v1"}, r"takes Box\(\[4\].*Acrobot-v1 gives it the shape \[6\]"),
-        ({"overrides": {"frame_stak": "2"}}, "Did you mean 'frame_stack'"),
-        ({"overrides": {"frame_stack": "two"}}, "--set frame_stack=two"),
+        ({"settings": {"frame_stak": "2"}}, "Did you mean 'frame_stack'"),
+        ({"settings": {"frame_stack": "two"}}, "--set frame_stack=two"),
         ({"framework": "pytorch-a2c-ppo-acktr"}, "not a checkpoint of pytorch-a2c-ppo-acktr"),
     ],
 )

@@ -4,11 +4,11 @@ from rollcast import Policy
 from rollcast.episodes.environments import Environment
 from rollcast.episodes.play import Player
 from rollcast.settings import Trust
-from rollcast_exporters.export import export
+from rollcast_exporters import export_checkpoint
 
 
 def exported(checkpoint, folder, **options):
-    export(checkpoint, folder / "policy.onnx", **options)
+    export_checkpoint(checkpoint, folder / "policy.onnx", **options)
     return Policy.load(folder / "policy.onnx")
 
 

@@ -44,8 +44,8 @@ class Archive(Mapping[str, bytes]):
         budget.spend(sum(member.file_size for member in files), label)
         roots = {"".join(member.filename.partition("/")[:2]) for member in files}
         root = roots.pop() if len(roots) == 1 else ""
-        prefix = root if root.endswith("/") else ""
-        self._members = {member.filename.removeprefix(prefix): member for member in files}
+        self.folder = root if root.endswith("/") else ""
+        self._members = {member.filename.removeprefix(self.folder): member for member in files}
 
     def __getitem__(self, name: str) -> bytes:
         member = self._members[name]

@@ -2,10 +2,37 @@
 
 from rollcast.errors import InvalidInputError, suggestion
 from rollcast_exporters.checkpoint import Checkpoint
-from rollcast_exporters.frameworks import ikostrikov, sb3
+from rollcast_exporters.frameworks import (
+    baselines,
+    cleanrl,
+    deeprl,
+    ikostrikov,
+    onnx_model,
+    preferences,
+    sb2,
+    sb3,
+    tensorpack,
+)
+from rollcast_exporters.frameworks.grid_worlds import babyai, rl_starter
 from rollcast_exporters.source import Framework
 
-FRAMEWORKS = {framework.name: framework for framework in (sb3.FRAMEWORK, ikostrikov.FRAMEWORK)}
+_IN_ORDER_OF_ASKING = (
+    sb3.FRAMEWORK,
+    ikostrikov.FRAMEWORK,
+    sb2.FRAMEWORK,
+    baselines.FRAMEWORK,
+    tensorpack.FRAMEWORK,
+    preferences.FRAMEWORK,
+    babyai.BABYAI,
+    babyai.SOCIALAI,
+    rl_starter.FRAMEWORK,
+    deeprl.FRAMEWORK,
+    cleanrl.FRAMEWORK,
+    onnx_model.UNITY,
+    onnx_model.GODOT,
+    onnx_model.FRAMEWORK,
+)
+FRAMEWORKS = {framework.name: framework for framework in _IN_ORDER_OF_ASKING}
 
 
 def detect(checkpoint: Checkpoint, name: str | None = None) -> Framework:
@@ -19,5 +46,6 @@ def detect(checkpoint: Checkpoint, name: str | None = None) -> Framework:
             return framework
     raise InvalidInputError(
         f"{checkpoint} is a {checkpoint.container}, and not a checkpoint of "
-        f"{name or 'a supported framework'}. {supported}"
+        f"{name or 'a supported framework'}. {supported} "
+        "For any other, write its network in torch and give --module."
     )

@@ -22,6 +22,10 @@ def export(
     framework: Annotated[
         str | None, typer.Option(envvar="ROLLCAST_FRAMEWORK", help="By default it is detected.")
     ] = None,
+    module: Annotated[
+        str | None,
+        typer.Option(envvar="ROLLCAST_MODULE", metavar="MODULE:FACTORY", help="Your own network."),
+    ] = None,
     settings: Annotated[
         list[str] | None,
         typer.Option(
@@ -41,7 +45,7 @@ def export(
     with progress_bar() as show:
         show("Loading torch")
         try:
-            from rollcast_exporters.export import export as export_checkpoint
+            from rollcast_exporters import export_checkpoint
         except ModuleNotFoundError as error:
             raise MissingPackageError.for_extra("Exporting", "export") from error
 
@@ -50,8 +54,10 @@ def export(
             output,
             env=env,
             framework=framework,
-            overrides=overrides,
-            trust=trust,
+            module=module,
+            settings=overrides,
+            allow_modules=trust.allow_module,
+            allow_folders=trust.allow_folder,
             max_bytes=max_checkpoint_bytes,
             on_stage=show,
         )

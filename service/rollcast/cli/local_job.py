@@ -22,7 +22,7 @@ def run_here(spec: JobSpec, file: Path, folder: Path, trust: Trust, limits: Limi
             spec,
             Policy.load(file),
             folder,
-            trust=trust,
+            trust=trust.with_own_env(spec.env),
             limits=limits,
             on_progress=lambda done: show(
                 f"{spec.policy}: {done.episodes}/{done.of_episodes} episodes, {done.steps:,} steps",

@@ -8,11 +8,14 @@ from typing import Self
 
 import gymnasium as gym
 
-from rollcast.episodes.families.atari import Atari
-from rollcast.episodes.families.family import Env, Family
+from rollcast.episodes.families.atari import Atari, is_rom_file
+from rollcast.episodes.families.dm_control import DmControl
+from rollcast.episodes.families.family import Env, Family, FrameHook
+from rollcast.episodes.families.grid_worlds import GridWorlds
 from rollcast.episodes.families.registered import Registered
+from rollcast.episodes.families.retro import Retro
 from rollcast.episodes.spaces import action_space_from_gymnasium, from_gymnasium
-from rollcast.episodes.trust import check_arguments, import_allowed, without_module
+from rollcast.episodes.trust import check_arguments, check_path, import_allowed, without_module
 from rollcast.episodes.wrappers import wrap
 from rollcast.errors import InvalidInputError, RollcastError, one_line, suggestion
 from rollcast.policy.manifest import Manifest
@@ -21,7 +24,7 @@ from rollcast.policy.recipe import Recipe
 from rollcast.policy.spaces import branches, leaves
 from rollcast.settings import Trust
 
-FAMILIES: tuple[Family, ...] = (Atari(), Registered())
+FAMILIES: tuple[Family, ...] = (Atari(), GridWorlds(), DmControl(), Retro(), Registered())
 
 
 class UnknownEnvironmentError(InvalidInputError):
@@ -48,6 +51,8 @@ class Environment:
         import_allowed(trust)
         wanted = without_module(wanted, trust)
         check_arguments(recipe.arguments, trust)
+        if is_rom_file(wanted):
+            check_path(wanted, "The environment", trust)
         for family in FAMILIES:
             if current := family.current_id(wanted):
                 return cls(current, recipe.model_copy(update={"id": current}), family)
@@ -57,6 +62,10 @@ class Environment:
     def make(self, render_mode: str | None = None) -> Env:
         try:
             env = self.family.make(self.id, self.recipe, render_mode)
+            if render_mode and not env.has_wrapper_attr("on_frame"):
+                env = FrameHook(env)
+            if self.recipe.max_steps:
+                env = gym.wrappers.TimeLimit(env, self.recipe.max_steps)
             for wrapper in self.recipe.wrappers:
                 env = wrap(env, wrapper)
         except RollcastError:

@@ -98,11 +98,13 @@ class Lockstep:
         keys = self._policy.pipeline.observations
         return {key: np.array([each[key] for each in self.observations]) for key in keys}
 
-    def _masks(self) -> Array:
+    def _masks(self) -> Array | None:
         if self._envs[0].has_wrapper_attr("action_masks"):
             return np.array([self._envs[i].get_wrapper_attr("action_masks")() for i in self._live])
         if "action_mask" in self.infos[0]:
             return np.array([info["action_mask"] for info in self.infos])
+        if self._policy.manifest.mask_is_optional:
+            return None
         raise MasksMissingError(
             f"The policy needs action masks, but {self._player.environment.id} has neither an "
             "action_masks() method nor an 'action_mask' in its info.",

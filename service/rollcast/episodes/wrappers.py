@@ -1,36 +1,90 @@
 """The Gymnasium wrappers that a recipe can name."""
 
+from collections import deque
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 from rollcast.agents import Array
-from rollcast.episodes.families.family import Env, StepResult
+from rollcast.episodes.families.family import RESET_AGENT, Env, Info, StepResult
+from rollcast.episodes.families.grid_worlds import grid_view
 from rollcast.policy import recipe
 
 
 def wrap(env: Env, wrapper: recipe.Wrapper) -> Env:
     match wrapper:
-        case recipe.RepeatAction(frames=frames):
-            return RepeatAction(env, frames)
+        case recipe.RepeatAction():
+            return RepeatAction(env, wrapper)
+        case recipe.PreventStuck():
+            return PreventStuck(env, wrapper)
+        case recipe.RandomActions(probability=probability):
+            return RandomActions(env, probability)
+        case recipe.ScaleReward(factor=factor):
+            return gym.wrappers.TransformReward(env, lambda reward: float(reward) * factor)
+        case recipe.GridView():
+            return grid_view(env, wrapper)
         case recipe.PadObservation(zeros=zeros):
             return _pad_observation(env, zeros)
 
 
 class RepeatAction(gym.Wrapper[Any, Any, Any, Any]):
-    def __init__(self, env: Env, frames: int) -> None:
+    def __init__(self, env: Env, rule: recipe.RepeatAction) -> None:
         super().__init__(env)
-        self._frames = frames
+        self._rule = rule
+        self._previous: Any = None
+
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
+        self._previous = None
+        return self.env.reset(seed=seed, options=options)
 
     def step(self, action: Any) -> StepResult:
-        total = 0.0
-        for _ in range(self._frames):
-            observation, reward, terminated, truncated, info = self.env.step(action)
+        actions = [action] * self._rule.frames
+        sticky = self._rule.sticky
+        if sticky and self._previous is not None and self.np_random.random() < sticky:
+            actions[0] = self._previous
+        self._previous, total = action, 0.0
+        for each in actions:
+            observation, reward, terminated, truncated, info = self.env.step(each)
             total += float(reward)
-            if terminated or truncated:
+            if terminated or truncated or info.get(RESET_AGENT):
                 break
         return observation, total, terminated, truncated, info
+
+
+class PreventStuck(gym.Wrapper[Any, Any, Any, Any]):
+    def __init__(self, env: Env, rule: recipe.PreventStuck) -> None:
+        super().__init__(env)
+        self._rule = rule
+        self._recent: deque[int] = deque(maxlen=rule.repeats)
+
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
+        self._recent.clear()
+        return self.env.reset(seed=seed, options=options)
+
+    def step(self, action: int) -> StepResult:
+        self._recent.append(action)
+        stuck = self._recent.count(action) == self._rule.repeats
+        return self.env.step(self._rule.action if stuck else action)
+
+
+class RandomActions(gym.Wrapper[Any, Any, Any, Any]):
+    """It draws from the action space's own generator, so the simulator's is left alone."""
+
+    def __init__(self, env: Env, probability: float) -> None:
+        super().__init__(env)
+        self._probability = probability
+
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
+        if seed is not None:
+            self.action_space.seed(seed + 2**63)  # Not the sequence that the simulator draws.
+        return self.env.reset(seed=seed, options=options)
+
+    def step(self, action: Any) -> StepResult:
+        space = self.action_space
+        return self.env.step(
+            space.sample() if space.np_random.random() < self._probability else action
+        )
 
 
 def _pad_observation(env: Env, zeros: int) -> Env:

@@ -65,7 +65,7 @@ class RenderWorker(Worker):
         # RQ wakes this thread before stopping it, so it can fall asleep again for a minute.
         if self.pubsub_thread:
             self.pubsub_thread.stop()
-        super().unsubscribe()
+        super().unsubscribe()  # type: ignore[no-untyped-call]
 
     def get_heartbeat_ttl(self, job: Job, working_time: float = 0) -> int:
         return _LEASE_SECONDS

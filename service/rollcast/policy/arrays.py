@@ -2,13 +2,14 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from math import prod
 from typing import Any
 
 import numpy as np
 
 from rollcast.agents import OBSERVATION, Array
 from rollcast.errors import InvalidInputError
+
+ANY_LENGTH = -1
 
 # Unsigned bytes are refused where floats are expected: they are usually unscaled pixels.
 _ACCEPTED_KINDS = {"f": "fi", "i": "iub", "u": "iub", "b": "iub", "U": "U"}
@@ -23,12 +24,8 @@ class ArraySpec:
     choices: int | tuple[int, ...] | None = None
     either_layout: bool = False
 
-    @property
-    def nbytes(self) -> int:
-        return prod(self.shape) * self.dtype.itemsize
-
     def example(self, count: int = 1) -> Array:
-        return np.zeros((count, *self.shape), self.dtype)
+        return np.zeros((count, *(2 if n == ANY_LENGTH else n for n in self.shape)), self.dtype)
 
     def check(self, batch: Array, name: str) -> Array:
         """`batch` in this dtype, or an error that says what was expected and what was found."""
@@ -48,6 +45,8 @@ class ArraySpec:
         return batch
 
     def _fit_shape(self, batch: Array, name: str) -> Array:
+        if self.shape == (ANY_LENGTH,) and batch.ndim == 2 and batch.size:
+            return batch
         if self.either_layout and batch.shape[2:] + batch.shape[1:2] == self.shape:
             return np.moveaxis(batch, 1, -1)
         hint = " The first axis counts agents." if batch.shape == self.shape else ""

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from rollcast.agents import Array
 from rollcast.policy.noise import Noise
-from rollcast.policy.spaces import ActionSpace, Box, branches
+from rollcast.policy.spaces import ActionSpace, Box, MultiDiscrete, branches
 from rollcast.settings import Model
 
 Outputs = Mapping[str, Array]
@@ -33,10 +33,7 @@ class Softmax(Model):
     parameters: ClassVar[tuple[str, ...]] = ("logits",)
 
     def sample(self, outputs: Outputs, space: ActionSpace, noise: Noise) -> Array:
-        logits = outputs["logits"]
-        with_gumbel_noise = logits - np.log(-np.log(noise.uniform(logits.shape[1])))
-        picks = [branch.argmax(1) for branch in split_branches(with_gumbel_noise, space)]
-        return _like(outputs["action"], np.column_stack(picks))
+        return _like(outputs["action"], _gumbel_max(outputs["logits"], space, noise))
 
     def probabilities(self, outputs: Outputs, space: ActionSpace) -> Array:
         return np.hstack([np.exp(branch) for branch in self._log_softmax(outputs, space)])
@@ -56,15 +53,19 @@ class Softmax(Model):
 class EpsilonGreedy(Model):
     rule: Literal["epsilon_greedy"] = "epsilon_greedy"
     epsilon: Annotated[float, Field(ge=0, le=1)]
-    parameters: ClassVar[tuple[str, ...]] = ("q_values",)
+    over: Literal["q_values", "logits"] = "q_values"
+
+    @property
+    def parameters(self) -> tuple[str, ...]:
+        return (self.over,)
 
     def sample(self, outputs: Outputs, space: ActionSpace, noise: Noise) -> Array:
         explore, pick = noise.uniform(2).T
-        random_action = (pick * outputs["q_values"].shape[1]).astype(np.int64)
+        random_action = (pick * outputs[self.over].shape[1]).astype(np.int64)
         return np.where(explore < self.epsilon, random_action, outputs["action"])
 
     def probabilities(self, outputs: Outputs, space: ActionSpace) -> Array:
-        count = outputs["q_values"].shape[1]
+        count = outputs[self.over].shape[1]
         is_greedy = np.arange(count) == outputs["action"][:, None]
         return np.asarray(self.epsilon / count + (1 - self.epsilon) * is_greedy, np.float32)
 
@@ -100,7 +101,34 @@ class Gaussian(Model):
         return np.asarray((density - correction).sum(1), np.float32)
 
 
-Choice = Annotated[Deterministic | Softmax | EpsilonGreedy | Gaussian, Field(discriminator="rule")]
+class MoveAndSpeak(Model):
+    """SocialAI's heads: a move, whose last choice is to stay; a switch to speak; and the words."""
+
+    rule: Literal["move_and_speak"] = "move_and_speak"
+    heads: MultiDiscrete
+    parameters: ClassVar[tuple[str, ...]] = ("logits",)
+
+    def sample(self, outputs: Outputs, space: ActionSpace, noise: Noise) -> Array:
+        picks = _gumbel_max(outputs["logits"], self.heads, noise)
+        move = np.where(picks[:, :1] == self.heads.nvec[0] - 1, np.nan, picks[:, :1])
+        words = np.where(picks[:, 1:2] == 1, picks[:, 2:], np.nan)
+        return _like(outputs["action"], np.hstack([move, words]))
+
+
+class InGraph(Model):
+    """The graph draws its own random numbers, which no seed controls."""
+
+    rule: Literal["in_graph"] = "in_graph"
+    parameters: ClassVar[tuple[str, ...]] = ()
+
+    def sample(self, outputs: Outputs, space: ActionSpace, noise: Noise) -> Array:
+        return outputs.get("sampled_action", outputs["action"])
+
+
+Choice = Annotated[
+    Deterministic | Softmax | EpsilonGreedy | Gaussian | MoveAndSpeak | InGraph,
+    Field(discriminator="rule"),
+]
 
 
 def parameter_width(space: ActionSpace) -> int:
@@ -111,6 +139,11 @@ def parameter_width(space: ActionSpace) -> int:
 def split_branches(columns: Array, space: ActionSpace) -> list[Array]:
     edges = accumulate(branches(space), initial=0)
     return [columns[:, start:end] for start, end in pairwise(edges)]
+
+
+def _gumbel_max(logits: Array, space: ActionSpace, noise: Noise) -> Array:
+    noisy = logits - np.log(-np.log(noise.uniform(logits.shape[1])))
+    return np.column_stack([branch.argmax(1) for branch in split_branches(noisy, space)])
 
 
 def _flat_bounds(space: ActionSpace) -> tuple[Array, Array]:

@@ -14,6 +14,10 @@ from rollcast.policy.manifest import FORMAT_VERSION, Manifest
 METADATA_KEY = "rollcast"
 
 
+class NotOnnxError(InvalidInputError):
+    pass
+
+
 def version_of(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:16]
 
@@ -30,7 +34,7 @@ def parse_model(data: bytes, label: str) -> onnx.ModelProto:
     except DecodeError:
         model = onnx.ModelProto()
     if not model.graph.output:
-        raise InvalidInputError(
+        raise NotOnnxError(
             f"{label} is not an ONNX file, or is truncated. "
             "If it is a checkpoint, run `rollcast export` on it first."
         )

@@ -13,6 +13,8 @@ from rollcast.settings import Model
 
 FORMAT_VERSION = 1
 
+Kind = Literal["policy", "reward_model"]
+
 
 class Assumption(Model):
     """A setting that the checkpoint cannot tell. `--set key=value` changes it."""
@@ -55,7 +57,8 @@ class PlayCheck(Model):
 
 class Manifest(Model):
     format_version: Literal[1] = 1
-    kind: Literal["policy"] = "policy"
+    kind: Kind = "policy"
+    """A reward model's `action` is the reward that it predicts."""
     observation_space: Space
     action_space: ActionSpace
     action_names: tuple[str, ...] | None = None
@@ -64,6 +67,7 @@ class Manifest(Model):
     state_size: Annotated[int, Field(ge=0, le=MAX_ELEMENTS)] = 0
     """The width of the graph's `state` input; 0 if it is not recurrent."""
     takes_mask: bool = False
+    mask_is_optional: bool = False
     choice: Choice
     default_mode: Mode = "greedy"
     provenance: Provenance

@@ -8,9 +8,10 @@ from pydantic import Field
 
 from rollcast.agents import OBSERVATION, Array
 from rollcast.errors import InvalidInputError, one_line
-from rollcast.policy.arrays import ArraySpec
+from rollcast.policy.arrays import ANY_LENGTH, ArraySpec
+from rollcast.policy.history import History
 from rollcast.policy.spaces import MAX_ELEMENTS, Space, leaves
-from rollcast.policy.steps import History, Stack, Step
+from rollcast.policy.steps import Stack, Step, Tokenize
 from rollcast.settings import Model
 
 _NO_FRAMES = np.empty(0)
@@ -66,6 +67,8 @@ class Pipeline:
             if isinstance(step, Stack):
                 history = history._replace(frames=self._add_stack(declared.name, step, batch))
             batch = step(batch, history)
+        if declared.steps and isinstance(last := declared.steps[-1], Tokenize):
+            return ArraySpec(batch.dtype, (ANY_LENGTH,), len(last.vocabulary) + 2)
         untouched = not declared.steps and len(declared.keys) == 1
         choices = self.observations[declared.keys[0]].choices if untouched else None
         dtype = np.dtype(np.float32) if batch.dtype.kind == "f" else batch.dtype

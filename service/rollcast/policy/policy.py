@@ -11,7 +11,7 @@ from rollcast.agents import OUTPUTS, Agent, Array, Crowd, Mode, Seeds, as_ids
 from rollcast.errors import InvalidInputError, one_line
 from rollcast.files import read_file
 from rollcast.policy.arrays import ArraySpec, check_named
-from rollcast.policy.choice import parameter_width, split_branches
+from rollcast.policy.choice import MoveAndSpeak, parameter_width, split_branches
 from rollcast.policy.crowd import LocalCrowd
 from rollcast.policy.file import read_manifest, version_of
 from rollcast.policy.graph import MASK, NEXT_STATE, STATE, Graph
@@ -153,6 +153,8 @@ class Policy:
     def _check_mask(self, mask: Array | None, count: int) -> Array:
         if not self.manifest.takes_mask:
             raise InvalidInputError("This policy takes no action mask.", field="mask")
+        if mask is None and self.manifest.mask_is_optional:
+            return ~self.mask_spec.example(count)
         if mask is None:
             raise InvalidInputError(
                 f"This policy needs an action mask: {self.mask_spec.shape[0]} flags an agent, "
@@ -184,7 +186,11 @@ class Policy:
         """Run once, and hold every output to the shape that the manifest promises."""
         manifest, count = self.manifest, 2
         outputs = self.decide(self.example_tick(count)).graph_outputs
-        shapes = dict.fromkeys(manifest.choice.parameters, self.mask_spec.shape)
+        choice = manifest.choice
+        width = parameter_width(
+            choice.heads if isinstance(choice, MoveAndSpeak) else manifest.action_space
+        )
+        shapes: dict[str, tuple[int, ...]] = dict.fromkeys(choice.parameters, (width,))
         shapes["action"] = manifest.action_space.spec.shape
         if "value" in outputs:
             shapes["value"] = ()

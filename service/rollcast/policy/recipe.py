@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, JsonValue, PositiveInt
+from pydantic import Field, JsonValue, NonNegativeInt, PositiveInt
 
 from rollcast.settings import Model
 
@@ -23,14 +23,45 @@ class AtariRules(Model):
     """Observe the brighter of the last two frames, pixel by pixel."""
     fire: bool = False
     """Start with actions 1 and 2, in games that have FIRE."""
-    after_lost_life: Literal["continue", "restart"] = "continue"
-    """`restart` idles for one decision, fires as at the start, and has the agent reset."""
+    after_lost_life: Literal["continue", "restart", "restart_at_once"] = "continue"
+    """`restart` idles for one decision, fires as at the start, and has the agent reset.
+
+    `restart_at_once` cuts the decision short instead, and idles as at the start too.
+    """
+    max_frames: PositiveInt | None = None
     sticky: Probability | None = None
 
 
 class RepeatAction(Model):
     wrapper: Literal["repeat_action"] = "repeat_action"
     frames: FrameCount
+    sticky: Probability = 0
+    """The chance that the previous action lasts for the first of these frames."""
+
+
+class PreventStuck(Model):
+    """Replaces an action that was asked for `repeats` times running."""
+
+    wrapper: Literal["prevent_stuck"] = "prevent_stuck"
+    repeats: FrameCount = 30
+    action: NonNegativeInt = 1
+
+
+class RandomActions(Model):
+    wrapper: Literal["random_actions"] = "random_actions"
+    probability: Probability
+
+
+class ScaleReward(Model):
+    wrapper: Literal["scale_reward"] = "scale_reward"
+    factor: float
+
+
+class GridView(Model):
+    """What a MiniGrid agent is shown. `flat_27` is `flat` from before missions had commas."""
+
+    wrapper: Literal["grid_view"] = "grid_view"
+    view: Literal["image", "pixels", "flat", "flat_27"]
 
 
 class PadObservation(Model):
@@ -40,7 +71,10 @@ class PadObservation(Model):
     zeros: Annotated[int, Field(gt=0, le=1 << 16)]
 
 
-Wrapper = Annotated[RepeatAction | PadObservation, Field(discriminator="wrapper")]
+Wrapper = Annotated[
+    RepeatAction | PreventStuck | RandomActions | ScaleReward | GridView | PadObservation,
+    Field(discriminator="wrapper"),
+]
 
 
 class Recipe(Model):

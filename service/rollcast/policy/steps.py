@@ -1,72 +1,27 @@
 """The steps that an observation pipeline is declared in. Each maps a batch to a batch.
 
-Axes and shapes are one agent's. Images are height, width, channel until a step says otherwise.
+Axes and shapes are one agent's.
 """
 
-from typing import Annotated, Literal, NamedTuple
+import re
+from functools import cached_property
+from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from rollcast.agents import Array
+from rollcast.errors import InvalidInputError
+from rollcast.policy.history import History
+from rollcast.policy.image_steps import Crop, Gray, Resize, Stretch, ToBytes
 from rollcast.policy.spaces import Shape
 from rollcast.settings import Model
 
-Side = Annotated[int, Field(gt=0, le=4096)]
+MAX_WORDS = 1024
 
 
-class History(NamedTuple):
-    """What a step may know about the episode so far."""
-
-    steps: Array
-    frames: Array
-    """The frames before this one, oldest first. `Stack` moves them on, in place."""
-
-
-class Gray(Model):
-    """RGB to one channel: bytes by OpenCV's integer arithmetic, or floats by `weights`."""
-
-    step: Literal["gray"] = "gray"
-    weights: tuple[float, float, float] | None = None
-    precision: Literal["float32", "float64"] = "float64"
-
-    def __call__(self, batch: Array, history: History) -> Array:
-        if self.weights:
-            weighted = batch * np.array(self.weights, self.precision)
-            return np.asarray(weighted[..., 0:1] + weighted[..., 1:2] + weighted[..., 2:3])
-
-        import cv2
-
-        tall_image = batch.reshape(-1, *batch.shape[2:])
-        return cv2.cvtColor(tall_image, cv2.COLOR_RGB2GRAY).reshape(*batch.shape[:3], 1)
-
-
-class Resize(Model):
-    step: Literal["resize"] = "resize"
-    height: Side
-    width: Side
-    method: Literal["area", "bilinear"] = "area"
-
-    def __call__(self, batch: Array, history: History) -> Array:
-        resized = np.empty((len(batch), self.height, self.width, *batch.shape[3:]), batch.dtype)
-        for image, target in zip(batch, resized, strict=True):
-            target[...] = self._resize(image).reshape(target.shape)
-        return resized
-
-    def _resize(self, image: Array) -> Array:
-        import cv2
-
-        interpolation = cv2.INTER_AREA if self.method == "area" else cv2.INTER_LINEAR
-        return cv2.resize(image, (self.width, self.height), interpolation=interpolation)
-
-
-class ToBytes(Model):
-    step: Literal["to_bytes"] = "to_bytes"
-    rounding: Literal["down", "nearest"] = "down"
-
-    def __call__(self, batch: Array, history: History) -> Array:
-        shifted = batch + 0.5 if self.rounding == "nearest" else batch
-        return np.asarray(shifted.clip(0, 255), np.uint8)
+class UnknownWordError(InvalidInputError):
+    pass
 
 
 class Transpose(Model):
@@ -86,7 +41,7 @@ class Reshape(Model):
 
 
 class Zero(Model):
-    """Blanks the elements of a vector that the agent never saw in training."""
+    """Blanks elements of a vector, or rows of an image, that the agent never saw in training."""
 
     step: Literal["zero"] = "zero"
     indices: tuple[NonNegativeInt, ...]
@@ -106,6 +61,65 @@ class TimeFeature(Model):
     def __call__(self, batch: Array, history: History) -> Array:
         remaining = 1 - history.steps / self.horizon
         return np.column_stack([batch, remaining.astype(batch.dtype)])
+
+
+class Timestep(Model):
+    """Appends how many steps have passed."""
+
+    step: Literal["timestep"] = "timestep"
+
+    def __call__(self, batch: Array, history: History) -> Array:
+        return np.column_stack([batch, history.steps.astype(batch.dtype)])
+
+
+class OneHot(Model):
+    step: Literal["one_hot"] = "one_hot"
+    classes: Annotated[int, Field(gt=0, le=1 << 16)]
+
+    def __call__(self, batch: Array, history: History) -> Array:
+        return np.asarray(batch[..., None] == np.arange(self.classes), np.float32)
+
+
+class Tokenize(Model):
+    """Text to word ids, which count from 1 through `vocabulary`. Shorter texts end in zeros."""
+
+    step: Literal["tokenize"] = "tokenize"
+    vocabulary: tuple[str, ...]
+    unknown: Literal["refuse", "untrained"] = "refuse"
+    """`untrained` gives an unknown word the id after the last, as the frameworks silently do."""
+
+    def __call__(self, batch: Array, history: History) -> Array:
+        texts, rows = np.unique(batch, return_inverse=True)  # A crowd mostly shares a few.
+        encoded = [self._encode(text) for text in texts.tolist()]
+        table = np.zeros((len(encoded), max(1, *map(len, encoded))), np.int64)
+        for row, ids in zip(table, encoded, strict=True):
+            row[: len(ids)] = ids
+        return table[rows]
+
+    @cached_property
+    def _ids(self) -> dict[str, int]:
+        return {word: number for number, word in enumerate(self.vocabulary, 1)}
+
+    def _encode(self, text: str) -> list[int]:
+        words = re.findall("[a-z]+", text.lower())
+        if len(words) > MAX_WORDS:
+            raise InvalidInputError(f"A text may have {MAX_WORDS} words, not {len(words):,}.")
+        unknown = [word for word in words if word not in self._ids]
+        if unknown and self.unknown == "refuse":
+            raise UnknownWordError(
+                f"The policy never learned the word {unknown[0][:40]!r}. "
+                f"It knows: {' '.join(self.vocabulary[:100])}.",
+                field="observations",
+            )
+        return [self._ids.get(word, len(self.vocabulary) + 1) for word in words]
+
+
+class Scale(Model):
+    step: Literal["scale"] = "scale"
+    divisor: PositiveFloat
+
+    def __call__(self, batch: Array, history: History) -> Array:
+        return np.asarray(batch, np.float32) / np.float32(self.divisor)
 
 
 class Normalize(Model):
@@ -143,7 +157,7 @@ class Stack(Model):
         return stacked
 
 
-Step = Annotated[
-    Gray | Resize | ToBytes | Transpose | Reshape | Zero | TimeFeature | Normalize | Stack,
-    Field(discriminator="step"),
-]
+ImageStep = Crop | Gray | Resize | Stretch | ToBytes
+LayoutStep = Transpose | Reshape | OneHot | Tokenize | Stack
+ValueStep = Zero | TimeFeature | Timestep | Scale | Normalize
+Step = Annotated[ImageStep | LayoutStep | ValueStep, Field(discriminator="step")]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rollcast.agents import Array
-from rollcast.policy.choice import Deterministic, EpsilonGreedy, Softmax
+from rollcast.policy.choice import EpsilonGreedy, Gaussian, Softmax
 from rollcast.policy.manifest import Manifest
 
 
@@ -57,6 +57,6 @@ class Decision:
         choice, space = self.manifest.choice, self.manifest.action_space
         if name == "probabilities" and isinstance(choice, Softmax | EpsilonGreedy):
             return choice.probabilities(self.graph_outputs, space)
-        if name == "log_probability" and not isinstance(choice, Deterministic):
+        if name == "log_probability" and isinstance(choice, Softmax | EpsilonGreedy | Gaussian):
             return choice.log_probability(self.graph_outputs, space, self.actions)
         return self.graph_outputs[name]

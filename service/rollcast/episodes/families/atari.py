@@ -1,167 +1,82 @@
-"""Atari games, driven frame by frame under a recipe's rules."""
+"""Atari games by any spelling of their id, or from a ROM file."""
 
-from collections import deque
-from collections.abc import Callable
+import re
 from pathlib import Path
 from typing import Any
 
 import ale_py
 import gymnasium as gym
-import numpy as np
-from pydantic import NonNegativeInt, PositiveInt, ValidationError
+from pydantic import ValidationError
 
-from rollcast.agents import Array
-from rollcast.episodes.families.family import RESET_AGENT, Env, Family, Info, StepResult
+from rollcast.episodes.families.atari_game import AtariGame, Console
+from rollcast.episodes.families.family import Env, Family
 from rollcast.errors import InvalidInputError, from_validation
-from rollcast.policy.recipe import AtariRules, FrameCount, Probability, Recipe
-from rollcast.settings import Model
+from rollcast.files import read_file
+from rollcast.policy.recipe import AtariRules, Recipe
 
-_NOOP, _FIRE, _AFTER_FIRE = 0, 1, 2
-
-
-class Console(Model):
-    """The emulator's settings, under the names that ale-py's ids give them."""
-
-    game: str
-    frameskip: FrameCount | tuple[FrameCount, FrameCount] = 1
-    repeat_action_probability: Probability = 0
-    max_num_frames_per_episode: PositiveInt = 108_000
-    full_action_space: bool = False
-    mode: NonNegativeInt | None = None
-    difficulty: NonNegativeInt | None = None
+_ROM_SUFFIXES = (".bin", ".a26")
+_ROM_SIZES = (2048, 4096, 8192, 12288, 16384, 32768)
+_ID = re.compile(
+    r"(?P<game>(ALE/)?[A-Za-z0-9]+?)(?P<ram>-ram)?"
+    r"(?P<skip>Deterministic|NoFrameskip)?-v(?P<version>\d)"
+)
 
 
 class Atari(Family):
     most_at_once = 8
 
     def current_id(self, env_id: str) -> str | None:
-        spec = gym.registry.get(env_id)
-        return env_id if spec and spec.entry_point == "ale_py.env:AtariEnv" else None
+        return env_id if _settings(env_id) else None
 
     def make(self, env_id: str, recipe: Recipe, render_mode: str | None) -> Env:
-        rules = recipe.atari or AtariRules()
-        settings = dict(gym.registry[env_id].kwargs)
+        rules, settings = recipe.atari or AtariRules(), _settings(env_id)
         if rules.frame_skip > 1:
             settings["frameskip"] = 1  # Otherwise an id that skips by itself would skip twice.
         if rules.sticky is not None:
             settings["repeat_action_probability"] = rules.sticky
+        if rules.max_frames is not None:
+            settings["max_num_frames_per_episode"] = rules.max_frames
         try:
             console = Console.model_validate(settings | recipe.arguments)
         except ValidationError as error:
             raise from_validation(error, f"The arguments of {env_id}") from None
-        rom = ale_py.roms.get_rom_path(console.game)
+        rom = _checked(Path(env_id)) if is_rom_file(env_id) else bundled_rom(console.game)
         if rom is None:
-            raise InvalidInputError(f"ale-py has no game called {console.game!r}.")
-        env = AtariGame(rom, console, rules, render_mode)
-        return gym.wrappers.TimeLimit(env, recipe.max_steps) if recipe.max_steps else env
+            raise InvalidInputError(f"ale-py has no game called {console.game!r}.", field="env")
+        return AtariGame(rom, console, rules, render_mode)
 
 
-class AtariGame(gym.Env[Array, Any]):
-    """An episode is a whole game, rewards are raw, and an observation is one RGB screen.
+def bundled_rom(game: str) -> Path | None:
+    return ale_py.roms.get_rom_path(game) if game in ale_py.roms.get_all_rom_ids() else None
 
-    Seeds mean what they do in ale-py. `reset(options={"noops": [27, 11]})` fixes the next no-op
-    counts, to replay a recording that was made with another generator.
-    """
 
-    metadata = {"render_modes": ["rgb_array"], "render_fps": 60}  # noqa: RUF012
-    on_frame: Callable[[], None] | None = None
+def is_rom_file(env_id: str) -> bool:
+    """A bare name such as `breakout.bin` is no file: it means the ROM that ale-py has."""
+    path = Path(env_id)
+    return path.suffix in _ROM_SUFFIXES and (path.name != env_id or not bundled_rom(path.stem))
 
-    def __init__(
-        self, rom: Path, console: Console, rules: AtariRules, render_mode: str | None
-    ) -> None:
-        self.render_mode = render_mode
-        self._rom, self._console, self._rules = rom, console, rules
-        ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
-        self.ale = ale = ale_py.ALEInterface()
-        ale.setFloat("repeat_action_probability", console.repeat_action_probability)
-        ale.setInt("max_num_frames_per_episode", console.max_num_frames_per_episode)
-        self._load()
-        full = console.full_action_space
-        self._actions = ale.getLegalActionSet() if full else ale.getMinimalActionSet()
-        self._fires = rules.fire and self._actions[_FIRE] == ale_py.Action.FIRE
-        self.action_space = gym.spaces.Discrete(len(self._actions))
-        self.observation_space = gym.spaces.Box(0, 255, (*ale.getScreenDims(), 3), np.uint8)
-        self._fixed_noops: deque[int] = deque()
-        self._unpaid_reward = 0.0
-        self._lives = 0
 
-    def get_action_meanings(self) -> list[str]:
-        return [action.name for action in self._actions]
+def _settings(env_id: str) -> dict[str, Any]:
+    """The console's settings that an id stands for; none if it is not an Atari id."""
+    if env_id.endswith(_ROM_SUFFIXES):
+        return {"game": Path(env_id).stem}
+    if not (parts := _ID.fullmatch(env_id)):
+        return {}
+    skip = "NoFrameskip" if parts["skip"] else ""
+    spec = gym.registry.get(f"{parts['game']}{skip}-v{parts['version'].replace('3', '4')}")
+    if not spec or spec.entry_point != "ale_py.env:AtariEnv":
+        return {}
+    settings = spec.kwargs | ({"obs_type": "ram"} if parts["ram"] else {})
+    if parts["skip"] == "Deterministic":  # At a skip of 4, Space Invaders' lasers are invisible.
+        settings["frameskip"] = 3 if parts["game"] == "SpaceInvaders" else 4
+    return settings
 
-    def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Array, Info]:
-        if seed is not None:
-            numpy_seed, emulator_seed = np.random.SeedSequence(seed).generate_state(2)
-            super().reset(seed=int(numpy_seed))
-            self.ale.setInt("random_seed", int(emulator_seed.view(np.int32)))
-            self._load()
-        self._fixed_noops.extend((options or {}).get("noops", ()))
-        self.ale.reset_game()
-        if self.on_frame:
-            self.on_frame()
-        self._unpaid_reward = 0.0
-        self._idle()
-        self._lives = self.ale.lives()
-        screen = self._fire() if self._fires else self.ale.getScreenRGB()
-        return screen, {"lives": self._lives}
 
-    def step(self, action: int) -> StepResult:
-        screen = self._hold(action)
-        restarts = self._lost_a_life() and self._rules.after_lost_life == "restart"
-        if restarts:
-            screen = self._hold(_NOOP)
-            self._lives = self.ale.lives()
-            if self._fires:
-                screen = self._fire()
-        reward, self._unpaid_reward = self._unpaid_reward, 0.0
-        terminated = self.ale.game_over(with_truncation=False)
-        info = {"lives": self._lives, RESET_AGENT: restarts}
-        return screen, reward, terminated, self.ale.game_truncated(), info
-
-    def render(self) -> Any:
-        return self.ale.getScreenRGB()
-
-    def _load(self) -> None:
-        self.ale.loadROM(str(self._rom))
-        if self._console.mode is not None:
-            self.ale.setMode(self._console.mode)
-        if self._console.difficulty is not None:
-            self.ale.setDifficulty(self._console.difficulty)
-
-    def _idle(self) -> None:
-        fewest, most = self._rules.noops
-        if self._fixed_noops:
-            count = self._fixed_noops.popleft()
-        else:
-            count = int(self.np_random.integers(fewest, most + 1)) if most else 0
-        for _ in range(count):
-            self._advance(_NOOP)
-
-    def _fire(self) -> Array:
-        for action in (_FIRE, _AFTER_FIRE):
-            screen = self._hold(action)
-            if self._lost_a_life() and self._rules.after_lost_life == "restart":
-                self._hold(_NOOP)
-                self._lives = self.ale.lives()
-        return screen
-
-    def _lost_a_life(self) -> bool:
-        before, self._lives = self._lives, self.ale.lives()
-        return 0 < self._lives < before and not self.ale.game_over()
-
-    def _hold(self, action: int) -> Array:
-        """Hold `action` for one decision, and return what the agent then sees."""
-        for _ in range(self._rules.frame_skip - 1):
-            self._advance(action)
-        before_last = self.ale.getScreenRGB() if self._rules.pool else None
-        self._advance(action)
-        screen = self.ale.getScreenRGB()
-        return screen if before_last is None else np.maximum(screen, before_last, out=screen)
-
-    def _advance(self, action: int) -> None:
-        skip = self._console.frameskip
-        for _ in range(skip if isinstance(skip, int) else self.np_random.integers(*skip)):
-            if self.ale.game_over():
-                return
-            self._unpaid_reward += self.ale.act(self._actions[action])
-            if self.on_frame:
-                self.on_frame()
+def _checked(rom: Path) -> Path:
+    """The emulator ends the whole process over a ROM that it does not know."""
+    plausible = len(read_file(rom)) in _ROM_SIZES and bundled_rom(rom.stem)
+    if not plausible and not ale_py.ALEInterface.isSupportedROM(rom):
+        raise InvalidInputError(
+            f"{rom} is not the ROM of a game that ale-py can score.", field="env"
+        )
+    return rom

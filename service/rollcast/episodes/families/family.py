@@ -2,10 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from importlib.util import find_spec
 from typing import Any, SupportsFloat
 
 import gymnasium as gym
 
+from rollcast.errors import MissingPackageError
 from rollcast.policy.recipe import Recipe
 
 Env = gym.Env[Any, Any]
@@ -14,6 +16,11 @@ StepResult = tuple[Any, SupportsFloat, bool, bool, Info]
 
 RESET_AGENT = "reset_agent"
 """An `info` key: the episode goes on, but the agent was trained to start afresh here."""
+
+
+def require_extra(env_id: str, module: str, extra: str) -> None:
+    if not find_spec(module):
+        raise MissingPackageError.for_extra(env_id, extra)
 
 
 class Family(ABC):
@@ -26,7 +33,7 @@ class Family(ABC):
 
     @abstractmethod
     def make(self, env_id: str, recipe: Recipe, render_mode: str | None) -> Env:
-        """When it renders, the environment must have an `on_frame` attribute, like `FrameHook`."""
+        """The bare environment, before the recipe's step limit and wrappers."""
 
 
 class FrameHook(gym.Wrapper[Any, Any, Any, Any]):

@@ -1,14 +1,12 @@
 """Whatever is in Gymnasium's registry: classic control, Box2D, MuJoCo and a user's own."""
 
 import warnings
-from importlib.util import find_spec
 
 import gymnasium as gym
 from gymnasium.envs.registration import find_highest_version, get_env_id, parse_env_id
 
 from rollcast.episodes.display import prepare_opengl
-from rollcast.episodes.families.family import Env, Family, FrameHook
-from rollcast.errors import MissingPackageError
+from rollcast.episodes.families.family import Env, Family, require_extra
 from rollcast.policy.recipe import Recipe
 
 # v4 kept the models and rewards of v2 and v3 and changed only the bindings. v5 changed both.
@@ -35,16 +33,19 @@ class Registered(Family):
 
     def make(self, env_id: str, recipe: Recipe, render_mode: str | None) -> Env:
         extra = _extra_for(env_id)
-        if extra and not find_spec(_EXTRAS[extra]):
-            raise MissingPackageError.for_extra(env_id, extra)
+        if extra:
+            require_extra(env_id, _EXTRAS[extra], extra)
         if extra == "mujoco":
             prepare_opengl(required=render_mode is not None)
         arguments = recipe.arguments | ({"render_mode": render_mode} if render_mode else {})
         with warnings.catch_warnings():
             # An older version is a deliberate choice: the agent was trained on it.
             warnings.filterwarnings("ignore", ".*(out of date|builtin type [Ss]wig)")
-            env = gym.make(env_id, recipe.max_steps, disable_env_checker=True, **arguments)
-        return FrameHook(env) if render_mode else env
+            return gym.make(env_id, recipe.max_steps, disable_env_checker=True, **arguments)
+
+
+def is_mujoco(env_id: str) -> bool:
+    return env_id in gym.registry and _extra_for(env_id) == "mujoco"
 
 
 def _extra_for(env_id: str) -> str | None:

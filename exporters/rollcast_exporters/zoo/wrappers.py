@@ -7,8 +7,9 @@ from typing import Any
 import gymnasium as gym
 
 from rollcast.errors import InvalidInputError
+from rollcast.policy.image_steps import Gray, Resize, ToBytes
 from rollcast.policy.recipe import AtariRules, Recipe, RepeatAction, Wrapper
-from rollcast.policy.steps import Gray, Resize, Step, ToBytes, Zero
+from rollcast.policy.steps import Step, Zero
 from rollcast_exporters.context import Context
 
 _VELOCITIES = {
@@ -22,7 +23,7 @@ _VELOCITIES = {
 _TRAINING_ONLY = re.compile(r".*(Reward|Monitor|OnSuccess|ActionNoise|Record|CheckNan).*")
 _SUPPORTED = (
     "AtariWrapper, FrameSkip, GrayscaleObservation, MaskVelocityWrapper, ResizeObservation, "
-    "TimeFeatureWrapper, TimeLimit and VecFrameStack"
+    "TimeFeatureWrapper, TimeLimit, VecFrameStack, and MiniGrid's FlatObsWrapper and ImgObsWrapper"
 )
 
 
@@ -76,6 +77,8 @@ class Wrapping:
                 self.steps.append(Gray())
             case "GrayscaleObservation":  # Gymnasium 1.0 changed the weights with the spelling.
                 self.steps += [Gray(weights=(0.2125, 0.7154, 0.0721)), ToBytes()]
+            case "FlatObsWrapper" | "ImgObsWrapper":
+                pass  # The network's size says which, and of which MiniGrid version.
             case _ if _TRAINING_ONLY.fullmatch(name):
                 context.note(f"{name} only shaped training, so it is left out. Returns are raw.")
             case _:

@@ -3,19 +3,15 @@
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 from rollcast.agents import OBSERVATION
 from rollcast.errors import InvalidInputError
 from rollcast.files import read_file
-from rollcast.policy.spaces import Box
 from rollcast.policy.steps import Normalize
 from rollcast_exporters.containers.standin import attributes, class_name
 from rollcast_exporters.containers.unpickle import unpickle
 from rollcast_exporters.context import Context
-from rollcast_exporters.frameworks.sb3.run import Run
-from rollcast_exporters.frameworks.sb3.saved import SavedModel
 from rollcast_exporters.statistics import normalizer
+from rollcast_exporters.zoo.run import Run
 
 
 class Statistics(NamedTuple):
@@ -23,13 +19,13 @@ class Statistics(NamedTuple):
     step: Normalize
 
 
-def find_statistics(saved: SavedModel, run: Run, context: Context) -> dict[str, Statistics]:
+def find_statistics(
+    run: Run, shows_normalizing: bool | None, context: Context
+) -> dict[str, Statistics]:
     """By observation name. Refuses an agent that needs statistics which are not there."""
-    named = context.setting("vecnormalize", "")
-    path = Path(named) if named else run.statistics
-    needed = True if named else run.normalizes
-    if needed is None:
-        needed = _traces_of_normalizing(saved)
+    named = context.named_file("statistics")
+    path = named or run.statistics
+    needed = True if named else shows_normalizing if run.normalizes is None else run.normalizes
     if needed is None and not path:
         needed = context.assume("normalize", False, "no statistics lie beside the checkpoint")
     if not context.setting("normalize", needed is not False):
@@ -37,33 +33,20 @@ def find_statistics(saved: SavedModel, run: Run, context: Context) -> dict[str, 
     if not path:
         raise InvalidInputError(
             f"{context.checkpoint} was trained under VecNormalize, but its vecnormalize.pkl is "
-            "missing, and it would play badly without. Put the file beside it or give --set "
-            "vecnormalize=FILE; if only rewards were normalised, --set normalize=false."
+            "missing, as is any obs_rms.pkl, and it would play badly without. Put it beside the "
+            "checkpoint or give --set statistics=FILE; if only rewards were normalised, "
+            "--set normalize=false."
         )
-    if named:
-        context.overrides["vecnormalize"] = path.name  # Keep local paths out of the manifest.
     return _read(context.read(path))
-
-
-def _traces_of_normalizing(saved: SavedModel) -> bool | None:
-    """What the last observations of training give away; None if they are inconclusive."""
-    seen, raw = saved.get("_last_obs"), saved.get("_last_original_obs")
-    if seen is None:
-        return None
-    if not saved.is_off_policy:  # These keep a raw copy only under VecNormalize.
-        return raw is not None
-    space = saved.observation_space
-    if isinstance(space, Box) and raw is not None and np.shape(seen)[1:] == space.shape:
-        low, high = space.bounds
-        in_bounds = [((low - 1e-5 <= x) & (x <= high + 1e-5)).all() for x in (seen, raw)]
-        if in_bounds == [False, True]:
-            return True
-    return None
 
 
 def _read(path: Path) -> dict[str, Statistics]:
     pickled = unpickle(read_file(path), str(path))
     found = attributes(pickled)
+    if "mean" in found:  # Stable Baselines 2 saved the running statistics alone.
+        return {
+            OBSERVATION: Statistics(found["mean"].shape, normalizer(found["mean"], found["var"]))
+        }
     if "norm_obs" not in found:
         kind = class_name(pickled) or type(pickled).__name__
         raise InvalidInputError(f"{path} holds a {kind}, not a saved VecNormalize.")

@@ -10,7 +10,7 @@ from rollcast_exporters.containers.yaml_file import read_settings
 from rollcast_exporters.context import Context
 
 _SETTINGS_FILES = ("config.yml", "args.yml")
-_STATISTICS_FILES = ("vecnormalize.pkl", "vec_normalize.pkl")
+_STATISTICS_FILES = ("vecnormalize.pkl", "vec_normalize.pkl", "obs_rms.pkl")
 _SNAPSHOT = re.compile(r"(?P<prefix>.+)_(?P<steps>\d+_steps)")
 
 

@@ -9,10 +9,10 @@ from rollcast.policy.pipeline import Input, Pipeline
 from rollcast.policy.spaces import Box, Dict, LeafSpace, Space, leaves
 from rollcast.policy.steps import Reshape, Stack, Step, TimeFeature, Transpose
 from rollcast_exporters.context import Context
-from rollcast_exporters.frameworks.sb3.normalization import Statistics
-from rollcast_exporters.frameworks.sb3.wrappers import Wrapping
 from rollcast_exporters.presets import ATARI_SCREEN
 from rollcast_exporters.scene import Scene
+from rollcast_exporters.zoo.normalization import Statistics
+from rollcast_exporters.zoo.wrappers import Wrapping
 
 # Step limits of environments that the zoo trained on and that are rarely installed.
 _HORIZONS = {"PandaStack": 100, "Panda|Fetch": 50, "ReacherBullet": 150}
@@ -20,7 +20,7 @@ _FOREVER = 2**62
 
 
 def infer_wrappers(wrapping: Wrapping, scene: Scene, trained: Space, context: Context) -> None:
-    """Without a config, only the sizes show a time feature or a frame stack."""
+    """Where no config tells, only the sizes show a time feature or a frame stack."""
     frames, timed = 1, False
     if isinstance(trained, Box) and isinstance(scene.observation_space, Box):
         frame = _shape_after(scene.observation_space, wrapping.steps)

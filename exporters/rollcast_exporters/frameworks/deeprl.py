@@ -1,0 +1,131 @@
+"""DeepRL, which saves a state dict and, beside it, its observation statistics."""
+
+import re
+
+import numpy as np
+from torch import nn
+
+from rollcast.agents import Array
+from rollcast.errors import InvalidInputError
+from rollcast.files import read_file
+from rollcast.policy.choice import EpsilonGreedy, parameter_width
+from rollcast.policy.steps import Normalize
+from rollcast_exporters import layers
+from rollcast_exporters.checkpoint import Checkpoint
+from rollcast_exporters.containers.unpickle import unpickle
+from rollcast_exporters.context import FRAMEWORK_DEFAULT, Context
+from rollcast_exporters.layers import Weights, pair
+from rollcast_exporters.networks import ActorCritic, Atoms, QNetwork, assemble
+from rollcast_exporters.source import Framework, Source
+from rollcast_exporters.statistics import normalizer
+from rollcast_exporters.surroundings import Surroundings, image_surroundings, vector_surroundings
+
+_Q_HEADS = ("fc_head", "fc_advantage", "fc_categorical", "fc_quantiles")
+_FIRST_LAYER = re.compile(r"(phi_|actor_)?body\.(conv1|layers\.0)\.weight")
+
+
+def _recognises(checkpoint: Checkpoint) -> bool:
+    weights = _weights(checkpoint)
+    has_head = any(f"{head}.weight" in weights for head in (*_Q_HEADS, "fc_action"))
+    return has_head and any(map(_FIRST_LAYER.fullmatch, weights))
+
+
+def _read(context: Context) -> Source:
+    weights = _weights(context.checkpoint)
+    first = weights[max(filter(_FIRST_LAYER.fullmatch, weights))]  # "phi_" sorts after "actor_".
+    if first.ndim == 4:
+        surroundings = image_surroundings(
+            context, channels=first.shape[1], layout="first", padding="repeat"
+        )
+    else:
+        statistics = _statistics(context)
+        saved_nothing = not context.checkpoint.path.with_suffix(".stats").is_file()
+        surroundings = vector_surroundings(
+            context, width=first.shape[1], statistics=statistics, normalizes_mujoco=saved_nothing
+        )
+    if "fc_action.weight" in weights:
+        return _actor_critic(weights, surroundings, context)
+    head = next(name for name in _Q_HEADS if f"{name}.weight" in weights)
+    baseline = layers.linear(*pair(weights, "fc_value")) if head == "fc_advantage" else None
+    network = QNetwork(
+        _body(weights, "body", context, "relu"),
+        layers.linear(*pair(weights, head)),
+        baseline,
+        atoms=_atoms(weights, head, first.ndim == 4, surroundings, context),
+    )
+    return assemble("DQN", network, surroundings, mode="greedy", choice=EpsilonGreedy(epsilon=0))
+
+
+def _actor_critic(weights: Weights, surroundings: Surroundings, context: Context) -> Source:
+    critic_inputs, actor_inputs = (
+        weights.get(f"{tower}_body.layers.0.weight", np.empty((0, 0))).shape[1]
+        for tower in ("critic", "actor")
+    )
+    # DDPG's and TD3's critics are also given the action.
+    deterministic = "std" not in weights and actor_inputs > 0 and critic_inputs != actor_inputs
+    is_a2c_continuous = "std" in weights and context.checkpoint.path.name.startswith("A2C")
+    activation = "relu" if deterministic or is_a2c_continuous else "tanh"
+    body, actor = (_body(weights, name, context, activation) for name in ("phi_body", "actor_body"))
+    actor.append(layers.linear(*pair(weights, "fc_action")))
+    if deterministic:
+        network = ActorCritic(body, actor.append(nn.Tanh()), actor_gives="action")
+        return assemble("DDPG or TD3", network, surroundings, mode="greedy")
+    critic = _body(weights, "critic_body", context, activation).append(
+        layers.linear(*pair(weights, "fc_critic"))
+    )
+    log_std = None
+    if "std" in weights:
+        actor.append(nn.Tanh())
+        log_std = layers.Constant(np.log(np.logaddexp(0, weights["std"])))
+    return assemble(
+        "A2C or PPO", ActorCritic(body, actor, critic, log_std=log_std), surroundings, mode="sample"
+    )
+
+
+def _weights(checkpoint: Checkpoint) -> dict[str, Array]:
+    """A noisy layer plays with its means."""
+    return {name.removesuffix("_mu"): array for name, array in checkpoint.arrays.items()}
+
+
+def _body(weights: Weights, name: str, context: Context, activation: str) -> nn.Sequential:
+    if f"{name}.conv1.weight" in weights:
+        return layers.nature_cnn(
+            weights, [f"{name}.{layer}" for layer in ("conv1", "conv2", "conv3", "fc4")]
+        )
+    hidden = layers.linears(weights, f"{name}.layers")
+    return (
+        layers.chain(hidden, layers.assumed_activation(context, activation))
+        if hidden
+        else nn.Sequential()
+    )
+
+
+def _atoms(
+    weights: Weights, head: str, pixels: bool, surroundings: Surroundings, context: Context
+) -> Atoms | None:
+    count = len(weights["fc_value.weight"]) if head == "fc_advantage" else 1
+    if head in ("fc_categorical", "fc_quantiles"):
+        if space := surroundings.scene.action_space:
+            count = len(weights[f"{head}.weight"]) // parameter_width(space)
+        else:
+            usual = {"fc_categorical": (50, 51), "fc_quantiles": (20, 200)}[head][pixels]
+            count = context.assume("atoms", usual, FRAMEWORK_DEFAULT)
+    if count == 1:
+        return None
+    if head == "fc_quantiles":
+        return Atoms(count)
+    bound = context.assume("max_return", 10.0 if pixels else 100.0, FRAMEWORK_DEFAULT)
+    return Atoms(count, (-bound, bound))
+
+
+def _statistics(context: Context) -> Normalize | None:
+    path = context.checkpoint.path.with_suffix(".stats")
+    match unpickle(read_file(context.read(path)), str(path)) if path.is_file() else None:
+        case None:
+            return None
+        case {"mean": mean, "var": variance}:
+            return normalizer(mean, variance)
+    raise InvalidInputError(f"{path} should hold a mean and a variance, but does not.")
+
+
+FRAMEWORK = Framework("deeprl", _recognises, _read)

@@ -1,0 +1,183 @@
+"""BabyAI, and SocialAI, which is BabyAI that listens to a dialogue and can speak."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from rollcast.errors import InvalidInputError
+from rollcast.policy.choice import Choice, MoveAndSpeak, Softmax
+from rollcast.policy.graph import NEXT_STATE
+from rollcast.policy.recipe import GridView
+from rollcast.policy.spaces import ActionSpace, Box, Discrete, MultiDiscrete
+from rollcast_exporters import layers
+from rollcast_exporters.checkpoint import Checkpoint
+from rollcast_exporters.containers.standin import attributes, class_name
+from rollcast_exporters.containers.torch_file import module_weights
+from rollcast_exporters.context import Context
+from rollcast_exporters.frameworks.grid_worlds.common import IMAGE, grid_surroundings, head, memory
+from rollcast_exporters.frameworks.grid_worlds.language import TextEncoder
+from rollcast_exporters.source import Framework, Source, Tensors
+
+
+class BagOfCodes(nn.Module):
+    """A cell is the sum of one learned vector for each of its codes."""
+
+    def __init__(self, table: Any, channels: int) -> None:
+        super().__init__()
+        self.table = layers.constant(table)
+        self.offsets = nn.Buffer(torch.arange(channels).view(-1, 1, 1) * (len(table) // channels))
+
+    def forward(self, codes: Tensor) -> Tensor:
+        rows = (codes.long() + self.offsets).clamp(max=len(self.table) - 1)
+        return nn.functional.embedding(rows, self.table).sum(1).permute(0, 3, 1, 2)
+
+
+class Film(nn.Module):
+    """Two convolutions, the second scaled and shifted by the text."""
+
+    def __init__(self, pickled: object, residual: bool) -> None:
+        super().__init__()
+        parts = _children(pickled)
+        self.before = nn.Sequential(
+            _layer(parts["conv1"]), _layer(parts["bn1"]), nn.ReLU(), _layer(parts["conv2"])
+        )
+        self.scale, self.shift, self.norm = (
+            _layer(parts[name]) for name in ("weight", "bias", "bn2")
+        )
+        self.residual = residual
+
+    def forward(self, x: Tensor, text: Tensor) -> Tensor:
+        scale, shift = self.scale(text)[..., None, None], self.shift(text)[..., None, None]
+        modulated = torch.relu(self.norm(self.before(x) * scale + shift))
+        return modulated + x if self.residual else modulated
+
+
+class Network(nn.Module):
+    def __init__(self, model: object, channels: int, text_key: str | None) -> None:
+        super().__init__()
+        weights, parts, settings = module_weights(model), _children(model), attributes(model)
+        self.divisor = 256 if "pixel" in settings["arch"] else 1
+        self.image = nn.Sequential(
+            *(_layer(each, channels) for each in _children(parts["image_conv"]).values())
+        )
+        self.text_key = text_key
+        if text_key:
+            self.text = TextEncoder(weights, "instr_rnn" if "instr_rnn" in parts else "dialog_rnn")
+        self.key = _layer(parts["memory2key"]) if "memory2key" in parts else None
+        films = (part for name, part in parts.items() if name.startswith("FiLM_") and text_key)
+        self.films = nn.ModuleList(Film(film, settings.get("res", False)) for film in films)
+        self.pool, self.memory = _layer(parts["film_pool"]), memory(weights)
+        talkers = [f"talker.{index}" for index in _children(parts.get("talker"))]
+        self.heads = nn.ModuleList(head(weights, name) for name in ("actor", *talkers))
+        self.sizes = tuple(len(weights[f"{name}.2.bias"]) for name in ("actor", *talkers))
+        self.critic = head(weights, "critic")
+
+    def forward(self, inputs: Tensors, state: Tensor | None) -> Tensors:
+        x = self.image(inputs[IMAGE].float().permute(0, 3, 1, 2) / self.divisor)
+        if self.text_key:
+            text = self._read(inputs[self.text_key], state)
+            for film in self.films:
+                x = film(x, text)
+        features, outputs = torch.relu(self.pool(x)).flatten(1), {}
+        if self.memory:
+            features, outputs[NEXT_STATE] = self.memory(features, state)
+        logits = [each(features) for each in self.heads]
+        if len(logits) > 1:
+            outputs["action"] = _move_and_speak(logits)
+        return outputs | {"logits": torch.cat(logits, 1), "value": self.critic(features)}
+
+    def _read(self, tokens: Tensor, state: Tensor | None) -> Tensor:
+        at_each_word, final = self.text(tokens)
+        if self.key is None:
+            return torch.as_tensor(final)
+        relevance = (self.key(state)[:, None] * at_each_word).sum(2)
+        attention = torch.where(tokens != 0, relevance, -1e9).softmax(1)
+        return torch.sum(at_each_word * attention[..., None], 1)
+
+
+def _move_and_speak(logits: list[Tensor]) -> Tensor:
+    move, speaks, *words = (each.argmax(1, keepdim=True).float() for each in logits)
+    move = torch.where(move == logits[0].shape[1] - 1, torch.nan, move)
+    return torch.cat([move, torch.where(speaks == 1, torch.cat(words, 1), torch.nan)], 1)
+
+
+def _children(module: object) -> dict[str, Any]:
+    return dict(attributes(module).get("_modules", {}))
+
+
+def _layer(pickled: object, channels: int = 3) -> nn.Module:
+    """A torch layer as it was pickled, in evaluation mode whatever mode it was saved in."""
+    found, weights = attributes(pickled), module_weights(pickled)
+    match name := class_name(pickled):
+        case "Conv2d":
+            return layers.conv(
+                weights["weight"],
+                weights["bias"],
+                stride=found["stride"][0],
+                padding=found["padding"][0],
+            )
+        case "BatchNorm2d":
+            leaves = (weights[leaf] for leaf in ("weight", "bias", "running_mean", "running_var"))
+            return layers.batch_norm(*leaves, epsilon=found["eps"])
+        case "Linear":
+            return layers.linear(weights["weight"], weights["bias"])
+        case "MaxPool2d":
+            return nn.MaxPool2d(found["kernel_size"], found["stride"], ceil_mode=found["ceil_mode"])
+        case "ReLU":
+            return nn.ReLU()
+        case "ImageBOWEmbedding":
+            return BagOfCodes(weights["embedding.weight"], channels)
+    raise InvalidInputError(f"The layer {name} is not supported in a BabyAI network.")
+
+
+def _is_babyai(checkpoint: Checkpoint) -> bool:
+    parts = _children(checkpoint.content)
+    return "film_pool" in parts and "talker" not in parts
+
+
+def _is_socialai(checkpoint: Checkpoint) -> bool:
+    is_status = isinstance(checkpoint.content, dict) and "talker.0.0.weight" in checkpoint.arrays
+    return is_status or {"film_pool", "talker"} <= _children(checkpoint.content).keys()
+
+
+def _read(context: Context) -> Source:
+    model = context.checkpoint.content
+    if not (settings := attributes(model)):
+        raise InvalidInputError(
+            "status.pt does not record the architecture. Export model.pt, beside it."
+        )
+    keys = {
+        "use_instr": "mission",
+        "use_dialogue": "utterance_history",
+        "use_current_dialogue_only": "utterance",
+    }
+    text_key = next((key for flag, key in keys.items() if settings.get(flag)), None)
+    pixels = "pixel" in settings["arch"]
+    shape = (
+        settings["config"]["obs_space"][IMAGE]
+        if "config" in settings
+        else (56, 56, 3)
+        if pixels
+        else (7, 7, 3)
+    )
+    network = Network(model, shape[2], text_key)
+    space: ActionSpace = Discrete(n=network.sizes[0])
+    choice: Choice = Softmax()
+    if len(network.sizes) > 1:
+        space = Box(shape=(len(network.sizes) - 1,))
+        choice = MoveAndSpeak(heads=MultiDiscrete(nvec=network.sizes))
+    wrappers = (GridView(view="pixels"),) if pixels else ()
+    return Source(
+        algorithm=f"ACModel {settings['arch']}",
+        network=network,
+        surroundings=grid_surroundings(context, Box.image(*shape), text_key, wrappers),
+        action_space=space,
+        choice=choice,
+        default_mode="sample",
+        state_size=network.memory.state_size if network.memory else 0,
+    )
+
+
+BABYAI = Framework("babyai", _is_babyai, _read)
+SOCIALAI = Framework("socialai", _is_socialai, _read)

@@ -1,0 +1,119 @@
+"""learning-from-human-preferences: its policy, and its reward predictor as a reward model."""
+
+import re
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+
+from rollcast.agents import OBSERVATION
+from rollcast.errors import InvalidInputError
+from rollcast.policy.choice import Deterministic
+from rollcast.policy.graph import NEXT_STATE
+from rollcast.policy.pipeline import Input
+from rollcast.policy.spaces import Box
+from rollcast.policy.steps import Zero
+from rollcast_exporters import layers
+from rollcast_exporters import tf_layers as tf
+from rollcast_exporters.checkpoint import Checkpoint
+from rollcast_exporters.context import Context
+from rollcast_exporters.layers import Weights
+from rollcast_exporters.networks import ActorCritic, assemble
+from rollcast_exporters.source import Framework, Source, Tensors
+from rollcast_exporters.surroundings import Surroundings, image_surroundings
+
+_REWARD_SPREAD = 0.05
+_ENDURO_DASHBOARD = tuple(range(160, 210))
+_ENDURO_FRAMES = 3000
+
+
+class RewardEnsemble(nn.Module):
+    """Each member is standardised by its own running statistics, and then they are averaged.
+
+    The state is the count, the members' means, and their sums of squared deviations.
+    """
+
+    def __init__(self, members: list[nn.Module]) -> None:
+        super().__init__()
+        self.members = nn.ModuleList(members)
+        self.state_size = 1 + 2 * len(members)
+
+    def forward(self, inputs: Tensors, state: Tensor) -> Tensors:
+        raw = torch.cat([member(inputs[OBSERVATION]) for member in self.members], 1)
+        count, mean, squares = state.split([1, len(self.members), len(self.members)], 1)
+        count, surprise = count + 1, raw - mean
+        mean = mean + surprise / count
+        squares = squares + surprise * (raw - mean)
+        deviation = (squares / (count - 1).clamp(min=1)).sqrt()
+        reward = ((raw - mean) / deviation.clamp(min=1e-12) * _REWARD_SPREAD).mean(1)
+        return {
+            "action": reward[:, None],
+            "reward_raw": raw,
+            NEXT_STATE: torch.cat([count, mean, squares], 1),
+        }
+
+
+def _recognises(checkpoint: Checkpoint) -> bool:
+    weights = checkpoint.arrays
+    return "pred_0/d1/kernel" in weights or {"model/pi/w", "model/v/w"} <= weights.keys()
+
+
+def _read(context: Context) -> Source:
+    weights = context.checkpoint.arrays
+    if not {"model/c1/w", "pred_0/c1/kernel"} & weights.keys():
+        raise InvalidInputError(
+            "Its MovingDot networks are not supported: only the Atari ones are."
+        )
+    if "model/c1/w" in weights:
+        return _policy(tf.under(weights, "model/"), context)
+    scopes = sorted({m[0] for name in weights if (m := re.match(r"pred_\d+/(?=c1/)", name))})
+    network = RewardEnsemble([_predictor(tf.under(weights, scope)) for scope in scopes])
+    return Source(
+        kind="reward_model",
+        algorithm="reward predictor",
+        network=network,
+        surroundings=_surroundings(context),
+        action_space=Box(shape=()),
+        choice=Deterministic(),
+        default_mode="greedy",
+        state_size=network.state_size,
+        # Dividing by a running deviation magnifies rounding without limit.
+        unchecked=("action",),
+    )
+
+
+def _policy(weights: Weights, context: Context) -> Source:
+    body = tf.dqn_convolutions(tf.series(weights, "c")).append(
+        tf.mlp([tf.pair(weights, "fc1")], nn.ReLU)
+    )
+    network = ActorCritic(body, *(tf.dense(*tf.pair(weights, head)) for head in ("pi", "v")))
+    return assemble("a2c", network, _surroundings(context), mode="sample")
+
+
+def _predictor(weights: Weights) -> nn.Module:
+    stages: list[nn.Module] = []
+    for name, stride in (("c1", 3), ("c2", 2), ("c3", 1), ("c4", 1)):
+        stages.append(tf.conv(*tf.pair(weights, name), stride=stride))
+        if norm := tf.under(weights, f"{name}_batchnorm/"):
+            leaves = (norm[leaf] for leaf in ("gamma", "beta", "moving_mean", "moving_variance"))
+            stages.append(layers.batch_norm(*leaves, epsilon=1e-3))
+        stages.append(nn.LeakyReLU(0.01))
+    hidden, output = (tf.dense(*tf.pair(weights, name)) for name in ("d1", "d2"))
+    return nn.Sequential(tf.convolutional(stages), hidden, nn.LeakyReLU(0.01), output)
+
+
+def _surroundings(context: Context) -> Surroundings:
+    usual = image_surroundings(context, channels=4, layout="last", preset="baselines-2017")
+    recipe = usual.scene.recipe
+    if "Enduro" not in (recipe.id or "") or not recipe.atari:
+        return usual
+    context.note("As in training, Enduro's dashboard is hidden and a game ends after 3,000 frames.")
+    rules = recipe.atari.model_copy(update={"max_frames": _ENDURO_FRAMES})
+    return replace(
+        usual,
+        scene=replace(usual.scene, recipe=recipe.model_copy(update={"atari": rules})),
+        pipeline=(Input(steps=(Zero(indices=_ENDURO_DASHBOARD), *usual.pipeline[0].steps)),),
+    )
+
+
+FRAMEWORK = Framework("human-preferences", _recognises, _read)

@@ -1,0 +1,74 @@
+"""tensorpack's Atari examples: DQN, Double and Dueling, and A3C."""
+
+from torch import nn
+
+from rollcast.policy.choice import EpsilonGreedy
+from rollcast_exporters import tf_layers as tf
+from rollcast_exporters.checkpoint import Checkpoint
+from rollcast_exporters.context import FRAMEWORK_DEFAULT, Context
+from rollcast_exporters.layers import Permute, Weights
+from rollcast_exporters.networks import ActorCritic, QNetwork, assemble
+from rollcast_exporters.source import Framework, Source
+from rollcast_exporters.surroundings import image_surroundings
+
+_COLOUR_CHANNELS = 12
+
+
+def _recognises(checkpoint: Checkpoint) -> bool:
+    weights = checkpoint.arrays
+    return "conv0/W" in weights and any(f"{head}/W" in weights for head in ("fct", "fctA", "fc-pi"))
+
+
+def _read(context: Context) -> Source:
+    weights = context.checkpoint.arrays
+    channels, is_a3c = weights["conv0/W"].shape[2], "fc-pi/W" in weights
+    colour = channels == _COLOUR_CHANNELS
+    body = nn.Sequential(
+        _merge_colours(context, "frame" if is_a3c else "colour") if colour else nn.Identity(),
+        _convolutions(weights),
+        tf.dense(*tf.pair(weights, "fc0")),
+        _prelu(weights, "") or nn.LeakyReLU(0.01),
+    )
+    heads = [
+        tf.dense(*tf.pair(weights, n))
+        for n in ("fc-pi", "fc-v", "fct", "fctA", "fctV")
+        if f"{n}/W" in weights
+    ]
+    network = ActorCritic(body, *heads) if is_a3c else QNetwork(body, *heads)
+    surroundings = image_surroundings(
+        context,
+        channels=channels,
+        layout="last",
+        preset="tensorpack-colour" if colour else "tensorpack",
+    )
+    epsilon = context.assume("epsilon", 0.01, FRAMEWORK_DEFAULT)
+    choice = EpsilonGreedy(epsilon=epsilon, over="logits" if is_a3c else "q_values")
+    algorithm = "A3C" if is_a3c else "Dueling DQN" if "fctV/W" in weights else "DQN or Double DQN"
+    return assemble(algorithm, network, surroundings, mode="sample", choice=choice)
+
+
+def _merge_colours(context: Context, major: str) -> nn.Module:
+    """The input is height, width, colour, frame. A3C joins the last two the other way round."""
+    chosen = context.assume("channels_by", major, FRAMEWORK_DEFAULT, choices=("frame", "colour"))
+    order = Permute(0, 1, 2, 4, 3) if chosen == "frame" else nn.Identity()
+    return nn.Sequential(order, nn.Flatten(3))
+
+
+def _convolutions(weights: Weights) -> nn.Sequential:
+    kernels = tf.series(weights, "conv")
+    pooled = len(kernels) == 4  # A3C, and DQN before June 2017.
+    stages: list[nn.Module] = []
+    for index, kernel in enumerate(kernels):
+        stages.append(tf.conv(*kernel, stride=1 if pooled else (4, 2, 1)[index], same=True))
+        stages.append(_prelu(weights, f"conv{index}/") or nn.ReLU())
+        if pooled and index < 3:
+            stages.append(nn.MaxPool2d(2))
+    return tf.convolutional(stages)
+
+
+def _prelu(weights: Weights, scope: str) -> nn.Module | None:
+    slope = weights.get(f"{scope}prelu/alpha", weights.get(f"{scope}alpha"))
+    return None if slope is None else nn.LeakyReLU(slope.item())
+
+
+FRAMEWORK = Framework("tensorpack", _recognises, _read)

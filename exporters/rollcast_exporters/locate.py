@@ -1,0 +1,66 @@
+"""Finding the checkpoint that a user means by a path."""
+
+import re
+from pathlib import Path
+
+from rollcast.errors import InvalidInputError
+from rollcast.files import read_file
+
+INDEX = ".index"
+"""A TensorFlow bundle goes by the path of this one of its files."""
+
+_SUFFIXES = (".zip", ".pt", ".pth", ".pkl", ".npz", ".npy", ".model", ".cleanrl_model", ".onnx")
+_SIDE_FILES = re.compile(r"(vec_?normalize|obs_rms|ret_rms)\.pkl|.*\.(ya?ml|json|txt|csv|md|stats)")
+_RUN_SUBFOLDERS = ("checkpoints", "policy_checkpoints")
+
+
+def locate(path: Path) -> Path:
+    if path.is_dir():
+        return _in_folder(path)
+    if path.name == "checkpoint" and (latest := _latest_bundle(path.parent)):
+        return latest
+    if part := re.fullmatch(r"(.+)\.(data-\d+-of-\d+|meta)", path.name):
+        return path.with_name(part[1] + INDEX)
+    # Savers that are given a name add their own suffix.
+    with_suffix = (path.with_name(path.name + suffix) for suffix in ("", INDEX, ".zip", ".pkl"))
+    return next((candidate for candidate in with_suffix if candidate.is_file()), path)
+
+
+def _in_folder(folder: Path) -> Path:
+    if latest := _latest_bundle(folder):
+        return latest
+    files = sorted(
+        file
+        for file in folder.iterdir()
+        if file.is_file() and not file.name.startswith(".") and not _SIDE_FILES.fullmatch(file.name)
+    )
+    if numbered := [file for file in files if file.name.isdecimal()]:
+        return max(numbered, key=_step)
+    for name in _RUN_SUBFOLDERS:
+        if (folder / name).is_dir() and not any(file.suffix == ".zip" for file in files):
+            return _in_folder(folder / name)
+    likely = [file for file in files if file.suffix in _SUFFIXES]
+    # A zoo names its final model like the folder of its settings.
+    final = [file for file in likely if file.with_suffix("").is_dir() or file.name == "model.pt"]
+    beside = [file for suffix in _SUFFIXES if (file := Path(f"{folder}{suffix}")).is_file()]
+    for candidates in (likely, final, files, [] if files else beside):
+        if len(candidates) == 1:
+            return candidates[0]
+    if not likely:
+        raise InvalidInputError(f"The folder {folder} holds no checkpoint. Name the file itself.")
+    names = ", ".join(file.name for file in likely[:5])
+    raise InvalidInputError(f"{folder} holds {len(likely)} checkpoints. Name one: {names}.")
+
+
+def _latest_bundle(folder: Path) -> Path | None:
+    if (folder / "checkpoint").is_file():
+        text = read_file(folder / "checkpoint")[:4096].decode(errors="replace")
+        # Only the name counts: the rest of the path is from the machine that trained it.
+        named = re.search(r'^\W?model_checkpoint_path: *"(?:.*[/\\])?([^"]+)"', text, re.M)
+        if named and (index := folder / (named[1] + INDEX)).is_file():
+            return index
+    return max(sorted(folder.glob(f"*{INDEX}")), key=_step, default=None)
+
+
+def _step(file: Path) -> int:
+    return int(["0", *re.findall(r"\d+", file.name)][-1])

@@ -1,0 +1,71 @@
+"""Agents from other public repositories, against the scores that were measured for them."""
+
+import numpy as np
+import onnxruntime
+import pytest
+from scipy.stats import ttest_ind
+
+from tests.support.exporting import exported, returns
+from tests.support.needs import listed_in
+
+AGENTS = {
+    agent["file"]: agent for agent in listed_in("published/index.json") or [{"file": "absent"}]
+}
+OWN_MODULES = {
+    "atari/baby-a3c-pong/model.80.tar": "examples.own_networks.baby_a3c:Network",
+    "tf1/ppo-cartpole/model.ckpt.index": "examples.own_networks.tf1_cartpole:build",
+}
+
+
+@pytest.mark.parametrize("file", AGENTS)
+def test_an_agent_exports_and_reaches_its_score(checkpoints, tmp_path, file):
+    measured = AGENTS[file]["measured"]
+    env = AGENTS[file]["env_id"] if measured != "not run" else None
+    policy = exported(
+        checkpoints / "published" / file, tmp_path, env=env, module=OWN_MODULES.get(file)
+    )
+    assert policy.manifest.checked.rows > 0
+    if measured == "not run":
+        return
+    sampled, expected = measured["action"] == "sampled", measured["returns"]
+    if sampled or "Bipedal" in file:  # A walker's physics magnifies rounding as sampling would.
+        scores = returns(policy, range(max(4, len(expected))), "sample" if sampled else "greedy")
+        assert ttest_ind(scores, expected, alternative="less").pvalue > 0.025
+    else:
+        assert returns(policy, measured["seeds"], "greedy") == pytest.approx(expected, abs=0.02)
+
+
+def test_unity_branches_obey_masks_and_seeds(checkpoints, tmp_path):
+    file = checkpoints / "published/unity/walljump/SmallWallJump.onnx"
+    policy, random = exported(file, tmp_path), np.random.default_rng(0)
+    sizes = {"obs_0": 210, "obs_1": 210, "obs_2": 24}
+    observations = {name: random.random((50, size), np.float32) for name, size in sizes.items()}
+    masks = np.tile([1, 0, 1, 1, 1, 0, 0, 1, 1, 1, 1], (50, 1))
+    feed = observations | {"action_masks": masks.astype(np.float32)}
+    (expected,) = onnxruntime.InferenceSession(file).run(["deterministic_discrete_actions"], feed)
+    np.testing.assert_array_equal(
+        policy.agents(50, mode="greedy").act(observations, mask=masks), expected
+    )
+    np.testing.assert_array_equal(*(policy.agents(50, seed=1).act(observations) for _ in "12"))
+
+
+def test_a_graph_that_samples_inside_itself_says_so(checkpoints, tmp_path):
+    file = checkpoints / "published/unity/3dball/3DBall.onnx"
+    policy, observation = exported(file, tmp_path), np.full(8, 0.1, np.float32)
+    assert any("seeds do not control" in note for note in policy.manifest.provenance.notes)
+    session = onnxruntime.InferenceSession(file)
+    (expected,) = session.run(["deterministic_continuous_actions"], {"obs_0": observation[None]})
+    assert policy.agent(mode="greedy").act(observation) == pytest.approx(expected[0], abs=1e-5)
+    assert (policy.agent(seed=0).act(observation) != policy.agent(seed=0).act(observation)).any()
+
+
+def test_a_godot_output_can_be_declared_as_logits(checkpoints, tmp_path):
+    file = checkpoints / "published/godot/crosstheroad/model.onnx"
+    observation = np.random.default_rng(0).random(78, np.float32)
+    feed = {"obs": observation[None], "state_ins": np.zeros(1, np.float32)}
+    (raw,) = onnxruntime.InferenceSession(file).run(["output"], feed)
+    assert exported(file, tmp_path).agent().act(observation) == pytest.approx(raw[0], abs=1e-5)
+    assert (
+        exported(file, tmp_path, settings={"output": "logits"}).agent().act(observation)
+        == raw.argmax()
+    )
