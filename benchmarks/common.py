@@ -1,18 +1,23 @@
 """The policies that the benchmarks run, and how they report."""
 
+import json
 import os
 import platform
 import subprocess
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+import psutil
 
 ROLLCAST = [sys.executable, "-m", "rollcast"]
 ONE_THREAD = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 ENVIRONMENTS = {"mlp": "CartPole-v1", "lstm": "CartPole-v1", "cnn": "PongNoFrameskip-v4"}
 
 
-def make_policy(name: str, folder: Path) -> Path:
-    """Save one of Stable-Baselines3's standard networks, untrained, and export it beside itself."""
+def make_policy(name: str, folder: Path, *, training_steps: int = 0) -> Path:
+    """Save one of Stable-Baselines3's standard networks, and export it beside itself."""
     import ale_py  # noqa: F401 (it registers the Atari ids)
     from sb3_contrib import RecurrentPPO
     from stable_baselines3 import PPO
@@ -28,10 +33,33 @@ def make_policy(name: str, folder: Path) -> Path:
     else:
         model = PPO("MlpPolicy", env_id, seed=0)
     checkpoint, policy = folder / f"{name}.zip", folder / f"{name}.onnx"
-    model.save(checkpoint)
+    (model.learn(training_steps) if training_steps else model).save(checkpoint)
     export = [*ROLLCAST, "export", checkpoint, "-o", policy, "--env", env_id]
     subprocess.run(export, check=True, stdout=subprocess.DEVNULL)
     return policy
+
+
+def serve_command(folder: Path, *arguments: object) -> list:
+    ports = ["--grpc-port", "0", "--http-port", "0"]
+    return [*ROLLCAST, "serve", "--data", folder / "data", "--json", *ports, *map(str, arguments)]
+
+
+@contextmanager
+def running(command: list) -> Iterator[tuple[psutil.Process, dict[str, str]]]:
+    """A server, and the addresses that it printed."""
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=ONE_THREAD) as process:
+        try:
+            yield psutil.Process(process.pid), json.loads(process.stdout.readline())
+        finally:
+            process.terminate()
+
+
+def megabytes(process: psutil.Process) -> float:
+    """PSS, with its children."""
+    with suppress(psutil.Error):
+        family = [process, *process.children(recursive=True)]
+        return sum(each.memory_full_info().pss for each in family) / 1e6
+    return 0
 
 
 def print_table(header: list[str], rows: list[list[str]]) -> None:

@@ -1,8 +1,6 @@
 """A fixed number of ready-made messages against a server on loopback."""
 
 import asyncio
-import json
-import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,7 +11,7 @@ import numpy as np
 import psutil
 import uvloop
 
-from benchmarks.common import ONE_THREAD
+from benchmarks.common import running
 
 _WARM_UP_MESSAGES = 20
 
@@ -49,11 +47,8 @@ class Measured(NamedTuple):
 
 @contextmanager
 def started(command: list) -> Iterator[Target]:
-    with subprocess.Popen(command, stdout=subprocess.PIPE, env=ONE_THREAD) as process:
-        try:
-            yield Target(json.loads(process.stdout.readline())["grpc"], psutil.Process(process.pid))
-        finally:
-            process.terminate()
+    with running(command) as (process, addresses):
+        yield Target(addresses["grpc"], process)
 
 
 def measure(target: Target, load: Load, message: bytes) -> Measured:

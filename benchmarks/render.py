@@ -1,44 +1,118 @@
-"""Rendering beside Stable-Baselines3's VecVideoRecorder: Pong, its CNN, one frame a decision."""
+"""Render jobs beside Stable-Baselines3's VecVideoRecorder and evaluate_policy."""
 
+import io
+import json
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from collections.abc import Callable
 from pathlib import Path
+from statistics import median
 from tempfile import TemporaryDirectory
 
+import av
+import httpx
 import psutil
 
-from benchmarks.common import ONE_THREAD, make_policy, print_machine, print_table
+from benchmarks.common import (
+    ONE_THREAD,
+    make_policy,
+    megabytes,
+    print_machine,
+    print_table,
+    running,
+    serve_command,
+)
+from benchmarks.recorders import pong_job
 
-STEPS = 2000
+STEPS, MANY_STEPS = 2000, 20_000
+ROUNDS = 3
+SHORT_JOBS = 10
 
 
-def record(recorder: str, folder: Path) -> tuple[float, float]:
-    """CPU milliseconds a decision, and peak PSS in megabytes."""
-    command = [sys.executable, "-m", "benchmarks.recorders", recorder, folder, str(STEPS)]
-    peak = 0
+def in_a_process(function: str, folder: Path, steps: int = 0) -> dict:
+    command = [sys.executable, "-m", "benchmarks.recorders", function, folder, str(steps)]
+    peak = 0.0
     with psutil.Popen(
         command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, env=ONE_THREAD
     ) as process:
         while process.poll() is None:
-            with suppress(psutil.Error):
-                family = [process, *process.children(recursive=True)]
-                peak = max(peak, sum(each.memory_full_info().pss for each in family))
+            peak = max(peak, megabytes(process))
             time.sleep(0.1)
-        return float(process.stdout.read().split()[-1]) / STEPS * 1e3, peak / 1e6
+        return json.loads(process.stdout.read().splitlines()[-1]) | {"peak": peak}
+
+
+def medians(task: str, folder: Path, steps: int = 0) -> list[dict]:
+    """Ours and the peer's. They take turns, so that both meet the same noise."""
+    rounds = [
+        [in_a_process(f"{task}_with_{who}", folder, steps) for who in ("rollcast", "peer")]
+        for _ in range(ROUNDS)
+    ]
+    return [
+        {figure: median(run[figure] for run in runs) for figure in runs[0]}
+        for runs in zip(*rounds, strict=True)
+    ]
+
+
+def run_job(http: httpx.Client, spec: dict, while_waiting: Callable[[], None]) -> dict:
+    location = http.post("/render-jobs", json=spec).headers["location"]
+    while (job := http.get(location).json())["status"] in ("queued", "running"):
+        while_waiting()
+    assert job["status"] == "succeeded", job
+    return job["result"]
+
+
+def worker_peak(http: httpx.Client, worker: psutil.Process, steps: int) -> float:
+    sizes = []
+
+    def look() -> None:
+        sizes.append(megabytes(worker))
+        time.sleep(0.05)
+
+    run_job(http, pong_job(steps), look)
+    return max(sizes)
+
+
+def seconds_to_a_video(http: httpx.Client) -> float:
+    time.sleep(0.5)  # So that the worker is idle again.
+    began = time.perf_counter()
+    result = run_job(http, {"policy": "mlp", "max_steps": 100}, lambda: time.sleep(0.02))
+    content = http.get(result["videos"][0]["url"]).content
+    seconds = time.perf_counter() - began
+    with av.open(io.BytesIO(content)) as video:
+        assert sum(1 for _ in video.decode(video=0)) == 101
+    return seconds
+
+
+def row(what: str, ours: float, peer: float) -> list[str]:
+    return [what, *(f"{n:,.0f}" if n >= 100 else f"{n:.3g}" for n in (ours, peer, peer / ours))]
 
 
 def main() -> None:
     print_machine()
     with TemporaryDirectory() as temporary:
-        make_policy("cnn", Path(temporary))
-        ours, peer = (record(recorder, Path(temporary)) for recorder in ("rollcast", "peer"))
+        folder = Path(temporary)
+        policies = make_policy("cnn", folder), make_policy("mlp", folder, training_steps=30_000)
+        ours, peer = medians("record", folder, STEPS)
+        peer_peaks = peer["peak"], in_a_process("record_with_peer", folder, MANY_STEPS)["peak"]
+        our_scores, peer_scores = medians("evaluate", folder)
+        with running(serve_command(folder, *policies)) as (server, addresses):
+            http = httpx.Client(base_url=addresses["http"], trust_env=False)
+            time.sleep(3)  # The worker starts after the server does.
+            first, *later = (seconds_to_a_video(http) for _ in range(SHORT_JOBS))
+            (worker,) = (child for child in server.children() if "worker" in child.cmdline())
+            peaks = [worker_peak(http, worker, steps) for steps in (STEPS, MANY_STEPS)]
     rows = [
-        [what, f"{mine:.3g}", f"{theirs:.3g}", f"{mine / theirs:.2f}"]
-        for what, mine, theirs in zip(("CPU ms a decision", "peak MB"), ours, peer, strict=True)
+        row("CPU ms a decision", ours["cpu"] / STEPS * 1e3, peer["cpu"] / STEPS * 1e3),
+        row("PSNR, dB", ours["psnr"], peer["psnr"]),
+        row("file, kB", ours["bytes"] / 1e3, peer["bytes"] / 1e3),
+        row(f"peak MB at {STEPS:,} decisions", peaks[0], peer_peaks[0]),
+        row(f"peak MB at {MANY_STEPS:,} decisions", peaks[1], peer_peaks[1]),
+        row("seconds for 100 CartPole episodes", our_scores["seconds"], peer_scores["seconds"]),
+        row("their mean return", our_scores["mean"], peer_scores["mean"]),
     ]
-    print_table([f"{STEPS:,} decisions", "Rollcast", "VecVideoRecorder", "ratio"], rows)
+    print_table(["", "Rollcast", "Stable-Baselines3", "its ÷ ours"], rows)
+    print(f"\nPOST to video: {first:.2f} s at first, then {min(later):.2f} to {max(later):.2f} s")
 
 
 if __name__ == "__main__":

@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import cast
 
 from rollcast.agents import Mode
+from rollcast.episodes.drivers import MasksMissingError
 from rollcast.episodes.environments import Environment
-from rollcast.episodes.play import MasksMissingError, Player
+from rollcast.episodes.play import Player
 from rollcast.errors import InvalidInputError, MissingPackageError, RollcastError, one_line
 from rollcast.files import replacing
 from rollcast.policy.file import with_manifest

@@ -6,7 +6,9 @@ from itertools import accumulate
 import numpy as np
 
 from rollcast.agents import Array, as_ids
-from rollcast.episodes.play import Lockstep, Player
+from rollcast.episodes.drivers import PolicyDriver
+from rollcast.episodes.environments import Environment
+from rollcast.episodes.lockstep import Lockstep
 from rollcast.policy.policy import Policy
 from rollcast.policy.spaces import Box, LeafSpace, Text, branches, leaves
 from rollcast.policy.steps import Tokenize
@@ -17,13 +19,13 @@ _STEPS = 48
 _EXTREME_SCALES = (0, 20, 1000)
 
 
-def played(player: Player) -> Iterator[Rows]:
-    with player.environment.make() as env:
-        lockstep = Lockstep(player, [env], [0])
-        for _ in range(_STEPS):
-            yield lockstep.step().graph_inputs
-            if lockstep.has_ended(0):
-                return
+def played(policy: Policy, environment: Environment) -> Iterator[Rows]:
+    with environment.make() as env:
+        driver = PolicyDriver(policy, [0])
+        lockstep = Lockstep([driver], [env], [0], _STEPS)
+        while not lockstep.has_ended(0):
+            lockstep.step()
+            yield driver.decision.graph_inputs
 
 
 def synthetic(policy: Policy) -> Iterator[Rows]:

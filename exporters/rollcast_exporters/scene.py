@@ -4,16 +4,14 @@ import re
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
-from enum import EnumType
-from typing import Any
 
 import gymnasium as gym
 import yaml
 
 from rollcast.episodes.environments import Environment, UnknownEnvironmentError
 from rollcast.episodes.families.atari import Atari
-from rollcast.episodes.families.family import Env, Family
-from rollcast.episodes.spaces import action_space_from_gymnasium, from_gymnasium
+from rollcast.episodes.families.family import Family
+from rollcast.episodes.spaces import action_names, action_space_from_gymnasium, from_gymnasium
 from rollcast.errors import InvalidInputError, MissingPackageError, RollcastError
 from rollcast.policy.recipe import (
     PadObservation,
@@ -30,12 +28,6 @@ from rollcast_exporters.context import Context
 _CONTACT_FORCES = 84
 _HUMANOID_INPUTS = 376
 _NO_ENVIRONMENT = "none"
-_ACTION_NAMES = {
-    "Acrobot": ("torque -1", "no torque", "torque +1"),
-    "CartPole": ("left", "right"),
-    "LunarLander": ("nothing", "left engine", "main engine", "right engine"),
-    "MountainCar": ("left", "coast", "right"),
-}
 
 
 @dataclass(frozen=True)
@@ -118,7 +110,7 @@ def set_scene(context: Context, recipe: Recipe) -> Scene:
             steps,
             from_gymnasium(env.observation_space),
             action_space_from_gymnasium(env.action_space),
-            _action_names(env),
+            action_names(env),
             env.spec.max_episode_steps if env.spec else None,
         )
 
@@ -153,17 +145,6 @@ def _with_user_settings(context: Context, recipe: Recipe) -> Recipe:
         max_steps=max_steps,
         atari=recipe.atari,
         wrappers=tuple(wrappers),
-    )
-
-
-def _action_names(env: Env) -> tuple[str, ...] | None:
-    game: Any = env.unwrapped
-    if hasattr(game, "get_action_meanings"):
-        return tuple(game.get_action_meanings())
-    if isinstance(getattr(game, "actions", None), EnumType):
-        return tuple(action.name for action in game.actions)
-    return _ACTION_NAMES.get(
-        env.spec.name if env.spec and isinstance(env.action_space, gym.spaces.Discrete) else ""
     )
 
 

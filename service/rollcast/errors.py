@@ -1,5 +1,6 @@
 """Failures that a user can act on. Each class carries its gRPC and HTTP status."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 from typing import TYPE_CHECKING
@@ -41,6 +42,10 @@ class ForbiddenError(RollcastError):
 
 class LimitError(RollcastError):
     grpc_code = "RESOURCE_EXHAUSTED"
+    http_status = 422
+
+
+class TooLargeError(LimitError):
     http_status = 413
 
 
@@ -75,10 +80,14 @@ def from_grpc(code: str, message: str) -> RollcastError:
 def from_validation(error: "ValidationError", subject: str) -> InvalidInputError:
     """Pydantic's first complaint, as one line that names the field."""
     first = error.errors()[0]
-    field = ".".join(str(part) for part in first["loc"])
+    blamed = getattr(first.get("ctx", {}).get("error"), "field", None)  # By a model's own check.
+    field = ".".join(str(part) for part in (*first["loc"], *filter(None, [blamed])))
     reason = first["msg"].removeprefix("Value error, ")
     if first["type"] == "extra_forbidden":
         reason = "there is no such field"
+    if first["type"] == "literal_error":
+        reason += f", not {str(first['input'])[:40]!r}"
+    field = re.sub(r"\.\d+$", "", field)  # The reason says which item of a list it was.
     where = f"{subject}: {field}" if field else subject
     return InvalidInputError(f"{where}: {reason}", field=field or None)
 

@@ -17,9 +17,22 @@ def read_file(path: Path) -> bytes:
         raise InvalidInputError(f"Cannot read {path}: {error.strerror}.") from None
 
 
+def check_writable(path: Path) -> None:
+    _scratch_beside(path).unlink()
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch file that becomes `path` only if the block succeeds."""
+    scratch = _scratch_beside(path)
+    try:
+        yield scratch
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def _scratch_beside(path: Path) -> Path:
     if path.is_dir():
         raise InvalidInputError(f"Cannot write {path}: it is a folder. Name a file.")
     scratch = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
@@ -28,8 +41,4 @@ def replacing(path: Path) -> Iterator[Path]:
         scratch.touch()
     except OSError as error:
         raise InvalidInputError(f"Cannot write {path}: {error.strerror}.") from None
-    try:
-        yield scratch
-        scratch.replace(path)
-    finally:
-        scratch.unlink(missing_ok=True)
+    return scratch

@@ -2,16 +2,39 @@
 
 import shlex
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeInt, PositiveInt
 
-from rollcast.errors import LimitError
+from rollcast.errors import LimitError, TooLargeError
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 DEFAULT_CHECKPOINT_BYTES = 4 * GIB
 
 Port = Annotated[int, Field(ge=0, le=65535)]
+
+
+def _lower(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _not_a_flag(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("Input should be a number, not true or false")
+    return value
+
+
+def _split_at_commas(value: Any) -> Any:
+    items = [value] if isinstance(value, str) else value
+    if isinstance(items, list | tuple) and all(isinstance(item, str) for item in items):
+        return tuple(part.strip() for item in items for part in item.split(",") if part.strip())
+    return value
+
+
+AnyCase = BeforeValidator(_lower)
+Number = BeforeValidator(_not_a_flag)
+Listed = BeforeValidator(_split_at_commas)
+Count = Annotated[int, Field(ge=1, lt=2**31), Number]
 
 
 class Model(BaseModel):
@@ -84,6 +107,6 @@ class Limits(Model):
         allowed: int = getattr(self, limit)
         if amount > allowed:
             flag = "--" + limit.replace("_", "-")
-            raise LimitError(
+            raise (LimitError if field else TooLargeError)(
                 f"{what}: {amount:,} is over the limit of {allowed:,} ({flag}).", field=field
             )

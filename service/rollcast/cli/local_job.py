@@ -1,47 +1,163 @@
-"""Running a job in this process, and printing its result."""
+"""Running a job in this process, and delivering its files."""
 
+import os
+import shutil
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Annotated, Any, get_args
 
+import typer
+from pydantic import Field
+
+from rollcast.cli.options import validated
+from rollcast.cli.process import USER_ENVIRONMENT
 from rollcast.cli.terminal import progress_bar
-from rollcast.jobs.spec import JobSpec
-from rollcast.settings import Limits, Trust
+from rollcast.errors import InvalidInputError
+from rollcast.files import check_writable, replacing
+from rollcast.jobs.spec import RANDOM, JobSpec, PlaySpec
+from rollcast.settings import Limits, Model, Trust
+from rollcast.video.options import FormatName, VideoSpec
 
 if TYPE_CHECKING:
     from rollcast.jobs.result import Result
+    from rollcast.jobs.run import Workplace
 
-_EPISODES_LISTED = 20
+    Work = Callable[[Workplace], Result]
+
+RewardModelOption = Annotated[
+    Path | None,
+    typer.Option(envvar="ROLLCAST_REWARD_MODEL", help="A reward model to run beside the policy."),
+]
 
 
-def run_here(spec: JobSpec, file: Path, folder: Path, trust: Trust, limits: Limits) -> "Result":
+class Records(Model):
+    trace: Path | None = Field(None, description="Write every step here, for `rollcast replay`.")
+    csv: Path | None = Field(None, description="Write a row for each episode here.")
+    summary_csv: Path | None = Field(None, description="Write a row for each policy here.")
+
+
+class Showing(Model):
+    output: Path | None = Field(None, description="The video. Its suffix picks the format.")
+    poster: Path | None = Field(None, description="Write its middle picture here, as PNG.")
+    watch: bool = Field(False, description="Show it in a window as it is made.")
+
+    def fit(self, video: VideoSpec) -> VideoSpec:
+        """`video` in the format that the output's name asks for."""
+        if self.poster and self.poster.suffix.lower() != ".png":
+            raise InvalidInputError(f"--poster writes a PNG, so {self.poster} should end in .png.")
+        if self.output is None:
+            if not self.watch:
+                raise InvalidInputError("Name the video with --output, or --watch it.")
+            return video
+        suffix = self.output.suffix.lower().removeprefix(".")
+        allowed = [video.format] if "format" in video.model_fields_set else get_args(FormatName)
+        if suffix not in allowed:
+            raise InvalidInputError(
+                f"The suffix of {self.output} picks the format. Use .{', .'.join(allowed)}."
+            )
+        return video.model_copy(update={"format": suffix})
+
+
+def job_of(
+    files: Sequence[Path], reward_model: Path | None, play: PlaySpec, video: VideoSpec | None
+) -> "Work":
     from rollcast.jobs.run import run_job
     from rollcast.policy.policy import Policy
 
-    with progress_bar() as show:
-        return run_job(
-            spec,
-            Policy.load(file),
-            folder,
-            trust=trust.with_own_env(spec.env),
-            limits=limits,
-            on_progress=lambda done: show(
-                f"{spec.policy}: {done.episodes}/{done.of_episodes} episodes, {done.steps:,} steps",
-                completed=done.episodes,
-                total=done.of_episodes,
-            ),
-        )
+    every = [*files, *filter(None, [reward_model])]
+    names = _names(every)
+    fields: dict[str, Any] = {"policy": names[0], "compare": names[1 : len(files)], "video": video}
+    fields |= {"reward_model": names[-1] if reward_model else None}
+    spec = validated(JobSpec, dict(play) | fields)
+    loaded = {
+        name: Policy.load(file)
+        for name, file in zip(names, every, strict=True)
+        if str(file) != RANDOM or file.is_file()
+    }
+    return lambda place: run_job(spec, loaded, place)
 
 
-def print_result(result: "Result", as_json: bool) -> None:
-    if as_json:
-        print(result.model_dump_json(indent=2))
-        return
-    for each in result.episodes[:_EPISODES_LISTED]:
-        print(f"seed {each.seed}: return {each.score:g} in {each.steps} steps, {each.ended_by}")
-    if (unlisted := len(result.episodes) - _EPISODES_LISTED) > 0:
-        print(f"... and {unlisted} more; --json lists them all")
-    if len(result.episodes) > 1:
-        summary = result.summary
-        print(f"mean {summary.mean:g} ± {summary.std:g}, from {summary.min:g} to {summary.max:g}")
+def run_here(
+    work: "Work",
+    trust: Trust,
+    limits: Limits,
+    records: Records = Records(),
+    showing: Showing = Showing(),
+) -> "Result":
+    """The result's addresses are the files that were asked for."""
+    from rollcast.jobs.result import Progress
+    from rollcast.jobs.run import Workplace
+
+    with ExitStack() as stack:
+        for target in filter(None, (showing.output, showing.poster, *dict(records).values())):
+            check_writable(target)  # Before the work, which may take an hour.
+        folder = Path(stack.enter_context(TemporaryDirectory(prefix="rollcast-")))
+        screen = _open_window(stack, stop_with_it=not showing.output) if showing.watch else None
+        show = stack.enter_context(progress_bar())
+
+        def report(done: Progress) -> None:
+            text = (
+                f"{done.stage}: {done.episodes}/{done.of_episodes} episodes, {done.steps:,} steps"
+            )
+            show(text, completed=done.episodes, total=done.of_episodes)
+
+        result = work(Workplace(folder, trust, limits, report, screen))
+        _deliver_records(result, folder, records)
+        return _deliver_videos(result, folder, showing)
+
+
+def _names(files: Sequence[Path]) -> list[str]:
+    """Stems where those tell the files apart, and otherwise as much of each path as differs."""
+    if len({file.stem for file in files}) == len(set(files)):
+        return [file.stem for file in files]
+    shared = os.path.commonpath([file.absolute().parent for file in files])
+    return [str(file.absolute().relative_to(shared)).removesuffix(".onnx") for file in files]
+
+
+def _open_window(stack: ExitStack, *, stop_with_it: bool) -> Callable[[Any, float], None]:
+    from rollcast.video.window import Window
+
+    window = stack.enter_context(Window("Rollcast", USER_ENVIRONMENT))
+
+    def show(picture: Any, seconds: float) -> None:
+        window.show(picture, seconds)
+        if stop_with_it and not window.is_open:
+            raise SystemExit(0)
+
+    return show
+
+
+def _deliver_records(result: "Result", folder: Path, records: Records) -> None:
+    from rollcast.jobs.result import TRACE_FILE
+    from rollcast.jobs.tables import as_csv
+
+    if records.trace:
+        _move(folder / TRACE_FILE, records.trace)
+    for target, rows in ((records.csv, result.episodes), (records.summary_csv, result.ranking)):
+        if target:
+            with replacing(target) as scratch:
+                scratch.write_bytes(as_csv(rows).encode())
+
+
+def _deliver_videos(result: "Result", folder: Path, showing: Showing) -> "Result":
+    def deliver(name: str, target: Path | None, seed: int) -> str | None:
+        if target is None:
+            return None
+        if len(result.videos) > 1:
+            target = target.with_stem(f"{target.stem}-{seed}")
+        _move(folder / name, target)
+        return str(target)
+
+    videos = []
     for video in result.videos:
-        print(f"{video.url}: {video.width}×{video.height}, {video.seconds:.1f} seconds")
+        poster = deliver(video.poster or "", showing.poster, video.seeds[0])
+        if url := deliver(video.url, showing.output, video.seeds[0]):
+            videos.append(video.model_copy(update={"url": url, "poster": poster}))
+    return result.model_copy(update={"videos": videos})
+
+
+def _move(source: Path, target: Path) -> None:
+    with replacing(target) as scratch:
+        shutil.move(source, scratch)

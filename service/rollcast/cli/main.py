@@ -9,20 +9,10 @@ from typing import NoReturn
 import typer
 
 from rollcast.cli.options import with_models
+from rollcast.cli.process import set_library_defaults
 from rollcast.errors import RollcastError, one_line
 
-COMMANDS = ("export", "inspect", "render", "evaluate", "serve", "worker", "push", "demo")
-
-# Small arrays gain nothing from these libraries' thread pools, whose idle threads burn CPU.
-_PROCESS_DEFAULTS = {
-    "OPENBLAS_NUM_THREADS": "1",
-    "OPENCV_FOR_THREADS_NUM": "1",
-    "GRPC_VERBOSITY": "NONE",
-    "PYGAME_HIDE_SUPPORT_PROMPT": "1",
-    "SDL_AUDIODRIVER": "dummy",
-    "SDL_VIDEODRIVER": "dummy",
-    "SDL_NO_SIGNAL_HANDLERS": "1",
-}
+COMMANDS = ("export", "inspect", "render", "evaluate", "replay", "serve", "worker", "push", "demo")
 
 
 def build_app() -> typer.Typer:
@@ -38,8 +28,7 @@ def build_app() -> typer.Typer:
 
 
 def main() -> NoReturn:
-    for name, value in _PROCESS_DEFAULTS.items():
-        os.environ.setdefault(name, value)
+    set_library_defaults()
     # As an exception, so that partial files are removed on the way out.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:

@@ -3,9 +3,10 @@
 import inspect
 import os
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import wraps
-from typing import Annotated, Any, get_args, get_origin, get_type_hints
+from pathlib import Path
+from typing import Annotated, Any, TypeVar, get_args, get_origin, get_type_hints
 
 import typer
 from pydantic import BaseModel, ValidationError
@@ -18,7 +19,18 @@ JsonFlag = Annotated[
     bool, typer.Option("--json", envvar="ROLLCAST_JSON", help="Print only JSON on standard output.")
 ]
 
-_PANELS = {"Limits": "Limits", "Trust": "Trust", "VideoSpec": "Video", "PlaySpec": "Episodes"}
+Built = TypeVar("Built", bound=BaseModel)
+
+_CHOICES_LISTED = 4
+_SHORT_FLAGS = {"output": ["-o"]}
+_PANELS = {
+    "Limits": "Limits",
+    "Trust": "Trust",
+    "VideoSpec": "Video",
+    "PlaySpec": "Episodes",
+    "Records": "Files",
+    "Showing": "Files",
+}
 
 
 def with_models(command: Callable[..., None]) -> Callable[..., None]:
@@ -36,7 +48,7 @@ def with_models(command: Callable[..., None]) -> Callable[..., None]:
         if name not in models
     ]
     for model in models.values():
-        parameters += [_option(model, name, field) for name, field in model.model_fields.items()]
+        parameters += [_option(model, "_".join(path), field) for path, field in _settings(model)]
 
     @wraps(command)
     def expanded(**arguments: Any) -> None:
@@ -48,12 +60,34 @@ def with_models(command: Callable[..., None]) -> Callable[..., None]:
     return expanded
 
 
+def validated(model: type[Built], given: dict[str, Any]) -> Built:
+    """With errors that name a flag, not a field."""
+    try:
+        return model.model_validate(given)
+    except ValidationError as error:
+        problem = from_validation(error, "")
+        reason = str(problem).removeprefix(f": {problem.field}").removeprefix(": ")
+        name = (problem.field or "").removeprefix("video.").replace(".", "_")
+        raise InvalidInputError(f"{_flag(name)}: {reason}" if name else reason) from None
+
+
+def _settings(model: type[BaseModel]) -> Iterator[tuple[tuple[str, ...], FieldInfo]]:
+    """Each field by its path. One within another, such as until.min_return, is a flag too."""
+    for name, field in model.model_fields.items():
+        inner = _leaves(field.annotation)[0]
+        if inspect.isclass(inner) and issubclass(inner, BaseModel):
+            yield from (((name, *path), leaf) for path, leaf in _settings(inner))
+        else:
+            yield (name,), field
+
+
 def _option(model: type[BaseModel], name: str, field: FieldInfo) -> inspect.Parameter:
     """Values are passed on as text: the model alone decides what is valid."""
     is_list, is_flag = get_origin(field.annotation) is tuple, field.annotation is bool
-    has_default = not is_flag and field.default not in (None, ())
+    has_default = not (is_flag or field.is_required()) and field.default not in (None, ())
     option = typer.Option(
         _flag(name),
+        *_SHORT_FLAGS.get(name, ()),
         envvar=None if is_list else variable_for(name),
         show_envvar=False,
         help=field.description,
@@ -69,22 +103,14 @@ def _option(model: type[BaseModel], name: str, field: FieldInfo) -> inspect.Para
 
 
 def _build(model: type[BaseModel], arguments: dict[str, Any]) -> BaseModel:
-    given = {}
-    for name, field in model.model_fields.items():
-        value = arguments.pop(name)
+    given: dict[str, Any] = {}
+    for path, field in _settings(model):
+        value = arguments.pop(name := "_".join(path))
         if get_origin(field.annotation) is tuple and not value:
             value = shlex.split(os.environ.get(variable_for(name), "")) or None
         if value is not None:
-            given[name] = value
-    try:
-        return model.model_validate(given)
-    except ValidationError as error:
-        problem = from_validation(error, "")
-        field_name = (problem.field or "").partition(".")[0]
-        reason = str(problem).removeprefix(f": {problem.field}").removeprefix(": ")
-        raise InvalidInputError(
-            f"{_flag(field_name)}: {reason}" if field_name else reason
-        ) from None
+            (given.setdefault(path[0], {}) if path[1:] else given)[path[-1]] = value
+    return validated(model, given)
 
 
 def _flag(name: str) -> str:
@@ -94,8 +120,8 @@ def _flag(name: str) -> str:
 def _metavar(annotation: Any) -> str:
     leaves = _leaves(annotation)
     if choices := [leaf for leaf in leaves if isinstance(leaf, str)]:
-        return "|".join(choices)
-    return "N" if int in leaves or float in leaves else "TEXT"
+        return "|".join(choices) if len(choices) <= _CHOICES_LISTED else "NAME"
+    return "N" if int in leaves or float in leaves else "PATH" if Path in leaves else "TEXT"
 
 
 def _leaves(annotation: Any) -> list[Any]:

@@ -1,38 +1,34 @@
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Annotated
 
 import typer
 
-from rollcast.cli.local_job import print_result, run_here
+from rollcast.cli.local_job import Records, RewardModelOption, Showing, job_of, run_here
 from rollcast.cli.options import JsonFlag
-from rollcast.errors import InvalidInputError
-from rollcast.files import replacing
-from rollcast.jobs.spec import JobSpec, PlaySpec, VideoSpec
+from rollcast.cli.report import print_result
+from rollcast.jobs.spec import PlaySpec
 from rollcast.settings import Limits, Trust
+from rollcast.video.options import VideoSpec
 
 
 def render(
-    policy: Annotated[Path, typer.Argument(help="A policy file.")],
-    output: Annotated[
-        Path, typer.Option("--output", "-o", envvar="ROLLCAST_OUTPUT", help="The video to write.")
-    ],
+    policy: Annotated[Path, typer.Argument(help="A policy file, or `random` with --env.")],
+    showing: Showing,
     play: PlaySpec,
     video: VideoSpec,
+    records: Records,
     trust: Trust,
     limits: Limits,
+    compare: Annotated[
+        list[Path] | None,
+        typer.Option(envvar="ROLLCAST_COMPARE", help="Another policy, to show side by side."),
+    ] = None,
+    reward_model: RewardModelOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Play episodes into a video, right here, with no server.
 
-    Example: rollcast render breakout.onnx -o game.mp4 --seed 3 --scale 2
+    Example: rollcast render breakout.onnx -o best.mp4 --episodes 20 --keep best --overlays score
     """
-    if output.suffix.lower() != f".{video.format}":
-        raise InvalidInputError(f"The suffix of {output} picks the format, and must be .mp4.")
-    spec = JobSpec(policy=policy.stem, video=video, **dict(play))
-    with replacing(output) as scratch, TemporaryDirectory(prefix=".", dir=output.parent) as folder:
-        result = run_here(spec, policy, Path(folder), trust, limits)
-        (made,) = result.videos
-        Path(folder, made.url).replace(scratch)
-    videos = [made.model_copy(update={"url": str(output)})]
-    print_result(result.model_copy(update={"videos": videos}), as_json)
+    job = job_of([policy, *(compare or ())], reward_model, play, showing.fit(video))
+    print_result(run_here(job, trust.with_own_env(play.env), limits, records, showing), as_json)

@@ -2,6 +2,7 @@
 
 from typing import Literal, NamedTuple, cast
 
+import cv2
 import numpy as np
 
 from rollcast.agents import Array
@@ -46,4 +47,11 @@ class Camera:
                 "It can still be evaluated.",
                 field="env",
             )
-        self._shots.append(Shot(picture.astype(np.uint8, copy=False), frames))
+        self._shots.append(Shot(_own_copy(picture.astype(np.uint8, copy=False)), frames))
+
+
+def _own_copy(picture: Array) -> Array:
+    """A simulator may draw its next picture into the same memory."""
+    sideways = picture.swapaxes(0, 1)
+    # As pygame's are. NumPy would take several times longer to turn one upright.
+    return cv2.transpose(sideways) if sideways.flags.c_contiguous else picture.copy()

@@ -78,17 +78,24 @@ class Environment:
 
     def check_fit(self, env: Env, manifest: Manifest) -> None:
         """Refuse an environment whose observations or actions are not the policy's."""
-        emitted = from_gymnasium(env.observation_space)
-        accepted = action_space_from_gymnasium(env.action_space)
-        observed, chosen = manifest.observation_space, manifest.action_space
+        emitted, observed = from_gymnasium(env.observation_space), manifest.observation_space
+        accepted, chosen = action_space_from_gymnasium(env.action_space), manifest.action_space
         shapes = {key: leaf.spec.shape for key, leaf in leaves(emitted).items()}
+        acts_alike = (accepted.spec.shape, branches(accepted)) == (
+            chosen.spec.shape,
+            branches(chosen),
+        )
+        is_policy, kind = manifest.kind == "policy", manifest.kind.replace("_", " ")
         if any(shapes.get(key) != leaf.spec.shape for key, leaf in leaves(observed).items()):
-            problem = f"it emits {emitted}, and the policy observes {observed}"
-        elif (accepted.spec.shape, branches(accepted)) != (chosen.spec.shape, branches(chosen)):
+            problem = f"it emits {emitted}, and the {kind} observes {observed}"
+        elif is_policy and not acts_alike:
             problem = f"it takes {accepted}, and the policy chooses from {chosen}"
         else:
             return
-        raise InvalidInputError(f"{self.id} does not fit the policy: {problem}.", field="env")
+        raise InvalidInputError(
+            f"{self.id} does not fit the {kind}: {problem}.",
+            field="env" if is_policy else manifest.kind,
+        )
 
 
 def make_env(

@@ -1,5 +1,6 @@
 """Between Gymnasium's spaces and the manifest's."""
 
+from enum import EnumType
 from typing import Any
 
 import gymnasium as gym
@@ -7,6 +8,24 @@ import numpy as np
 
 from rollcast.errors import InvalidInputError
 from rollcast.policy import spaces
+
+_ACTION_NAMES = {
+    "Acrobot": ("torque -1", "no torque", "torque +1"),
+    "CartPole": ("left", "right"),
+    "LunarLander": ("nothing", "left engine", "main engine", "right engine"),
+    "MountainCar": ("left", "coast", "right"),
+}
+
+
+def action_names(env: gym.Env[Any, Any]) -> tuple[str, ...] | None:
+    game: Any = env.unwrapped
+    if hasattr(game, "get_action_meanings"):
+        return tuple(game.get_action_meanings())
+    if isinstance(getattr(game, "actions", None), EnumType):
+        return tuple(action.name for action in game.actions)
+    return _ACTION_NAMES.get(
+        env.spec.name if env.spec and isinstance(env.action_space, gym.spaces.Discrete) else ""
+    )
 
 
 def from_gymnasium(space: gym.Space[Any]) -> spaces.Space:

@@ -1,6 +1,8 @@
 """The Gymnasium wrappers that a recipe can name."""
 
 from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import gymnasium as gym
@@ -26,6 +28,8 @@ def wrap(env: Env, wrapper: recipe.Wrapper) -> Env:
             return grid_view(env, wrapper)
         case recipe.PadObservation(zeros=zeros):
             return _pad_observation(env, zeros)
+        case recipe.SkipResets(count=count):
+            return SkipResets(env, count)
 
 
 class RepeatAction(gym.Wrapper[Any, Any, Any, Any]):
@@ -85,6 +89,27 @@ class RandomActions(gym.Wrapper[Any, Any, Any, Any]):
         return self.env.step(
             space.sample() if space.np_random.random() < self._probability else action
         )
+
+
+class SkipResets(gym.Wrapper[Any, Any, Any, Any]):
+    def __init__(self, env: Env, count: int) -> None:
+        super().__init__(env)
+        self._count = count
+
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
+        if seed is not None:
+            with _off_camera(self.env):
+                for index in range(self._count):
+                    self.env.reset(seed=None if index else seed, options=options)
+        return self.env.reset(options=options)
+
+
+@contextmanager
+def _off_camera(env: Env) -> Iterator[None]:
+    hook = env.get_wrapper_attr("on_frame") if env.has_wrapper_attr("on_frame") else None
+    env.set_wrapper_attr("on_frame", None, force=False)
+    yield
+    env.set_wrapper_attr("on_frame", hook, force=False)
 
 
 def _pad_observation(env: Env, zeros: int) -> Env:

@@ -1,17 +1,25 @@
 """Submitting and following jobs: the store and the queue, seen as one."""
 
+from collections.abc import Iterator
 from datetime import datetime
 from itertools import islice
 from typing import Literal
 
-from rollcast.episodes.environments import Environment
-from rollcast.errors import ConflictError, NotFoundError, RollcastError, UnavailableError
+from rollcast.errors import (
+    ConflictError,
+    InvalidInputError,
+    NotFoundError,
+    RollcastError,
+    UnavailableError,
+)
+from rollcast.jobs.plan import plan_environments
 from rollcast.jobs.queue import JobQueue
 from rollcast.jobs.result import Progress, Result
-from rollcast.jobs.spec import JobSpec
+from rollcast.jobs.sizes import check_size_ahead
+from rollcast.jobs.spec import RANDOM, JobSpec
 from rollcast.settings import Limits, Model, Trust
 from rollcast.store.jobs import Outcome, StoredFile, Submission, new_job_id
-from rollcast.store.policies import Reference
+from rollcast.store.policies import Reference, Version
 from rollcast.store.store import Store
 
 
@@ -36,17 +44,18 @@ class JobBoard:
 
     def submit(self, spec: JobSpec) -> Job:
         """Refuse now whatever can be known to fail. The job is tied to today's version."""
-        reference = Reference.parse(spec.within(self._limits).policy)
-        version = self._policies.resolve(reference)
-        recipe = self._policies.describe(reference.name, version).manifest.environment
-        Environment.find(recipe, self._trust, override=spec.env)
+        records = dict(self._named_by(spec.within(self._limits)))
+        manifests = {name: record.manifest for name, record in records.items()}
+        environments = plan_environments(spec, manifests, self._trust)
+        check_size_ahead(spec, environments[spec.policy], self._trust, self._limits)
         if self.queue.depth() >= self._limits.max_queued_jobs:
             raise UnavailableError(
                 f"The queue is at its limit of {self._limits.max_queued_jobs:,} jobs "
                 "(--max-queued-jobs). Try again later."
             )
+        versions = {name: record.version for name, record in records.items()}
         submission = Submission(
-            id=new_job_id(), spec=spec.model_dump(mode="json"), versions={spec.policy: version}
+            id=new_job_id(), spec=spec.model_dump(mode="json"), versions=versions
         )
         self._jobs.save(submission)
         try:
@@ -93,6 +102,22 @@ class JobBoard:
     def file(self, job_id: str, name: str) -> StoredFile:
         self.result(job_id)
         return self._jobs.file(job_id, name)
+
+    def _named_by(self, spec: JobSpec) -> Iterator[tuple[str, Version]]:
+        named = [("policy", spec.policy), *(("compare", text) for text in spec.compare)]
+        if spec.reward_model is not None:
+            named.append(("reward_model", spec.reward_model))
+        for field, text in named:
+            try:
+                reference = Reference.parse(text)
+                yield (
+                    text,
+                    self._policies.describe(reference.name, self._policies.resolve(reference)),
+                )
+            except (NotFoundError, InvalidInputError) as error:
+                if text != RANDOM or field == "reward_model":
+                    error.field = field
+                    raise
 
 
 def _view(submission: Submission, outcome: Outcome | None, progress: Progress) -> Job:

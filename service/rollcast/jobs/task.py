@@ -1,10 +1,10 @@
 """One run of a queued job, inside the process that a worker forks for it."""
 
 import logging
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -14,7 +14,7 @@ from rq.timeouts import JobTimeoutException
 
 from rollcast.errors import NotFoundError, RollcastError, one_line
 from rollcast.jobs.result import Progress
-from rollcast.jobs.run import run_job
+from rollcast.jobs.run import Workplace, run_job
 from rollcast.jobs.spec import JobSpec
 from rollcast.settings import Limits, Trust
 from rollcast.store.jobs import Outcome, Submission
@@ -22,8 +22,6 @@ from rollcast.store.policies import Reference
 from rollcast.store.store import Store
 
 log = logging.getLogger(__name__)
-
-_SECONDS_BETWEEN_REPORTS = 0.5
 
 
 def out_of_time(job: Job) -> str:
@@ -48,7 +46,7 @@ class Task:
             return
         store.jobs.save(submission.model_copy(update={"runs": submission.runs + 1}))
         try:
-            self._run(store, submission, _reporter(job))
+            self._run(store, submission, partial(_report, job))
         except Exception as error:
             reason = out_of_time(job) if isinstance(error, JobTimeoutException) else one_line(error)
             unexpected = not isinstance(error, RollcastError | JobTimeoutException)
@@ -59,26 +57,17 @@ class Task:
         self, store: Store, submission: Submission, report: Callable[[Progress], None]
     ) -> None:
         spec = JobSpec.model_validate(submission.spec)
-        policy = store.policies.load(
-            Reference.parse(spec.policy).name, submission.versions[spec.policy]
-        )
+        loaded = {
+            text: store.policies.load(Reference.parse(text).name, version)
+            for text, version in submission.versions.items()
+        }
         with TemporaryDirectory(dir=self.scratch) as folder:
-            result = run_job(
-                spec, policy, Path(folder), trust=self.trust, limits=self.limits, on_progress=report
-            )
+            result = run_job(spec, loaded, Workplace(Path(folder), self.trust, self.limits, report))
             store.jobs.succeed(submission.id, result.model_dump(mode="json"), Path(folder))
         log.info("Job %s succeeded", submission.id)
 
 
-def _reporter(job: Job) -> Callable[[Progress], None]:
-    due = 0.0
-
-    def report(progress: Progress) -> None:
-        nonlocal due
-        if time.monotonic() >= due:
-            job.meta["progress"] = progress.model_dump()
-            with suppress(RedisError):
-                job.save_meta()
-            due = time.monotonic() + _SECONDS_BETWEEN_REPORTS
-
-    return report
+def _report(job: Job, progress: Progress) -> None:
+    job.meta["progress"] = progress.model_dump()
+    with suppress(RedisError):
+        job.save_meta()

@@ -1,10 +1,12 @@
 """An RQ worker that runs only render jobs, each in a process of its own."""
 
+import gc
 import os
 import shutil
 import signal
 from contextlib import suppress
 from datetime import UTC, datetime
+from importlib import import_module
 from pathlib import Path
 from resource import struct_rusage
 from tempfile import TemporaryDirectory
@@ -15,12 +17,18 @@ from rq import Queue, Worker
 from rq.executions import Execution
 from rq.job import Job
 
+from rollcast.episodes.trace import TracedPolicy
 from rollcast.episodes.trust import import_allowed
 from rollcast.errors import UnavailableError, one_line
 from rollcast.jobs.queue import QUEUE_NAME, SERIALIZER, connect
+from rollcast.jobs.result import Progress, Result
+from rollcast.jobs.spec import JobSpec
 from rollcast.jobs.task import Task, out_of_time
 from rollcast.jobs.tether import die_with_parent
+from rollcast.policy.manifest import Manifest
 from rollcast.settings import Limits, Trust
+from rollcast.store.jobs import Outcome, Submission
+from rollcast.store.policies import Version
 
 _LEASE_SECONDS = 20
 _HEARTBEAT_SECONDS = 5
@@ -30,6 +38,7 @@ _SECONDS_OF_OUTAGE_SURVIVED = 60
 def work(redis_url: str, data: Path, trust: Trust, limits: Limits) -> None:
     """Take jobs until told to stop."""
     import_allowed(trust)
+    _warm_up()
     try:
         connect(redis_url, retries=0).ping()
     except RedisError as error:
@@ -38,6 +47,15 @@ def work(redis_url: str, data: Path, trust: Trust, limits: Limits) -> None:
     with TemporaryDirectory(prefix="rollcast-worker-") as folder:
         RenderJob.task = Task(data, Path(folder) / "job", trust, limits)
         RenderWorker(redis).work(logging_level="WARNING")
+
+
+def _warm_up() -> None:
+    """Do once, before any fork, what each job's process would otherwise do again."""
+    for module in ("pygame", "pygame.gfxdraw", "gymnasium.envs.classic_control"):
+        import_module(module)
+    for model in (JobSpec, Manifest, TracedPolicy, Version, Submission, Outcome, Result, Progress):
+        model.model_rebuild()
+    gc.freeze()  # Or each job's collector would touch, and so copy, every page that it inherits.
 
 
 class RenderJob(Job):

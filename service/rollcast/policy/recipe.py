@@ -71,8 +71,21 @@ class PadObservation(Model):
     zeros: Annotated[int, Field(gt=0, le=1 << 16)]
 
 
+class SkipResets(Model):
+    """Discards the seeded reset and all but the last of `count` more."""
+
+    wrapper: Literal["skip_resets"] = "skip_resets"
+    count: Annotated[int, Field(gt=0, le=10_000)]
+
+
 Wrapper = Annotated[
-    RepeatAction | PreventStuck | RandomActions | ScaleReward | GridView | PadObservation,
+    RepeatAction
+    | PreventStuck
+    | RandomActions
+    | ScaleReward
+    | GridView
+    | PadObservation
+    | SkipResets,
     Field(discriminator="wrapper"),
 ]
 

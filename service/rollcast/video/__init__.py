@@ -1,1 +1,1 @@
-"""Encoding pictures into video files."""
+"""From pictures to video files: timing, layout, overlays and encoding."""

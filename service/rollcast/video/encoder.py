@@ -1,6 +1,5 @@
-"""Streaming pictures into an MP4 file. Nothing is buffered, so memory stays flat."""
+"""Streaming pictures into a video file. Nothing is buffered, so memory stays flat."""
 
-from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from fractions import Fraction
@@ -8,13 +7,16 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 import av
+import cv2
 import numpy as np
-from av.video.reformatter import VideoReformatter
 
 from rollcast.agents import Array
 from rollcast.errors import RollcastError, one_line
+from rollcast.video.formats import FORMATS
+from rollcast.video.gif import write_gif
+from rollcast.video.options import FormatName
 
-_BT601 = 6  # The matrix that swscale converts with. Players guess another unless told.
+_BT601 = 6  # The matrix that OpenCV converts with. Players guess another unless told.
 
 
 class VideoFacts(NamedTuple):
@@ -25,42 +27,46 @@ class VideoFacts(NamedTuple):
 
 
 class Encoder:
-    """Writes H.264 that a browser can stream. Time is counted in ticks of 1/`rate` seconds."""
+    """Takes RGB pictures of one size. Time is counted in ticks of 1/`rate` seconds."""
 
-    def __init__(self, path: Path, rate: float, *, scale: int = 1) -> None:
-        self._path, self._scale = path, scale
-        self._rate = Fraction(rate).limit_denominator(1001)
-        self._converter = VideoReformatter()
-        self._durations: deque[int] = deque()
+    def __init__(self, path: Path, format_name: FormatName, rate: Fraction) -> None:
+        self._path, self._format, self._rate = path, FORMATS[format_name], rate
+        self._draft = path.with_suffix(".draft") if format_name == "gif" else None
+        self._tick = 1 / rate
+        self._durations: dict[int | None, int] = {}
         self._frames = self._ticks = 0
         with _reported():
-            self._container = av.open(str(path), "w", "mp4", options={"movflags": "+faststart"})
-            self._stream = self._container.add_stream("libx264", self._rate)
+            self._container = av.open(
+                str(self._draft or path),
+                "w",
+                self._format.container,
+                container_options=self._format.container_options,
+            )
+            stream = self._container.add_stream(self._format.codec, rate)
+        assert isinstance(stream, av.VideoStream)
+        self._stream = stream
 
     def add(self, picture: Array, ticks: int = 1) -> None:
-        picture = _padded_to_even(_enlarged(picture, self._scale))
         with _reported():
+            frame = _as_frame(picture, self._format.pixels)
             if not self._frames:
-                self._configure(*picture.shape[:2])
-            rgb = av.VideoFrame.from_numpy_buffer(np.ascontiguousarray(picture), "rgb24")
-            codec = self._stream.codec_context
-            frame = self._converter.reformat(rgb, codec.width, codec.height, "yuv420p", threads=1)
-            frame.pts, frame.time_base = self._ticks, 1 / self._rate
+                self._configure(frame)
+            frame.pts, frame.time_base = self._ticks, self._tick
+            self._durations[self._ticks] = ticks
             self._frames += 1
             self._ticks += ticks
-            self._durations.append(ticks)
             self._write(frame)
 
-    def finish(self) -> VideoFacts:
-        """Close the file, and prove that all of it decodes."""
+    def finish(self, poster: Path) -> VideoFacts:
+        """Close the file, prove that all of it decodes, and save its middle picture."""
         codec = self._stream.codec_context
         facts = VideoFacts(self._frames, codec.width, codec.height, float(self._ticks / self._rate))
         with _reported():
             self._write(None)
             self._container.close()
-            with av.open(str(self._path)) as written:
-                written.streams.video[0].codec_context.thread_count = 1
-                decoded = sum(1 for _ in written.decode(video=0))
+            if self._draft:
+                write_gif(self._draft, self._path, self._ticks)
+            decoded = self._decode(poster)
         if decoded != facts.frames:
             raise RollcastError(f"The video is damaged: {decoded} of {facts.frames} frames decode.")
         return facts
@@ -71,20 +77,32 @@ class Encoder:
     def __exit__(self, *_: object) -> None:
         with suppress(av.FFmpegError, OSError):  # The first failure is the one to report.
             self._container.close()
+        if self._draft:
+            self._draft.unlink(missing_ok=True)
 
-    def _configure(self, height: int, width: int) -> None:
+    def _configure(self, first: av.VideoFrame) -> None:
         codec = self._stream.codec_context
-        codec.width, codec.height, codec.pix_fmt = width, height, "yuv420p"
-        codec.time_base = 1 / self._rate
-        codec.colorspace = _BT601
+        codec.width, codec.height, codec.pix_fmt = first.width, first.height, self._format.pixels
+        codec.time_base = self._tick
+        if self._format.pixels == "yuv420p":
+            codec.colorspace = _BT601
         codec.thread_count = 1
-        # Without B-frames packets leave in the order that frames came, and so do their durations.
-        codec.options = {"preset": "veryfast", "crf": "18", "bf": "0"}
+        codec.options = dict(self._format.codec_options)
 
     def _write(self, frame: av.VideoFrame | None) -> None:
         for packet in self._stream.encode(frame):
-            packet.duration = self._durations.popleft()
+            packet.duration = self._durations.pop(packet.pts, 0)
             self._container.mux(packet)
+
+    def _decode(self, poster: Path) -> int:
+        count = 0
+        with av.open(str(self._path)) as written:
+            written.streams.video[0].codec_context.thread_count = 1
+            for count, frame in enumerate(written.decode(video=0), 1):
+                if count == self._frames // 2 + 1:
+                    _, png = cv2.imencode(".png", frame.to_ndarray(format="bgr24"))
+                    poster.write_bytes(png.tobytes())
+        return count
 
 
 @contextmanager
@@ -95,12 +113,12 @@ def _reported() -> Iterator[None]:
         raise RollcastError(f"The video encoder failed: {one_line(error)}") from error
 
 
-def _enlarged(picture: Array, scale: int) -> Array:
-    if scale == 1:
-        return picture
-    import cv2
-
-    return cv2.resize(picture, None, fx=scale, fy=scale, interpolation=cv2.INTER_NEAREST_EXACT)
+def _as_frame(picture: Array, pixels: str) -> av.VideoFrame:
+    if pixels != "yuv420p":
+        return av.VideoFrame.from_numpy_buffer(np.ascontiguousarray(picture), "rgb24")
+    # OpenCV does this four times faster than FFmpeg's swscale.
+    planes: Array = cv2.cvtColor(_padded_to_even(picture), cv2.COLOR_RGB2YUV_I420)
+    return av.VideoFrame.from_numpy_buffer(planes, pixels)
 
 
 def _padded_to_even(picture: Array) -> Array:

@@ -7,7 +7,14 @@ from fastapi.responses import StreamingResponse
 
 from rollcast.store.jobs import StoredFile
 
-_MEDIA_TYPES = {"mp4": "video/mp4", "json": "application/json"}
+_MEDIA_TYPES = {
+    "mp4": "video/mp4",
+    "webm": "video/webm",
+    "mkv": "video/x-matroska",
+    "gif": "image/gif",
+    "png": "image/png",
+    "json": "application/json",
+}
 _ONE_RANGE = re.compile(r"bytes=(?:(?P<first>\d{1,19})-(?P<last>\d{1,19})?|-(?P<tail>\d{1,19}))")
 
 

@@ -8,8 +8,9 @@ from fastapi.responses import StreamingResponse
 
 from rollcast.errors import NotFoundError
 from rollcast.jobs.board import Job, JobBoard
-from rollcast.jobs.run import TRACE_FILE
+from rollcast.jobs.result import TRACE_FILE, VideoResult
 from rollcast.jobs.spec import JobSpec
+from rollcast.jobs.tables import as_csv
 from rollcast.settings import Limits, Model
 from rollcast.web.bodies import documented_json, read_json
 from rollcast.web.downloads import download
@@ -27,6 +28,12 @@ class JobPage(Model):
 
 def job_routes(board: JobBoard, limits: Limits) -> APIRouter:
     router = APIRouter(prefix=PREFIX, tags=["jobs"])
+
+    def find_video(job_id: str, n: int) -> VideoResult:
+        videos = board.result(job_id).videos
+        if not 0 <= n < len(videos):
+            raise NotFoundError(f"The job {job_id} made {len(videos)} videos, so has no video {n}.")
+        return videos[n]
 
     @router.post("", status_code=202, openapi_extra=documented_json(JobSpec))
     async def submit_job(request: Request, response: Response) -> Job:
@@ -62,10 +69,24 @@ def job_routes(board: JobBoard, limits: Limits) -> APIRouter:
     @router.get("/{id}/videos/{n}")
     def get_video(id: str, n: int, byte_range: Range = None) -> StreamingResponse:
         """Counted from 0."""
-        videos = board.result(id).videos
-        if not 0 <= n < len(videos):
-            raise NotFoundError(f"The job {id} made {len(videos)} videos, so has no video {n}.")
-        return download(board.file(id, videos[n].url), byte_range)
+        return download(board.file(id, find_video(id, n).url), byte_range)
+
+    @router.get("/{id}/poster")
+    def get_first_poster(id: str) -> StreamingResponse:
+        return get_poster(id, 0)
+
+    @router.get("/{id}/posters/{n}")
+    def get_poster(id: str, n: int) -> StreamingResponse:
+        """The middle picture of a video, as PNG."""
+        return download(board.file(id, str(find_video(id, n).poster)), None)
+
+    @router.get("/{id}/episodes.csv")
+    def get_episodes(id: str) -> Response:
+        return Response(as_csv(board.result(id).episodes), media_type="text/csv")
+
+    @router.get("/{id}/summary.csv")
+    def get_ranking(id: str) -> Response:
+        return Response(as_csv(board.result(id).ranking), media_type="text/csv")
 
     @router.get("/{id}/trace")
     def get_trace(id: str, byte_range: Range = None) -> StreamingResponse:
@@ -78,8 +99,9 @@ def _with_urls(job: Job) -> Job:
     """The store knows videos by their files' names."""
     if job.result is None:
         return job
+    home = f"{PREFIX}/{job.id}"
     videos = [
-        video.model_copy(update={"url": f"{PREFIX}/{job.id}/videos/{index}"})
-        for index, video in enumerate(job.result.videos)
+        video.model_copy(update={"url": f"{home}/videos/{n}", "poster": f"{home}/posters/{n}"})
+        for n, video in enumerate(job.result.videos)
     ]
     return job.model_copy(update={"result": job.result.model_copy(update={"videos": videos})})

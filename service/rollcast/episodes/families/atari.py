@@ -8,7 +8,8 @@ import ale_py
 import gymnasium as gym
 from pydantic import ValidationError
 
-from rollcast.episodes.families.atari_game import AtariGame, Console
+from rollcast.episodes.families.atari_console import Console
+from rollcast.episodes.families.atari_game import AtariGame
 from rollcast.episodes.families.family import Env, Family
 from rollcast.errors import InvalidInputError, from_validation
 from rollcast.files import read_file

@@ -3,32 +3,18 @@
 from collections import deque
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import ale_py
 import gymnasium as gym
 import numpy as np
-from pydantic import NonNegativeInt, PositiveInt
 
 from rollcast.agents import Array
+from rollcast.episodes.families.atari_console import Console, Emulator
 from rollcast.episodes.families.family import RESET_AGENT, Info, StepResult
-from rollcast.policy.recipe import AtariRules, FrameCount, Probability
-from rollcast.settings import Model
+from rollcast.policy.recipe import AtariRules
 
 _NOOP, _FIRE, _AFTER_FIRE = 0, 1, 2
-
-
-class Console(Model):
-    """The emulator's settings, under the names that ale-py's ids give them."""
-
-    game: str
-    obs_type: Literal["rgb", "ram"] = "rgb"
-    frameskip: FrameCount | tuple[FrameCount, FrameCount] = 1
-    repeat_action_probability: Probability = 0
-    max_num_frames_per_episode: PositiveInt = 108_000
-    full_action_space: bool = False
-    mode: NonNegativeInt | None = None
-    difficulty: NonNegativeInt | None = None
 
 
 class AtariGame(gym.Env[Array, Any]):
@@ -45,12 +31,10 @@ class AtariGame(gym.Env[Array, Any]):
         self, rom: Path, console: Console, rules: AtariRules, render_mode: str | None
     ) -> None:
         self.render_mode = render_mode
-        self._rom, self._console, self._rules = rom, console, rules
-        ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
-        self.ale = ale = ale_py.ALEInterface()
-        ale.setFloat("repeat_action_probability", console.repeat_action_probability)
-        ale.setInt("max_num_frames_per_episode", console.max_num_frames_per_episode)
-        self._load()
+        self._console, self._rules = console, rules
+        self._emulator = Emulator.borrow(rom, console)
+        self._is_closed = False
+        self.ale = ale = self._emulator.ale
         full = console.full_action_space
         self._actions = ale.getLegalActionSet() if full else ale.getMinimalActionSet()
         self._fires = rules.fire and self._actions[_FIRE] == ale_py.Action.FIRE
@@ -68,8 +52,7 @@ class AtariGame(gym.Env[Array, Any]):
         if seed is not None:
             numpy_seed, emulator_seed = np.random.SeedSequence(seed).generate_state(2)
             super().reset(seed=int(numpy_seed))
-            self.ale.setInt("random_seed", int(emulator_seed.view(np.int32)))
-            self._load()
+            self._emulator.restart(int(emulator_seed.view(np.int32)))
         self._fixed_noops.extend((options or {}).get("noops", ()))
         self.ale.reset_game()
         if self.on_frame:
@@ -95,12 +78,10 @@ class AtariGame(gym.Env[Array, Any]):
     def render(self) -> Any:
         return self.ale.getScreenRGB()
 
-    def _load(self) -> None:
-        self.ale.loadROM(str(self._rom))
-        if self._console.mode is not None:
-            self.ale.setMode(self._console.mode)
-        if self._console.difficulty is not None:
-            self.ale.setDifficulty(self._console.difficulty)
+    def close(self) -> None:
+        if not self._is_closed:
+            self._is_closed = True
+            self._emulator.give_back()
 
     def _idle(self) -> None:
         fewest, most = self._rules.noops

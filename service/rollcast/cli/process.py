@@ -1,0 +1,22 @@
+"""The variables that the libraries read as they load."""
+
+import os
+
+USER_ENVIRONMENT = dict(os.environ)
+"""As it was before the defaults below."""
+
+_DEFAULTS = {
+    # Small arrays gain nothing from these libraries' thread pools, whose idle threads burn CPU.
+    "OPENBLAS_NUM_THREADS": "1",
+    "OPENCV_FOR_THREADS_NUM": "1",
+    "GRPC_VERBOSITY": "NONE",
+    "PYGAME_HIDE_SUPPORT_PROMPT": "1",
+    "SDL_AUDIODRIVER": "dummy",
+    "SDL_VIDEODRIVER": "dummy",
+    "SDL_NO_SIGNAL_HANDLERS": "1",
+}
+
+
+def set_library_defaults() -> None:
+    for name, value in _DEFAULTS.items():
+        os.environ.setdefault(name, value)
