@@ -5,7 +5,7 @@ import pytest
 from stable_baselines3 import PPO
 
 from tests.support import policies
-from tests.support.processes import rollcast, rollcast_json
+from tests.support.processes import REPOSITORY, rollcast, rollcast_json
 from tests.support.videos import decode
 
 CARTPOLE = policies.CARTPOLE
@@ -42,6 +42,33 @@ def test_render_needs_no_server_and_settings_are_variables_too(tmp_path):
     assert [file.name for file in tmp_path.iterdir()] == ["a.MP4"]
 
 
+def test_a_search_leaves_a_trace_that_replays_without_the_policy(tmp_path):
+    search = ["random", "--env", "CartPole-v1", "--until-min-return", 40, "--trace", "t.json"]
+    found = rollcast_json("render", *search, "-o", "a.mkv", cwd=tmp_path)
+    again = rollcast_json("replay", "t.json", "-o", "b.gif", "--scale", 2, cwd=tmp_path)
+    assert again["episodes"] == found["episodes"][-1:]
+    assert decode(tmp_path / "b.gif").pictures[0].shape == (800, 1200, 3)
+
+
+def test_a_replay_that_diverges_says_where_and_fails(tmp_path):
+    policy, trace = tmp_path / "unseeded.onnx", tmp_path / "trace.json"
+    policy.write_bytes(policies.flicker("unseeded"))
+    own = ["--allow-module", "tests.support.own_environments"]
+    rollcast_json("evaluate", policy, "--trace", trace, *own, cwd=REPOSITORY)
+    done = rollcast("replay", trace, "-o", tmp_path / "a.mp4", *own, cwd=REPOSITORY)
+    assert done.returncode == 1
+    assert "diverged from the recording by step 4 of seed 0" in done.stderr
+    assert decode(tmp_path / "a.mp4").frames == 11
+
+
+def test_evaluate_ranks_policies_and_writes_tables(tmp_path):
+    tables = ["--csv", "episodes.csv", "--summary-csv", "summary.csv"]
+    done = rollcast("evaluate", "random", CARTPOLE, "--episodes", 5, *tables, cwd=tmp_path)
+    names = [line.split()[0] for line in done.stdout.splitlines()]
+    assert names == ["policy", "cartpole", "random"]
+    assert [len((tmp_path / name).read_text().splitlines()) for name in tables[1::2]] == [11, 3]
+
+
 def test_the_bundled_policy_balances_the_pole():
     assert rollcast_json("evaluate", CARTPOLE, "--episodes", 20)["summary"]["min"] == 500
 
@@ -70,6 +97,9 @@ def test_a_bad_checkpoint_gets_one_line_and_no_file(checkpoint, tmp_path, damage
         (["render", CARTPOLE, "-o", "v.mp4", "--episodes", "0"], "--episodes: Input should be"),
         (["render", CARTPOLE, "-o", "v.avi"], "suffix"),
         (["render", CARTPOLE], "--output"),
+        (["render", CARTPOLE, "-o", "v.mp4", "--overlays", "scor"], "--overlays: Input should be"),
+        (["render", CARTPOLE, "-o", "v.mp4", "--scale", "9"], "--max-video-side"),
+        (["replay", __file__, "-o", "v.mp4"], "is not a trace"),
         (["rendr"], "No such command"),
         (["serve", "--host", "0.0.0.0"], "--token"),
         (["worker"], "--redis-url"),

@@ -76,3 +76,14 @@ def test_without_rules_a_game_is_exactly_ale_pys(env_id):
     np.testing.assert_array_equal(ours.reset(seed=3)[0], theirs.reset(seed=3)[0])
     for action in np.random.default_rng(0).integers(6, size=200):
         np.testing.assert_equal(ours.step(action)[:4], theirs.step(action)[:4])
+
+
+@pytest.mark.parametrize("env_id", ["BreakoutNoFrameskip-v4", "ALE/Seaquest-v5"])
+def test_an_emulator_that_has_been_played_on_is_as_good_as_new(env_id):
+    actions = np.random.default_rng(0).integers(4, size=200)
+    for seed in (1, 2, 1):
+        with Environment.find(Recipe(id=env_id), Trust()).make() as used:
+            new = gym.make(env_id)
+            np.testing.assert_array_equal(used.reset(seed=seed)[0], new.reset(seed=seed)[0])
+            for action in actions:
+                np.testing.assert_equal(used.step(action)[:4], new.step(action)[:4])

@@ -1,4 +1,8 @@
+import csv
+import io
+
 import pytest
+from PIL import Image
 
 from tests.support import policies
 from tests.support.processes import REPOSITORY, Server, wait_for
@@ -15,10 +19,6 @@ def server(tmp_path_factory):
         tmp_path_factory.mktemp("data"), policies.CARTPOLE, *flags, cwd=REPOSITORY
     ) as running:
         yield running
-
-
-def faulty(fault):
-    return policies.echo(environment={"id": "Flicker-v0", "arguments": {"fault": fault}})
 
 
 def test_a_job_goes_from_202_to_a_video_and_a_trace(server):
@@ -48,6 +48,31 @@ def test_a_job_goes_from_202_to_a_video_and_a_trace(server):
     assert len(first["actions"]) == len(first["values"]) == sum(first["rewards"]) == 20
 
 
+def test_a_job_has_a_poster_and_tables_and_a_video_for_each_episode(server):
+    job = server.run(**SHORT, episodes=2, compare=["random"], video={"per_episode": True})
+    videos, base = job["result"]["videos"], f"/render-jobs/{job['id']}"
+    assert [video["seeds"] for video in videos] == [[0], [1]]
+    for video in videos:
+        poster = Image.open(io.BytesIO(server.http.get(video["poster"]).content))
+        assert poster.size == (video["width"], video["height"])
+        assert decode(server.http.get(video["url"]).content).frames == video["frames"]
+    episodes, summary = (
+        list(csv.DictReader(server.http.get(f"{base}/{name}.csv").text.splitlines()))
+        for name in ("episodes", "summary")
+    )
+    assert [float(e["return"]) for e in episodes] == [
+        e["return"] for e in job["result"]["episodes"]
+    ]
+    assert [row["policy"] for row in summary] == ["cartpole", "random"]
+
+
+def test_an_uploaded_reward_model_runs_beside_the_policy(server):
+    server.upload("judge", policies.reward_model())
+    job = server.run(**SHORT, reward_model="judge", video={"overlays": ["predicted_reward"]})
+    assert job["result"]["episodes"][0]["predicted_return"] == sum(range(1, 21))
+    assert job["versions"].keys() == {"cartpole", "judge"}
+
+
 def test_the_same_job_twice_gives_the_same_trajectories(server):
     first, second = (
         server.run(policy="cartpole", mode="sample", episodes=2, video=None) for _ in "12"
@@ -74,7 +99,17 @@ def test_a_video_is_served_in_ranges(server):
         (SHORT | {"sede": 1}, 422, "sede"),
         (SHORT | {"seed": -1}, 422, "seed"),
         (SHORT | {"episodes": True}, 422, "episodes"),
-        (SHORT | {"episodes": 10_001}, 413, "episodes"),
+        (SHORT | {"episodes": 10_001}, 422, "episodes"),
+        (SHORT | {"until": {"min_return": 1}, "keep": "best"}, 422, "keep"),
+        (SHORT | {"compare": ["nobody"]}, 404, "compare"),
+        (SHORT | {"compare": list("abcd")}, 422, "compare"),
+        (SHORT | {"reward_model": "cartpole"}, 422, "reward_model"),
+        ({"policy": "random"}, 422, "env"),
+        (SHORT | {"video": {"overlays": ["scores"]}}, 422, "video.overlays"),
+        (SHORT | {"video": {"overlays": ["predicted_reward"]}}, 422, "video.overlays"),
+        (SHORT | {"video": {"speed": 2, "fps": 5}}, 422, "video.fps"),
+        (SHORT | {"video": {"scale": 7}}, 422, "video.scale"),
+        (SHORT | {"video": {"width": 5000}}, 422, "video.width"),
         (SHORT | {"video": {"scale": 0}}, 422, "video.scale"),
         (SHORT | {"env": "Nowhere-v0"}, 422, "env"),
         (SHORT | {"env": "this:Zen-v0"}, 422, "env"),
@@ -106,9 +141,9 @@ def test_running_and_queued_jobs_can_be_cancelled_and_removed(server):
 
 
 def test_a_job_keeps_the_version_that_it_was_given(server):
-    first = server.upload("moving", policies.echo(environment={"id": "Flicker-v0"}))
+    first = server.upload("moving", policies.flicker())
     blocker, job_id = server.submit(**ENDLESS), server.submit(policy="moving")
-    server.upload("moving", faulty("raise"))
+    server.upload("moving", policies.flicker("raise"))
     server.http.post(f"/render-jobs/{blocker}/cancel")
     job = server.ended(job_id)
     assert (job["status"], job["versions"]) == ("succeeded", {"moving": first})
@@ -122,7 +157,7 @@ def test_a_job_keeps_the_version_that_it_was_given(server):
     ],
 )
 def test_a_failing_job_gives_its_reason_and_the_next_one_succeeds(server, fault, runs, reason):
-    server.upload(fault, faulty(fault))
+    server.upload(fault, policies.flicker(fault))
     job = server.ended(server.submit(policy=fault))
     assert (job["status"], job["runs"], job["error"]) == ("failed", runs, reason)
     server.run(**SHORT)

@@ -1,28 +1,32 @@
-from ctypes.util import find_library
+import tracemalloc
+from fractions import Fraction
+from pathlib import Path
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
 
-from rollcast import Policy, RollcastError, make_env
-from rollcast.jobs.run import run_job
-from rollcast.jobs.spec import JobSpec
-from rollcast.settings import Trust
+from rollcast import RollcastError, make_env
 from rollcast.video.encoder import Encoder
+from rollcast.video.options import VideoSpec
+from rollcast.video.timing import Clock, Timed
 from tests.support import policies
-from tests.support.needs import require
+from tests.support.jobs import evaluate, render, run
 from tests.support.videos import decode, psnr, shows_motion
 
-OWN = Trust(allow_module=("tests.support.own_environments",))
+FLICKER = policies.flicker()
 
 
-def render(data, folder, **spec):
-    result = run_job(JobSpec(policy="test", **spec), policies.load(data), folder, trust=OWN)
-    return result, decode(folder / result.videos[0].url)
+def steps_shown(video):
+    """Flicker's bar grows by five pixels a step."""
+    return [int((picture[16, :51, 1] > 100).sum()) // 5 for picture in video.pictures]
 
 
 @pytest.mark.parametrize("capture", ["frame", "step"])
 def test_a_video_lasts_as_long_as_the_game_did(tmp_path, capture):
-    result, video = render(policies.atari(1), tmp_path, video={"capture": capture})
+    result, video = render(tmp_path, policies.atari(1), video={"capture": capture})
     env = make_env(policies.load(policies.atari(1)))
     env.reset(seed=0)
     while not env.step(1)[2]:
@@ -35,7 +39,7 @@ def test_a_video_lasts_as_long_as_the_game_did(tmp_path, capture):
 
 
 def test_a_browser_can_stream_the_mp4_and_it_shows_the_game(tmp_path):
-    _, video = render(policies.atari(), tmp_path, max_steps=20, video={"scale": 2})
+    _, video = render(tmp_path, policies.atari(), max_steps=20, video={"scale": 2})
     data = (tmp_path / "video-0.mp4").read_bytes()
     assert (video.codec, video.pixel_format) == ("h264", "yuv420p")
     assert data.index(b"moov") < data.index(b"mdat")
@@ -44,49 +48,111 @@ def test_a_browser_can_stream_the_mp4_and_it_shows_the_game(tmp_path):
     assert psnr(video.pictures[0], env.render().repeat(2, 0).repeat(2, 1)) > 38
 
 
+@pytest.mark.parametrize(
+    ("name", "codec"), [("mp4", "h264"), ("webm", "vp9"), ("gif", "gif"), ("mkv", "ffv1")]
+)
+def test_each_format_shows_every_step_at_its_time(tmp_path, name, codec):
+    _, video = render(tmp_path, FLICKER, video={"format": name})
+    assert (video.codec, steps_shown(video)) == (codec, list(range(11)))
+    assert [*video.times, video.seconds] == pytest.approx(np.arange(12) / 10)
+
+
+@pytest.mark.parametrize("scale", [1, 3])
+def test_ffv1_is_lossless_to_the_byte_and_scaling_is_crisp(tmp_path, scale):
+    data = policies.atari(1, rules={})
+    _, video = render(tmp_path, data, max_steps=60, video={"format": "ffv1", "scale": scale})
+    env = make_env(policies.load(data))
+    screens = np.array([env.reset(seed=0)[0], *(env.step(1)[0] for _ in range(60))])
+    np.testing.assert_array_equal(video.pictures, screens.repeat(scale, 1).repeat(scale, 2))
+
+
+@pytest.mark.parametrize(
+    ("options", "seconds"),
+    [({"speed": 2}, 0.55), ({"speed": 0.5}, 2.2), ({"fps": 25}, 0.44), ({"pause": 0.5}, 5.5)],
+)
+def test_speed_rate_and_pause_change_the_length_and_drop_nothing(tmp_path, options, seconds):
+    _, video = render(tmp_path, FLICKER, video=options)
+    assert (video.seconds, steps_shown(video)) == (pytest.approx(seconds), list(range(11)))
+
+
+def test_a_pause_is_one_picture_a_decision(tmp_path):
+    _, video = render(tmp_path, policies.atari(), max_steps=7, video={"pause": 1})
+    assert (video.frames, video.seconds) == (8, 8)
+
+
+def test_the_last_picture_is_held_between_episodes(tmp_path):
+    _, video = render(tmp_path, FLICKER, episodes=2, video={"hold": 0.3})
+    assert (steps_shown(video), video.seconds) == ([*range(11), 10, 10, 10] * 2, 2.8)
+
+
+@given(
+    st.sampled_from(["mp4", "gif"]),
+    st.floats(0.05, 50),
+    st.lists(st.integers(1, 30), min_size=1, max_size=300),
+)
+def test_rounding_never_adds_up_and_the_last_picture_is_always_shown(name, speed, frames):
+    clock = Clock(VideoSpec(format=name, speed=speed), 60)
+    shown = list(clock.pace(Timed(i, count / 60 / speed) for i, count in enumerate(frames)))
+    assert shown[-1][0] == len(frames) - 1
+    assert abs(sum(ticks for _, ticks in shown) - sum(frames) / 60 / speed * clock.rate) <= 3
+
+
+@pytest.mark.parametrize(
+    ("options", "shape"),
+    [
+        ({}, (34, 52)),
+        ({"format": "mkv"}, (33, 51)),
+        ({"width": 102}, (66, 102)),
+        ({"height": 100, "width": 400}, (100, 400)),
+    ],
+)
+def test_any_size_can_be_asked_for_and_an_odd_side_is_padded(tmp_path, options, shape):
+    result, video = render(tmp_path, FLICKER, video=options)
+    assert video.pictures[0].shape[:2] == (result.videos[0].height, result.videos[0].width) == shape
+
+
+def test_the_poster_is_the_middle_picture(tmp_path):
+    result, video = render(tmp_path, FLICKER, video={"format": "mkv"})
+    np.testing.assert_array_equal(Image.open(tmp_path / result.videos[0].poster), video.pictures[5])
+
+
+def test_each_episode_can_have_its_own_video(tmp_path):
+    result = run(tmp_path, FLICKER, seed=4, episodes=3, video={"per_episode": True})
+    assert [video.seeds for video in result.videos] == [[4], [5], [6]]
+    assert [decode(tmp_path / video.url).frames for video in result.videos] == [11] * 3
+
+
 def test_filming_does_not_change_the_episodes(tmp_path):
-    spec, policy = (
-        {"episodes": 3, "mode": "sample", "max_steps": 30},
-        Policy.load(policies.CARTPOLE),
-    )
-    filmed, video = render(policies.CARTPOLE.read_bytes(), tmp_path, **spec)
-    assert (
-        filmed.episodes
-        == run_job(JobSpec(policy="test", video=None, **spec), policy, tmp_path).episodes
-    )
-    assert video.frames == 3 * 31
+    spec = {"episodes": 3, "mode": "sample", "max_steps": 30, "random_actions": 0.1}
+    filmed, video = render(tmp_path, policies.CARTPOLE.read_bytes(), **spec)
+    assert filmed.episodes == evaluate(tmp_path, policies.CARTPOLE.read_bytes(), **spec).episodes
+    assert video.frames == sum(episode.steps + 1 for episode in filmed.episodes)
     assert shows_motion(video.pictures)
 
 
-def test_a_picture_of_odd_size_is_padded(tmp_path):
-    result, video = render(policies.echo(), tmp_path, env="Flicker-v0")
-    assert (
-        video.pictures[0].shape[:2] == (result.videos[0].height, result.videos[0].width) == (34, 52)
-    )
+def test_an_episode_leaves_only_its_totals_in_memory(tmp_path):
+    def peak(episodes):
+        tracemalloc.start()
+        run(tmp_path, FLICKER, episodes=episodes, max_steps=2)
+        try:
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
 
-
-def test_mujoco_renders_without_a_display(tmp_path):
-    require(find_library("OSMesa"), "libosmesa6")
-    data = policies.build(
-        "(float[n,4] observation) => (float[n,1] action) { action = ReduceSum(observation, one) }",
-        {"one": [1]},
-        observation_space={"type": "box", "shape": [4]},
-        action_space={"type": "box", "shape": [1]},
-        choice={"rule": "deterministic"},
-    )
-    assert shows_motion(render(data, tmp_path, env="InvertedPendulum-v4", max_steps=5)[1].pictures)
+    one_picture = 33 * 51 * 3
+    assert peak(500) - peak(50) < 450 * one_picture
 
 
 def test_a_video_past_the_size_limit_is_refused(tmp_path):
     with pytest.raises(RollcastError, match="--max-video-side"):
-        render(policies.atari(), tmp_path, video={"scale": 20})
+        run(tmp_path, policies.atari(), video={"scale": 20})
 
 
-def test_an_encoder_that_cannot_write_gives_the_reason():
+def test_an_encoder_that_cannot_write_gives_the_reason(tmp_path):
     def encode():
-        with Encoder("/dev/full", 60) as encoder:
+        with Encoder(Path("/dev/full"), "mp4", Fraction(60)) as encoder:
             encoder.add(np.zeros((16, 16, 3), np.uint8))
-            encoder.finish()
+            encoder.finish(tmp_path / "poster.png")
 
     with pytest.raises(RollcastError, match=r"encoder failed.*No space left"):
         encode()

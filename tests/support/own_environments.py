@@ -41,14 +41,17 @@ class Flicker(Anything):
             os.kill(os.getpid(), 11)
         if self.fault == "hang":
             ctypes.PyDLL(None).system(b"exec sleep 30")
-        return super().step(action)
+        observation, reward, *rest = super().step(action)
+        if self.fault == "unseeded" and self.steps == 4:
+            reward = float(int.from_bytes(os.urandom(4)))
+        return observation, reward, *rest
 
     def action_masks(self):
         return np.arange(4) == self.steps % 4
 
     def render(self):
         picture = np.zeros((33, 51, 3), np.uint8)
-        picture[:, : 5 * self.steps + 1] = 200
+        picture[4:, : 5 * self.steps + 1] = 200
         return picture
 
 

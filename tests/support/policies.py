@@ -110,3 +110,24 @@ def atari(action=None, *, game="Breakout", actions=4, rules=None):
 def with_environment(data, **recipe):
     manifest = load(data).manifest.model_dump() | {"environment": recipe}
     return with_manifest(onnx.load_from_string(data), Manifest.model_validate(manifest))
+
+
+def reward_model(size=4):
+    """It predicts how many observations it has seen in this episode."""
+    return build(
+        f"""(float[n,{size}] observation, float[n,1] state)
+            => (float[n] action, float[n,1] next_state) {{
+            next_state = Add(state, step)
+            action = ReduceSum<keepdims=0>(next_state, one)
+        }}""",
+        {"one": [1], "step": np.float32(1)},
+        kind="reward_model",
+        observation_space={"type": "box", "shape": [size]},
+        action_space={"type": "box", "shape": []},
+        choice={"rule": "deterministic"},
+        state_size=1,
+    )
+
+
+def flicker(fault=None, **manifest):
+    return echo(environment={"id": "Flicker-v0", "arguments": {"fault": fault}}, **manifest)

@@ -11,16 +11,18 @@ class Video(NamedTuple):
     codec: str
     pixel_format: str
     pictures: list
+    times: list
 
 
 def decode(source, *, keep_every=1):
     with av.open(io.BytesIO(source) if isinstance(source, bytes) else str(source)) as container:
-        stream, pictures, frames = container.streams.video[0], [], 0
-        for frames, frame in enumerate(container.decode(stream), 1):
-            if (frames - 1) % keep_every == 0:
+        stream, pictures, times = container.streams.video[0], [], []
+        for frame in container.decode(stream):
+            if len(times) % keep_every == 0:
                 pictures.append(frame.to_ndarray(format="rgb24"))
-        seconds = container.duration / av.time_base
-        return Video(frames, seconds, stream.codec_context.name, frame.format.name, pictures)
+            times.append(frame.time)
+        seconds, codec = container.duration / av.time_base, stream.codec_context.name
+        return Video(len(times), seconds, codec, frame.format.name, pictures, times)
 
 
 def psnr(first, second):
@@ -28,4 +30,6 @@ def psnr(first, second):
 
 
 def shows_motion(pictures):
-    return all(p.std() > 2 for p in pictures) and any((p != pictures[0]).any() for p in pictures)
+    """None is blank, and one differs from the first by more than compression would make it."""
+    changes = (np.abs(picture - pictures[0].astype(int)).max() for picture in pictures)
+    return all(picture.std() > 2 for picture in pictures) and max(changes) > 40

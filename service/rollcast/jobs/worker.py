@@ -1,5 +1,6 @@
 """An RQ worker that runs only render jobs, each in a process of its own."""
 
+import faulthandler
 import gc
 import os
 import shutil
@@ -37,6 +38,7 @@ _SECONDS_OF_OUTAGE_SURVIVED = 60
 
 def work(redis_url: str, data: Path, trust: Trust, limits: Limits) -> None:
     """Take jobs until told to stop."""
+    faulthandler.enable()  # Before pygame loads, or it would turn every segfault into an abort.
     import_allowed(trust)
     _warm_up()
     try:

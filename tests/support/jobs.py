@@ -1,0 +1,30 @@
+"""Jobs run in this process, as `rollcast render` runs them."""
+
+from rollcast.jobs.run import Workplace, run_job
+from rollcast.jobs.spec import JobSpec
+from rollcast.settings import Limits, Trust
+from tests.support import policies
+from tests.support.videos import decode
+
+OWN = Trust(allow_module=("tests.support.own_environments",))
+RANDOM_POLE = {"policy": "random", "env": "CartPole-v1"}
+
+
+def run(folder, files=None, *, limits=Limits(), **spec):
+    """`files` is one policy's bytes, or several by name."""
+    named = {"test": files} if isinstance(files, bytes) else files or {}
+    loaded = {name: policies.load(data) for name, data in named.items()}
+    return run_job(JobSpec(**{"policy": "test"} | spec), loaded, Workplace(folder, OWN, limits))
+
+
+def evaluate(folder, files=None, **spec):
+    return run(folder, files, video=None, **spec)
+
+
+def render(folder, files=None, **spec):
+    result = run(folder, files, **spec)
+    return result, decode(folder / result.videos[0].url)
+
+
+def scores(result):
+    return [episode.score for episode in result.episodes]
