@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 import torch
 
-from rollcast.agents import Array
+from rollcast.columns import Array
 from rollcast.episodes.play import Player
 from rollcast.errors import RollcastError
 from rollcast.policy.choice import split_branches

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from rollcast.agents import Array
+from rollcast.columns import Array
 from rollcast.errors import InvalidInputError
 from rollcast.files import read_file
 from rollcast.policy.file import NotOnnxError, parse_model

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import cast
 
-from rollcast.agents import Mode
+from rollcast.columns import Mode
 from rollcast.episodes.drivers import MasksMissingError
 from rollcast.episodes.environments import Environment
 from rollcast.episodes.play import Player

@@ -12,7 +12,7 @@ import torch
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 from torch import Tensor, nn
 
-from rollcast.agents import Array
+from rollcast.columns import Array
 from rollcast.errors import InvalidInputError, one_line
 from rollcast.policy.arrays import ANY_LENGTH
 from rollcast.policy.choice import Gaussian, parameter_width

@@ -5,7 +5,7 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from rollcast.agents import OBSERVATION, Mode
+from rollcast.columns import OBSERVATION, Mode
 from rollcast.errors import InvalidInputError
 from rollcast.policy.choice import Choice, Deterministic, Gaussian, Softmax, parameter_width
 from rollcast.policy.graph import NEXT_STATE

@@ -5,7 +5,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from rollcast.agents import Array, as_ids
+from rollcast.columns import Array, as_ids
 from rollcast.episodes.drivers import PolicyDriver
 from rollcast.episodes.environments import Environment
 from rollcast.episodes.lockstep import Lockstep

@@ -7,7 +7,7 @@ import onnx
 import torch
 from torch import Tensor, nn
 
-from rollcast.agents import Array, Mode
+from rollcast.columns import Array, Mode
 from rollcast.errors import InvalidInputError, one_line
 from rollcast.policy.choice import Choice
 from rollcast.policy.manifest import Kind

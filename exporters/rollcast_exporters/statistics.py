@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rollcast.agents import Array
+from rollcast.columns import Array
 from rollcast.errors import InvalidInputError
 from rollcast.files import read_file
 from rollcast.policy.steps import Normalize

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from math import prod
 from typing import Literal, cast
 
-from rollcast.agents import OBSERVATION
+from rollcast.columns import OBSERVATION
 from rollcast.episodes.families.registered import is_mujoco
 from rollcast.episodes.families.retro import Retro
 from rollcast.errors import InvalidInputError

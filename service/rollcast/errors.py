@@ -49,6 +49,10 @@ class TooLargeError(LimitError):
     http_status = 413
 
 
+class OverloadedError(LimitError):
+    http_status = 429
+
+
 class UnavailableError(RollcastError):
     grpc_code = "UNAVAILABLE"
     http_status = 503

@@ -2,15 +2,26 @@
 
 import shlex
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
+from urllib.parse import unquote
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeInt, PositiveInt
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+)
 
 from rollcast.errors import LimitError, TooLargeError
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 DEFAULT_CHECKPOINT_BYTES = 4 * GIB
 
+Device = Literal["auto", "cpu", "cuda"]
 Port = Annotated[int, Field(ge=0, le=65535)]
 
 
@@ -34,6 +45,7 @@ def _split_at_commas(value: Any) -> Any:
 AnyCase = BeforeValidator(_lower)
 Number = BeforeValidator(_not_a_flag)
 Listed = BeforeValidator(_split_at_commas)
+Tokens = Annotated[tuple[str, ...], Listed]
 Count = Annotated[int, Field(ge=1, lt=2**31), Number]
 
 
@@ -67,28 +79,76 @@ class Trust(Model):
 
     allow_module: tuple[str, ...] = Field((), description="Import this module for its classes.")
     allow_folder: tuple[Path, ...] = Field((), description="Let environments read files in here.")
+    allow_loops: bool = Field(False, description="Accept uploads whose graph has a Loop.")
 
     def with_own_env(self, env: str | None) -> "Trust":
         """Whoever types an environment on their own machine allows the file or module in it."""
         module, _, name = (env or "").rpartition(":")
         return Trust(
+            allow_loops=self.allow_loops,
             allow_module=(*self.allow_module, *filter(None, [module])),
             allow_folder=(*self.allow_folder, *([Path(name)] if Path(name).is_file() else [])),
         )
 
 
 class Backing(Model):
-    data: Path = Field(Path("rollcast-data"), description="The folder for policies and jobs.")
-    redis_url: str | None = Field(None, description="The queue. Without one, serve runs its own.")
+    data: str = Field(
+        "rollcast-data", description="The store: a folder, or a URL such as s3://bucket/prefix."
+    )
+    redis_url: str | None = Field(
+        None, description="The queue. Without one, serve runs its own.", repr=False
+    )
+    redis_password: str | None = Field(None, description="In place of one in the URL.", repr=False)
+
+    @property
+    def secrets(self) -> list[str]:
+        credentials = (self.redis_url or "").partition("://")[2].rpartition("@")[0]
+        in_url = credentials.partition(":")[2]
+        return [in_url, unquote(in_url), (self.redis_password or "").strip()]
 
 
 class Serving(Model):
+    role: Annotated[Literal["all", "act", "api"], AnyCase] = Field(
+        "all", description="Serve only actions, or only policies and jobs."
+    )
     host: str = Field("127.0.0.1", description="The address to listen on.")
     grpc_port: Port = Field(50051, description="0 takes any free port.")
     http_port: Port = Field(8000, description="0 takes any free port.")
-    workers: NonNegativeInt = Field(1, description="How many render workers to run here.")
-    token: str | None = Field(None, description="Require this bearer token.", repr=False)
+    workers: NonNegativeInt = Field(1, description="Render workers to run, in the role all.")
+    processes: PositiveInt = Field(1, description="Processes that share the gRPC port.")
+    device: Annotated[Device, AnyCase] = Field("auto", description="Where Act runs its networks.")
+    threads: PositiveInt | None = Field(
+        None, description="Threads for one network. By default they follow the CPU quota."
+    )
+    drain_seconds: NonNegativeFloat = Field(8, description="How long SIGTERM waits for work.")
+    max_connection_seconds: PositiveFloat | None = Field(
+        None, description="Hand streams back at this age, so that new replicas get their share."
+    )
+    keep_jobs_days: Annotated[float, Field(gt=0, le=20_000)] | None = Field(
+        None, description="Remove ended jobs, with their videos, at this age. By default, never."
+    )
+
+
+class Security(Model):
+    token: str | None = Field(None, description="A bearer token with every right.", repr=False)
+    act_token: Tokens = Field((), description="A token that may act.", repr=False)
+    render_token: Tokens = Field((), description="A token that may run jobs.", repr=False)
+    manage_token: Tokens = Field((), description="A token that may change policies.", repr=False)
     no_token: bool = Field(False, description="Listen beyond loopback even without a token.")
+    tls_cert: Path | None = Field(None, description="A PEM certificate chain for both ports.")
+    tls_key: Path | None = Field(None, description="Its private key.")
+    allow_origin: Annotated[tuple[str, ...], Listed] = Field(
+        (), description="Let web pages from here call the server, such as https://game.example."
+    )
+
+
+class Logging(Model):
+    log_format: Annotated[Literal["text", "json"], AnyCase] = Field(
+        "text", description="json is one object a line."
+    )
+    log_level: Annotated[Literal["debug", "info", "warning", "error"], AnyCase] = Field(
+        "info", description="debug also logs requests that only read."
+    )
 
 
 class Limits(Model):
@@ -96,6 +156,11 @@ class Limits(Model):
     max_message_bytes: PositiveInt = Field(64 * MIB, description="Largest Act message.")
     max_agents: PositiveInt = Field(16_384, description="Most agents in one Act message.")
     max_state_bytes: PositiveInt = Field(GIB, description="Most agent state that streams hold.")
+    max_wait_seconds: PositiveFloat = Field(1, description="Most work that waits for one policy.")
+    max_waiting_bytes: PositiveInt = Field(256 * MIB, description="The same, in bytes.")
+    max_loaded_policies: PositiveInt = Field(32, description="Most versions that stay loaded.")
+    max_loaded_bytes: PositiveInt = Field(2 * GIB, description="The same, in bytes of their files.")
+    max_graph_bytes: PositiveInt = Field(2 * GIB, description="Most working memory of networks.")
     max_job_bytes: PositiveInt = Field(64 * KIB, description="Largest job body.")
     max_episodes: PositiveInt = Field(10_000, description="Most episodes in one job.")
     max_episode_steps: PositiveInt = Field(1_000_000, description="Most steps in one episode.")

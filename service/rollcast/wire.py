@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from rollcast.agents import Array, Mode
+from rollcast.columns import Array, Mode
 from rollcast.errors import InvalidInputError
 from rollcast.v1 import policy_pb2 as pb
 
@@ -38,11 +38,12 @@ def dtype_code(dtype: np.dtype[Any]) -> Any:
 
 
 def write_tensor(tensor: pb.Tensor, array: Array, *, plain: bool = False) -> None:
-    if array.dtype not in _CODES and array.dtype.kind != "U":  # Half floats, or big-endian.
+    code = _CODES.get(array.dtype)
+    if code is None and array.dtype.kind != "U":  # Half floats, or big-endian.
         array = array.astype(np.float64 if array.dtype.kind == "f" else np.int64)
-    tensor.dtype = dtype_code(array.dtype)
+    tensor.dtype = code = code or dtype_code(array.dtype)
     tensor.shape.extend(array.shape)
-    if array.dtype.kind == "U":
+    if code == pb.DATA_TYPE_STRING:
         tensor.strings.extend(array.ravel().tolist())
     elif plain:
         tensor.values.extend(array.astype(float).ravel().tolist())
@@ -70,13 +71,13 @@ def read_tensor(tensor: pb.Tensor, name: str, expected: Expected | None = None) 
 
 
 def _elements(tensor: pb.Tensor, name: str, expected: Expected | None) -> Array:
-    data, code = tensor.data, tensor.dtype
-    if bool(data) + bool(tensor.values) + bool(tensor.strings) != 1:
+    data, code, strings = tensor.data, tensor.dtype, tensor.strings
+    if bool(data) + bool(tensor.values) + bool(strings) != 1:
         raise InvalidInputError(
             f"{name} needs exactly one of data, values and strings.", field=name
         )
-    if tensor.strings:
-        return _strings(tensor.strings[:], name)
+    if strings:
+        return _strings(strings[:], name)
     dtype = _DTYPES.get(code) if code or expected is None else expected.dtype
     if not data:
         return _numbers(np.array(tensor.values[:]), dtype)

@@ -2,7 +2,7 @@ import grpc
 import pytest
 
 from rollcast import Client
-from rollcast.client.client import CHANNEL_OPTIONS
+from rollcast.client.replicas import CHANNEL_OPTIONS
 from rollcast.v1.policy_pb2_grpc import PolicyServiceStub
 from tests.support import policies
 from tests.support.processes import Server

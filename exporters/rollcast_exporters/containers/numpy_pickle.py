@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from rollcast.agents import Array
+from rollcast.columns import Array
 
 
 class PickledDtype:

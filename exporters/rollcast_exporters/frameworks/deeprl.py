@@ -5,7 +5,7 @@ import re
 import numpy as np
 from torch import nn
 
-from rollcast.agents import Array
+from rollcast.columns import Array
 from rollcast.errors import InvalidInputError
 from rollcast.files import read_file
 from rollcast.policy.choice import EpsilonGreedy, parameter_width

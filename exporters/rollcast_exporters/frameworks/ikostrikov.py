@@ -4,7 +4,7 @@ import re
 
 from torch import nn
 
-from rollcast.agents import Array
+from rollcast.columns import Array
 from rollcast.policy.steps import Normalize
 from rollcast_exporters import layers
 from rollcast_exporters.checkpoint import Checkpoint

@@ -11,7 +11,7 @@ import torch
 from pydantic import ValidationError
 from torch import Tensor, nn
 
-from rollcast.agents import OBSERVATION
+from rollcast.columns import OBSERVATION
 from rollcast.episodes.spaces import action_space_from_gymnasium, from_gymnasium
 from rollcast.episodes.trust import import_allowed
 from rollcast.errors import InvalidInputError, from_validation, one_line

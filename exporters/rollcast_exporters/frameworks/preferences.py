@@ -6,7 +6,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from rollcast.agents import OBSERVATION
+from rollcast.columns import OBSERVATION
 from rollcast.errors import InvalidInputError
 from rollcast.policy.choice import Deterministic
 from rollcast.policy.graph import NEXT_STATE

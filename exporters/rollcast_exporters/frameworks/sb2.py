@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from rollcast.agents import Array, Mode
+from rollcast.columns import Array, Mode
 from rollcast.errors import InvalidInputError
 from rollcast.policy.choice import Choice, Gaussian, Softmax, parameter_width
 from rollcast.policy.pipeline import Input

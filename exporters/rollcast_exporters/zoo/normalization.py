@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from rollcast.agents import OBSERVATION
+from rollcast.columns import OBSERVATION
 from rollcast.errors import InvalidInputError
 from rollcast.files import read_file
 from rollcast.policy.steps import Normalize

@@ -3,7 +3,7 @@
 import re
 from math import prod
 
-from rollcast.agents import OBSERVATION
+from rollcast.columns import OBSERVATION
 from rollcast.errors import InvalidInputError
 from rollcast.policy.pipeline import Input, Pipeline
 from rollcast.policy.spaces import Box, Dict, LeafSpace, Space, leaves

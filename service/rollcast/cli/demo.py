@@ -3,31 +3,27 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rollcast.cli.options import JsonFlag
-from rollcast.cli.serve import announce
-from rollcast.cli.terminal import start_logging
+from rollcast.cli.serve import run_server
 from rollcast.errors import RollcastError
 from rollcast.jobs.spec import JobSpec
-from rollcast.settings import Backing, Limits, Serving, Trust
+from rollcast.stack.setup import Setup
 
 if TYPE_CHECKING:
-    from rollcast.cli.stack import Running
+    from rollcast.stack.server import Server
 
 BUNDLED = Path(__file__).parent.parent / "bundled"
 
 
-def demo(
-    serving: Serving, backing: Backing, trust: Trust, limits: Limits, as_json: JsonFlag = False
-) -> None:
+def demo(setup: Setup, as_json: JsonFlag = False) -> None:
     """Serve the bundled policy, render an episode of it, and print the video's address.
 
     Example: rollcast demo --http-port 8080
     """
     import asyncio
 
-    from rollcast.cli.stack import run_stack
-
-    async def render_first_video(running: "Running") -> None:
-        announce(running, as_json)
+    async def render_first_video(running: "Server") -> None:
+        if running.board is None:
+            return
         job = await asyncio.to_thread(running.board.submit, JobSpec(policy="cartpole"))
         while job.status in ("queued", "running"):
             await asyncio.sleep(0.2)
@@ -38,5 +34,4 @@ def demo(
         message = f"Video  {url}  (cartpole scored {job.result.summary.mean:g})"
         print(json.dumps({"video": url}) if as_json else message, flush=True)
 
-    start_logging()
-    run_stack(sorted(BUNDLED.glob("*.onnx")), serving, backing, trust, limits, render_first_video)
+    run_server(setup, sorted(BUNDLED.glob("*.onnx")), as_json, render_first_video)

@@ -5,7 +5,6 @@ import shutil
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Annotated, Any, get_args
 
 import typer
@@ -17,6 +16,7 @@ from rollcast.cli.terminal import progress_bar
 from rollcast.errors import InvalidInputError
 from rollcast.files import check_writable, replacing
 from rollcast.jobs.spec import RANDOM, JobSpec, PlaySpec
+from rollcast.scratch import scratch_folder
 from rollcast.settings import Limits, Model, Trust
 from rollcast.video.options import FormatName, VideoSpec
 
@@ -93,7 +93,7 @@ def run_here(
     with ExitStack() as stack:
         for target in filter(None, (showing.output, showing.poster, *dict(records).values())):
             check_writable(target)  # Before the work, which may take an hour.
-        folder = Path(stack.enter_context(TemporaryDirectory(prefix="rollcast-")))
+        folder = stack.enter_context(scratch_folder())
         screen = _open_window(stack, stop_with_it=not showing.output) if showing.watch else None
         show = stack.enter_context(progress_bar())
 

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Callable, Iterator
 from functools import wraps
 from pathlib import Path
-from typing import Annotated, Any, TypeVar, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, NamedTuple, TypeVar, get_args, get_origin, get_type_hints
 
 import typer
 from pydantic import BaseModel, ValidationError
@@ -26,6 +26,8 @@ _SHORT_FLAGS = {"output": ["-o"]}
 _PANELS = {
     "Limits": "Limits",
     "Trust": "Trust",
+    "Security": "Access",
+    "Logging": "Logs",
     "VideoSpec": "Video",
     "PlaySpec": "Episodes",
     "Records": "Files",
@@ -48,7 +50,7 @@ def with_models(command: Callable[..., None]) -> Callable[..., None]:
         if name not in models
     ]
     for model in models.values():
-        parameters += [_option(model, "_".join(path), field) for path, field in _settings(model)]
+        parameters += [_option(*setting) for setting in _settings(model)]
 
     @wraps(command)
     def expanded(**arguments: Any) -> None:
@@ -71,14 +73,28 @@ def validated(model: type[Built], given: dict[str, Any]) -> Built:
         raise InvalidInputError(f"{_flag(name)}: {reason}" if name else reason) from None
 
 
-def _settings(model: type[BaseModel]) -> Iterator[tuple[tuple[str, ...], FieldInfo]]:
-    """Each field by its path. One within another, such as until.min_return, is a flag too."""
+class _Setting(NamedTuple):
+    model: type[BaseModel]
+    name: str
+    field: FieldInfo
+
+
+def _settings(model: type[BaseModel], prefix: str = "") -> Iterator[_Setting]:
     for name, field in model.model_fields.items():
-        inner = _leaves(field.annotation)[0]
-        if inspect.isclass(inner) and issubclass(inner, BaseModel):
-            yield from (((name, *path), leaf) for path, leaf in _settings(inner))
+        if inner := _model_in(field):
+            yield from _settings(inner, prefix + _prefix(name, field))
         else:
-            yield (name,), field
+            yield _Setting(model, prefix + name, field)
+
+
+def _model_in(field: FieldInfo) -> type[BaseModel] | None:
+    inner = _leaves(field.annotation)[0]
+    return inner if inspect.isclass(inner) and issubclass(inner, BaseModel) else None
+
+
+def _prefix(name: str, field: FieldInfo) -> str:
+    """An optional part names its flags, as in --until-min-return. A group of settings does not."""
+    return "" if field.is_required() else f"{name}_"
 
 
 def _option(model: type[BaseModel], name: str, field: FieldInfo) -> inspect.Parameter:
@@ -103,14 +119,22 @@ def _option(model: type[BaseModel], name: str, field: FieldInfo) -> inspect.Para
 
 
 def _build(model: type[BaseModel], arguments: dict[str, Any]) -> BaseModel:
+    return validated(model, _given(model, arguments))
+
+
+def _given(model: type[BaseModel], arguments: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     given: dict[str, Any] = {}
-    for path, field in _settings(model):
-        value = arguments.pop(name := "_".join(path))
-        if get_origin(field.annotation) is tuple and not value:
-            value = shlex.split(os.environ.get(variable_for(name), "")) or None
+    for name, field in model.model_fields.items():
+        if (inner := _model_in(field)) and field.is_required():
+            value: Any = _build(inner, arguments)
+        elif inner:
+            value = _given(inner, arguments, _prefix(name, field)) or None
+        elif (value := arguments.pop(prefix + name)) is None or value == []:
+            is_list = get_origin(field.annotation) is tuple
+            value = shlex.split(os.environ.get(variable_for(name), "")) if is_list else None
         if value is not None:
-            (given.setdefault(path[0], {}) if path[1:] else given)[path[-1]] = value
-    return validated(model, given)
+            given[name] = value
+    return given
 
 
 def _flag(name: str) -> str:

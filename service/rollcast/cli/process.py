@@ -2,6 +2,8 @@
 
 import os
 
+from rollcast.machine import usable_cpus
+
 USER_ENVIRONMENT = dict(os.environ)
 """As it was before the defaults below."""
 
@@ -9,6 +11,7 @@ _DEFAULTS = {
     # Small arrays gain nothing from these libraries' thread pools, whose idle threads burn CPU.
     "OPENBLAS_NUM_THREADS": "1",
     "OPENCV_FOR_THREADS_NUM": "1",
+    "TOKIO_WORKER_THREADS": str(min(4, usable_cpus())),  # The store's.
     "GRPC_VERBOSITY": "NONE",
     "PYGAME_HIDE_SUPPORT_PROMPT": "1",
     "SDL_AUDIODRIVER": "dummy",

@@ -1,22 +1,20 @@
 import json
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from rollcast.cli.options import JsonFlag
-from rollcast.cli.terminal import start_logging
-from rollcast.settings import Backing, Limits, Serving, Trust
+from rollcast.machine import reuse_message_buffers
+from rollcast.stack.setup import Setup
 
 if TYPE_CHECKING:
-    from rollcast.cli.stack import Running
+    from rollcast.stack.server import Server
 
 
 def serve(
-    serving: Serving,
-    backing: Backing,
-    trust: Trust,
-    limits: Limits,
+    setup: Setup,
     policies: Annotated[
         list[Path] | None, typer.Argument(help="Policy files, each served under its stem.")
     ] = None,
@@ -26,17 +24,27 @@ def serve(
 
     Example: rollcast serve breakout.onnx --workers 2
     """
-    from rollcast.cli.stack import run_stack
-
-    async def when_ready(running: "Running") -> None:
-        announce(running, as_json)
-
-    start_logging()
-    run_stack(policies or [], serving, backing, trust, limits, when_ready)
+    run_server(setup, policies or [], as_json)
 
 
-def announce(running: "Running", as_json: bool) -> None:
-    if as_json:
-        print(json.dumps({"grpc": running.grpc, "http": running.http}), flush=True)
-    else:
-        print(f"gRPC   {running.grpc}\nHTTP   {running.http}\nCtrl-C stops it.", flush=True)
+def run_server(
+    setup: Setup,
+    policies: Sequence[Path],
+    as_json: bool,
+    then: Callable[["Server"], Awaitable[None]] | None = None,
+) -> None:
+    reuse_message_buffers()
+    from rollcast.stack.server import Server
+
+    async def when_ready(server: Server) -> None:
+        addresses = {"gRPC": server.grpc, "HTTP": server.http}
+        if as_json:
+            print(json.dumps({name.lower(): each for name, each in addresses.items()}), flush=True)
+        else:
+            lines = [f"{name}   {each}" for name, each in addresses.items() if each]
+            print(*lines, "Ctrl-C stops it.", sep="\n", flush=True)
+        if then:
+            await then(server)
+
+    setup.start_logging()
+    Server(setup, policies).run(when_ready)

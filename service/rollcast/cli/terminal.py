@@ -1,6 +1,5 @@
-"""Progress and logs, which go to standard error so that results can be piped."""
+"""Progress, which goes to standard error so that results can be piped."""
 
-import logging
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
@@ -18,11 +17,6 @@ def progress_bar() -> Iterator[Callable[..., None]]:
     with redirect_stdout(sys.stderr), bar:
         task = bar.add_task("", total=None)
         yield lambda description, **counts: bar.update(task, description=description, **counts)
-
-
-def start_logging() -> None:
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%H:%M:%S")
-    logging.getLogger("rollcast").setLevel(logging.INFO)
 
 
 def print_rows(rows: list[tuple[str, str]]) -> None:

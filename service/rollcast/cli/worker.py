@@ -1,9 +1,16 @@
-from rollcast.cli.terminal import start_logging
+from pydantic import Field
+
 from rollcast.errors import InvalidInputError
-from rollcast.settings import Backing, Limits, Trust
+from rollcast.logs import start_logging
+from rollcast.settings import Backing, Limits, Logging, Model, Port, Trust
 
 
-def worker(backing: Backing, trust: Trust, limits: Limits) -> None:
+class Probe(Model):
+    host: str = Field("127.0.0.1", description="The address of the liveness probe.")
+    probe_port: Port | None = Field(None, description="Answer liveness probes on this port.")
+
+
+def worker(backing: Backing, probe: Probe, trust: Trust, limits: Limits, logging: Logging) -> None:
     """Run one render worker against a server's queue and store.
 
     Example: rollcast worker --redis-url redis://127.0.0.1:6379 --data rollcast-data
@@ -12,7 +19,11 @@ def worker(backing: Backing, trust: Trust, limits: Limits) -> None:
         raise InvalidInputError(
             "A worker needs the server's queue: give both the same --redis-url."
         )
+    from rollcast.jobs.pulse import Pulse
     from rollcast.jobs.worker import work
 
-    start_logging()
-    work(backing.redis_url, backing.data, trust, limits)
+    start_logging(logging.log_format, logging.log_level, backing.secrets)
+    pulse = Pulse()
+    if probe.probe_port is not None:
+        pulse.serve(probe.host, probe.probe_port)
+    work(backing, trust, limits, pulse)

@@ -1,40 +1,38 @@
-"""A connection to a Rollcast server."""
+"""A connection to Rollcast's servers."""
 
-import os
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, Self
 from weakref import WeakSet
 
 import grpc
 
-from rollcast.agents import Agent, Crowd, Mode, Seeds, as_ids
+from rollcast.agents import Agent, Crowd
 from rollcast.client.crowd import RemoteCrowd
-from rollcast.client.failures import reporting
-from rollcast.client.messages import Messages
-from rollcast.client.stream import Stream
+from rollcast.client.failures import as_failure
+from rollcast.client.remote import Terms
+from rollcast.client.replicas import Addresses, Replicas, Tls
+from rollcast.columns import Mode, Seeds, as_ids
+from rollcast.errors import UnavailableError
 from rollcast.v1 import policy_pb2 as pb
-from rollcast.v1.policy_pb2_grpc import PolicyServiceStub
-
-# The server's limit on a message is the only one: GetPolicy publishes it, and `Messages` obeys it.
-CHANNEL_OPTIONS = (
-    ("grpc.max_send_message_length", -1),
-    ("grpc.max_receive_message_length", -1),
-    ("grpc.keepalive_time_ms", 20_000),
-)
 
 
 class Client:
-    """`token` defaults to ROLLCAST_TOKEN. `timeout`, in seconds, bounds the calls that look up."""
+    """`address` is one server, a name for several, or a list of either.
+
+    `token` defaults to ROLLCAST_TOKEN. `tls` is True, or the file of the authority to trust.
+    `timeout` is how many seconds to wait for an answer, or to look for another replica.
+    """
 
     def __init__(
-        self, address: str = "127.0.0.1:50051", *, token: str | None = None, timeout: float = 30
+        self,
+        address: Addresses = "127.0.0.1:50051",
+        *,
+        token: str | None = None,
+        tls: Tls = False,
+        timeout: float = 30,
     ) -> None:
-        token = token or os.environ.get("ROLLCAST_TOKEN")
-        self._address = address
+        self._replicas = Replicas(address, token, tls, grpc.insecure_channel, grpc.secure_channel)
         self._timeout = timeout
-        self._metadata = (("authorization", f"Bearer {token}"),) if token else ()
-        self._channel = grpc.insecure_channel(address, CHANNEL_OPTIONS)
-        self._stub = PolicyServiceStub(self._channel)
         self._crowds: WeakSet[Crowd] = WeakSet()
 
     def agent(
@@ -45,10 +43,11 @@ class Client:
         mode: Mode | None = None,
         agent_id: int = 0,
         outputs: Sequence[str] = (),
+        keep_state: bool | None = None,
     ) -> Agent:
         """One agent of `policy`, which is "name", "name@version" or "name@alias"."""
-        crowd = self.agents(policy, 1, seed=seed, mode=mode, agent_ids=[agent_id], outputs=outputs)
-        return Agent(crowd)
+        options: dict[str, Any] = {"mode": mode, "outputs": outputs, "keep_state": keep_state}
+        return Agent(self.agents(policy, 1, seed=seed, agent_ids=[agent_id], **options))
 
     def agents(
         self,
@@ -59,32 +58,32 @@ class Client:
         mode: Mode | None = None,
         agent_ids: Sequence[int] | None = None,
         outputs: Sequence[str] = (),
+        keep_state: bool | None = None,
     ) -> Crowd:
-        """Many agents on one stream, at one message a tick."""
-        ids = as_ids(count, agent_ids)
-        messages = Messages(policy, self.describe(policy), ids, mode, outputs)
-        crowd = RemoteCrowd(ids, seed, messages, self._open_stream)
+        """Many agents on one stream, at one message a tick.
+
+        `keep_state` fetches their state with every answer, so that they survive a killed server.
+        By default that is done while it comes to 64 KiB or less.
+        """
+        terms = Terms(policy, self.describe(policy), mode, outputs, keep_state)
+        crowd = RemoteCrowd(as_ids(count, agent_ids), seed, terms, self._replicas, self._timeout)
         self._crowds.add(crowd)
         return crowd
 
     def describe(self, policy: str) -> pb.PolicyInfo:
-        request = pb.GetPolicyRequest(policy=policy)
-        with reporting(self._address):
-            info: pb.PolicyInfo = self._stub.GetPolicy(request, self._timeout, self._metadata)
+        info: pb.PolicyInfo = self._ask("GetPolicy", pb.GetPolicyRequest(policy=policy))
         return info
 
     def policies(self) -> dict[str, str]:
         """Each name, with the version that it means now."""
-        with reporting(self._address):
-            listed = self._stub.ListPolicies(
-                pb.ListPoliciesRequest(), self._timeout, self._metadata
-            )
+        listed = self._ask("ListPolicies", pb.ListPoliciesRequest())
         return {entry.name: entry.version for entry in listed.policies}
 
     def close(self) -> None:
         for crowd in list(self._crowds):
             crowd.close()
-        self._channel.close()
+        for channel in self._replicas.channels:
+            channel.close()
 
     def __enter__(self) -> Self:
         return self
@@ -92,5 +91,11 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _open_stream(self) -> Stream:
-        return Stream(self._address, self._stub, self._metadata)
+    def _ask(self, method: str, request: object) -> Any:
+        for address, stub, metadata in self._replicas.to_ask():
+            try:
+                return getattr(stub, method)(request, self._timeout, metadata)
+            except grpc.RpcError as error:
+                if not isinstance(failure := as_failure(error, address), UnavailableError):
+                    break
+        raise failure

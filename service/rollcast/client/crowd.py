@@ -1,50 +1,74 @@
-"""Agents whose policy runs on a server."""
+"""Agents whose policy runs on a server, and that move to another when they must."""
 
-from collections.abc import Callable
+import asyncio
+import time
+from itertools import cycle
+from typing import Any
 
-from rollcast.agents import Array, Crowd, Seeds
-from rollcast.client.messages import Messages
-from rollcast.client.stream import Stream
-from rollcast.errors import UnavailableError
+from rollcast.agents import AsyncCrowd, Crowd
+from rollcast.client.failures import pauses
+from rollcast.client.remote import AnyStream, RemoteMembers, Terms
+from rollcast.client.replicas import Replicas
+from rollcast.client.stream import AsyncStream, Stream
+from rollcast.columns import Array, Seeds
+from rollcast.errors import ConflictError, UnavailableError
+from rollcast.members import Call
 
 
-class RemoteCrowd(Crowd):
+class _Connected(RemoteMembers[AnyStream]):
     def __init__(
-        self, ids: Array, seed: Seeds, messages: Messages, open_stream: Callable[[], Stream]
+        self, ids: Array, seed: Seeds, terms: Terms, replicas: Replicas[Any], timeout: float
     ) -> None:
-        super().__init__(ids, seed)
-        self._messages = messages
-        self._open_stream = open_stream
-        self._stream: Stream | None = None
-        self._joined = False
-        self._lost = False
+        super().__init__(ids, seed, terms)
+        self._turns = cycle(replicas.in_turn())
+        self._timeout = timeout
 
-    def _act(
-        self,
-        observations: dict[str, Array],
-        reset: Array | None,
-        mask: Array | None,
-        preprocessed: bool,
-    ) -> Array:
-        if self._lost and (reset is None or not reset.all()):
-            raise UnavailableError(
-                "The stream broke, and the agents' memory with it. Call reset()."
-            )
-        seeds = None if self._joined else self._seeds
-        request = self._messages.request(observations, reset, mask, preprocessed, seeds)
-        self._stream = self._stream or self._open_stream()
+    def _after(self, error: BaseException) -> UnavailableError:
+        """An exchange was cut short, so its stream is out of step. Raise unless another may do."""
+        self._hang_up()
+        if not isinstance(error, UnavailableError):
+            raise error
+        return error
+
+
+class RemoteCrowd(_Connected[Stream], Crowd):
+    def _act(self, call: Call) -> Array:
+        for pause in pauses(self._timeout):
+            if pause:
+                time.sleep(pause)
+            request = self._request(call)
+            try:
+                self._stream = self._stream or Stream(next(self._turns))
+                self._heed_draining(response := self._stream.exchange(request, self._timeout))
+            except BaseException as error:
+                failure = self._after(error)
+            else:
+                return self._read(response)
+        raise failure
+
+
+class AsyncRemoteCrowd(_Connected[AsyncStream], AsyncCrowd):
+    _is_acting = False
+
+    async def _act(self, call: Call) -> Array:
+        if self._is_acting:
+            raise ConflictError("These agents are still waiting for their last act().")
+        self._is_acting = True
         try:
-            response = self._stream.exchange(request)
-        except BaseException:
-            had_memory = self._joined or self._lost
-            self._forget()
-            self._lost = had_memory
-            raise
-        actions, self.outputs = self._messages.read(response)
-        self.version, self._joined, self._lost = response.version, True, False
-        return actions
+            return await self._act_somewhere(call)
+        finally:
+            self._is_acting = False
 
-    def _forget(self) -> None:
-        if self._stream:
-            self._stream.close()
-        self._stream, self._joined, self._lost = None, False, False
+    async def _act_somewhere(self, call: Call) -> Array:
+        for pause in pauses(self._timeout):
+            if pause:
+                await asyncio.sleep(pause)
+            request = self._request(call)
+            try:
+                self._stream = self._stream or AsyncStream(next(self._turns))
+                self._heed_draining(response := await self._stream.exchange(request, self._timeout))
+            except BaseException as error:
+                failure = self._after(error)
+            else:
+                return self._read(response)
+        raise failure

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple, cast
 import cv2
 import numpy as np
 
-from rollcast.agents import Array
+from rollcast.columns import Array
 from rollcast.episodes.families.family import Env
 from rollcast.errors import InvalidInputError
 

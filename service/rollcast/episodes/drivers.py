@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rollcast.agents import OBSERVATION, Array, Mode
+from rollcast.columns import OBSERVATION, Array, Mode
 from rollcast.episodes.episode import Episode
 from rollcast.episodes.families.family import Env, Info
 from rollcast.episodes.spaces import action_space_from_gymnasium

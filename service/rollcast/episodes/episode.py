@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from rollcast.agents import Array
+from rollcast.columns import Array
 
 Ending = Literal["terminated", "truncated", "max_steps"]
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rollcast.agents import Array
+from rollcast.columns import Array
 from rollcast.episodes.drivers import Columns, Driver, Live
 from rollcast.episodes.episode import Ending, Episode, fingerprint
 from rollcast.episodes.families.family import RESET_AGENT, Env

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 
-from rollcast.agents import Mode
+from rollcast.columns import Mode
 from rollcast.episodes.drivers import Driver, PolicyDriver, RandomDriver, RewardDriver
 from rollcast.episodes.environments import Environment
 from rollcast.episodes.episode import Episode

@@ -4,7 +4,7 @@ from math import prod
 
 import numpy as np
 
-from rollcast.agents import Array
+from rollcast.columns import Array
 from rollcast.episodes.drivers import Live
 from rollcast.episodes.families.family import RESET_AGENT
 from rollcast.policy.arrays import check_named

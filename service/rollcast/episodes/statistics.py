@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rollcast.agents import Array
+from rollcast.columns import Array
 
 _RESAMPLES = 2000
 _RESAMPLES_AT_ONCE = 100

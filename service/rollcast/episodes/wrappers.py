@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from rollcast.agents import Array
+from rollcast.columns import Array
 from rollcast.episodes.families.family import RESET_AGENT, Env, Info, StepResult
 from rollcast.episodes.families.grid_worlds import grid_view
 from rollcast.policy import recipe

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rollcast.agents import Array
+from rollcast.columns import Array
 from rollcast.episodes.drivers import Columns
 from rollcast.episodes.families.family import Env
 from rollcast.episodes.spaces import action_names, action_space_from_gymnasium

@@ -1,71 +1,98 @@
-"""The queue on Redis. It holds job ids and progress; everything else is in the store."""
+"""The queue on Redis. It holds job ids, progress and counts; everything else is in the store."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import NamedTuple
 
 from redis import Redis, RedisError
-from redis.backoff import ConstantBackoff
-from redis.retry import Retry as RedisRetry
-from rq import Queue, Retry
+from rq import Queue, Worker
 from rq.command import send_stop_job_command
 from rq.exceptions import InvalidJobOperation, NoSuchJobError
 from rq.job import Job, JobStatus
 
-from rollcast.errors import InvalidInputError, UnavailableError, one_line
+from rollcast.errors import UnavailableError, one_line
 from rollcast.jobs.result import Progress
 
 QUEUE_NAME = "render"
 SERIALIZER = "json"  # RQ's default is pickle.
-MAX_RUNS = 3
 
-_SECONDS_KEPT_AFTER_FAILURE = 7 * 24 * 3600
+_COUNTS, _TURN = "rollcast:counts", "rollcast:keeper"
+_SECONDS_KEPT_AFTER_FAILURE = 24 * 3600
 
 
-def connect(url: str, *, retries: int) -> Redis:
-    try:
-        return Redis.from_url(
-            url, retry=RedisRetry(ConstantBackoff(1), retries), socket_connect_timeout=2
-        )
-    except ValueError as error:
-        raise InvalidInputError(f"--redis-url is not a Redis URL: {error}") from None
+class Holdings(NamedTuple):
+    waiting: set[str]
+    running: set[str]
+    """Those whose worker has kept up its lease."""
+
+
+class Mishap(NamedTuple):
+    """What Redis knows of a try that left no outcome."""
+
+    tries: int = 0
+    reason: str | None = None
+    is_final: bool = False
+
+
+class Gauges(NamedTuple):
+    waiting: int
+    next_id: str | None
+    running: int
+    workers: int
+    counts: dict[str, float]
 
 
 class JobQueue:
+    """RQ retries nothing by itself here: the keeper decides, by what the store says."""
+
     def __init__(self, redis: Redis) -> None:
         self._redis = redis
         self._queue = Queue(QUEUE_NAME, connection=redis, serializer=SERIALIZER)
+        self._leases = self._queue.started_job_registry.key
 
     def depth(self) -> int:
         with _reported():
             return self._queue.count
 
-    def add(self, job_id: str, seconds: int) -> None:
-        """A job catches its own errors, so RQ only ever retries one whose process died."""
+    def add(self, job_id: str, seconds: int, *, tries: int = 0, at_front: bool = False) -> None:
         with _reported():
             self._queue.enqueue_call(
                 "render",
                 job_id=job_id,
                 timeout=seconds,
-                retry=Retry(max=MAX_RUNS - 1),
+                meta={"tries": tries + 1},
+                at_front=at_front,
                 result_ttl=0,
                 failure_ttl=_SECONDS_KEPT_AFTER_FAILURE,
             )
+
+    def add_again(self, job_id: str, seconds: int, tries: int) -> None:
+        with _reported(), suppress(NoSuchJobError):
+            self._redis.lrem(self._queue.intermediate_queue_key, 0, job_id)
+            self._fetch(job_id).delete()
+        self.add(job_id, seconds, tries=tries, at_front=True)
+
+    def holdings(self) -> Holdings:
+        with _reported(), self._redis.pipeline() as both:
+            both.lrange(self._queue.key, 0, -1)
+            both.zrangebyscore(self._leases, time.time(), "+inf")
+            lists = both.execute()
+        return Holdings._make({e.decode().partition(":")[0] for e in each} for each in lists)
+
+    def mishap(self, job_id: str) -> Mishap:
+        with _reported(), suppress(NoSuchJobError):
+            meta = self._fetch(job_id).meta
+            return Mishap(meta.get("tries", 0), meta.get("reason"), meta.get("is_final", False))
+        return Mishap()
 
     def progress(self, job_id: str) -> Progress:
         with suppress(RedisError, NoSuchJobError):
             return Progress.model_validate(self._fetch(job_id).meta.get("progress", {}))
         return Progress()
 
-    def reason_given_up(self, job_id: str) -> str | None:
-        """Why the job will not be run again, if its process died once too often."""
-        with suppress(RedisError, NoSuchJobError):
-            job = self._fetch(job_id)
-            if job.get_status(refresh=False) == JobStatus.FAILED:
-                return str(job.meta.get("crash", f"The job's worker was lost {MAX_RUNS} times."))
-        return None
-
     def withdraw(self, job_id: str) -> None:
-        """Best effort: a worker also looks in the store before it starts a job."""
+        """Best effort: a worker looks in the store before it starts, and the keeper asks again."""
         with suppress(RedisError, NoSuchJobError, InvalidJobOperation):
             job = self._fetch(job_id)
             if job.get_status(refresh=False) == JobStatus.STARTED:
@@ -73,8 +100,37 @@ class JobQueue:
             else:
                 job.delete()
 
+    def take_turn(self, seconds: float) -> bool:
+        """True for one of the servers that ask within this time."""
+        with _reported():
+            return bool(self._redis.set(_TURN, 1, nx=True, px=int(seconds * 1000)))
+
+    def count(self, **amounts: float) -> None:
+        """In Redis, so that the counts outlast the workers that made them."""
+        with suppress(RedisError), self._redis.pipeline() as all_of_them:
+            for name, amount in amounts.items():
+                all_of_them.hincrbyfloat(_COUNTS, name, amount)
+            all_of_them.execute()
+
+    def gauges(self) -> Gauges:
+        with _reported(), self._redis.pipeline() as reads:
+            reads.llen(self._queue.key)
+            reads.lindex(self._queue.key, 0)
+            reads.zcount(self._leases, time.time(), "+inf")
+            reads.hgetall(_COUNTS)
+            waiting, next_id, running, counts = reads.execute()
+            workers = len(Worker.all(queue=self._queue, serializer=SERIALIZER))
+        named = {name.decode(): float(amount) for name, amount in counts.items()}
+        return Gauges(waiting, next_id and next_id.decode(), running, workers, named)
+
     def _fetch(self, job_id: str) -> Job:
         return Job.fetch(job_id, connection=self._redis, serializer=SERIALIZER)
+
+
+def note_mishap(job: Job, reason: str, *, is_final: bool = False) -> None:
+    job.meta |= {"reason": reason, "is_final": is_final}
+    with suppress(RedisError):
+        job.save_meta()
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from rollcast.agents import Array
+from rollcast.columns import Array
 from rollcast.episodes.episode import Episode
 from rollcast.jobs.result import Divergence, VideoResult
 from rollcast.jobs.sizes import checked_layout

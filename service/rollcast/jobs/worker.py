@@ -2,53 +2,61 @@
 
 import faulthandler
 import gc
+import logging
 import os
 import shutil
 import signal
 from contextlib import suppress
 from datetime import UTC, datetime
 from importlib import import_module
-from pathlib import Path
 from resource import struct_rusage
-from tempfile import TemporaryDirectory
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from redis import Redis, RedisError
+from redis.client import Pipeline
 from rq import Queue, Worker
 from rq.executions import Execution
 from rq.job import Job
 
 from rollcast.episodes.trace import TracedPolicy
 from rollcast.episodes.trust import import_allowed
-from rollcast.errors import UnavailableError, one_line
-from rollcast.jobs.queue import QUEUE_NAME, SERIALIZER, connect
+from rollcast.errors import RollcastError, UnavailableError, one_line
+from rollcast.jobs.pulse import Pulse
+from rollcast.jobs.queue import QUEUE_NAME, SERIALIZER, note_mishap
+from rollcast.jobs.redis_url import connect
 from rollcast.jobs.result import Progress, Result
 from rollcast.jobs.spec import JobSpec
 from rollcast.jobs.task import Task, out_of_time
-from rollcast.jobs.tether import die_with_parent
+from rollcast.policy.devices import limit_working_memory
 from rollcast.policy.manifest import Manifest
-from rollcast.settings import Limits, Trust
+from rollcast.scratch import scratch_folder
+from rollcast.settings import Backing, Limits, Trust
 from rollcast.store.jobs import Outcome, Submission
 from rollcast.store.policies import Version
+from rollcast.tether import die_with_parent
+
+log = logging.getLogger(__name__)
 
 _LEASE_SECONDS = 20
 _HEARTBEAT_SECONDS = 5
 _SECONDS_OF_OUTAGE_SURVIVED = 60
 
 
-def work(redis_url: str, data: Path, trust: Trust, limits: Limits) -> None:
-    """Take jobs until told to stop."""
+def work(backing: Backing, trust: Trust, limits: Limits, pulse: Pulse) -> None:
+    """Take jobs until told to stop. SIGTERM lets the one in hand finish."""
     faulthandler.enable()  # Before pygame loads, or it would turn every segfault into an abort.
     import_allowed(trust)
     _warm_up()
     try:
-        connect(redis_url, retries=0).ping()
+        connect(backing, retries=0).ping()
     except RedisError as error:
         raise UnavailableError(f"Cannot reach Redis: {one_line(error)}") from None
-    redis = connect(redis_url, retries=_SECONDS_OF_OUTAGE_SURVIVED)
-    with TemporaryDirectory(prefix="rollcast-worker-") as folder:
-        RenderJob.task = Task(data, Path(folder) / "job", trust, limits)
-        RenderWorker(redis).work(logging_level="WARNING")
+    redis = connect(backing, retries=_SECONDS_OF_OUTAGE_SURVIVED)
+    with scratch_folder() as folder:
+        RenderJob.task = Task(backing.data, folder / "job", trust, limits)
+        worker = RenderWorker(redis, pulse)
+        log.info("The worker is ready")
+        worker.work(logging_level="WARNING")
 
 
 def _warm_up() -> None:
@@ -70,7 +78,8 @@ class RenderJob(Job):
 class RenderWorker(Worker):
     """RQ's worker, with leases short enough that a lost job soon runs again."""
 
-    def __init__(self, redis: Redis) -> None:
+    def __init__(self, redis: Redis, pulse: Pulse) -> None:
+        self._pulse = pulse
         super().__init__(
             [QUEUE_NAME],
             connection=redis,
@@ -81,11 +90,19 @@ class RenderWorker(Worker):
             maintenance_interval=_HEARTBEAT_SECONDS,
         )
 
+    def handle_exception(self, job: Job, *exc_info: Any) -> None:
+        if not isinstance(exc_info[1], RollcastError):  # The task has logged its own.
+            super().handle_exception(job, *exc_info)
+
     def unsubscribe(self) -> None:
         # RQ wakes this thread before stopping it, so it can fall asleep again for a minute.
         if self.pubsub_thread:
             self.pubsub_thread.stop()
         super().unsubscribe()  # type: ignore[no-untyped-call]
+
+    def heartbeat(self, timeout: int | None = None, pipeline: Pipeline | None = None) -> None:
+        self._pulse.beat()
+        super().heartbeat(timeout, pipeline)
 
     def get_heartbeat_ttl(self, job: Job, working_time: float = 0) -> int:
         return _LEASE_SECONDS
@@ -99,6 +116,7 @@ class RenderWorker(Worker):
 
     def main_work_horse(self, job: Job, queue: Queue) -> None:
         die_with_parent()
+        limit_working_memory(RenderJob.task.limits.max_graph_bytes)
         super().main_work_horse(job, queue)
 
     def maintain_heartbeats(self, job: Job, execution: Execution) -> None:
@@ -116,10 +134,10 @@ class RenderWorker(Worker):
     ) -> None:
         code = os.waitstatus_to_exitcode(ret_val or 0)
         cause = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"
-        job.meta["crash"] = f"The job's process {cause}."
         if _is_overdue(job):
-            job.meta["crash"], job.retries_left = out_of_time(job), 0
-        job.save_meta()
+            note_mishap(job, out_of_time(job), is_final=True)
+        else:
+            note_mishap(job, f"The job's process {cause}.")
 
 
 def _is_overdue(job: Job) -> bool:

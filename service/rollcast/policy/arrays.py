@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rollcast.agents import OBSERVATION, Array
+from rollcast.columns import OBSERVATION, Array
 from rollcast.errors import InvalidInputError
 
 ANY_LENGTH = -1
@@ -33,7 +33,7 @@ class ArraySpec:
             batch = self._fit_shape(batch, name)
         if batch.dtype != self.dtype:
             batch = self._convert(batch, name)
-        if self.dtype.kind == "f" and not np.isfinite(batch).all():
+        if self.dtype.kind == "f" and not all_finite(batch):
             agent, *position = np.argwhere(~np.isfinite(batch))[0].tolist()
             raise InvalidInputError(
                 f"{name} holds a NaN or an infinity, in row {agent} at {position}.", field=name
@@ -74,6 +74,10 @@ class ArraySpec:
         return converted
 
 
+def all_finite(array: Array) -> bool:
+    return 0 not in np.isfinite(array).tobytes()  # For a few numbers, far quicker than `all()`.
+
+
 def match_names(specs: Mapping[str, ArraySpec], given: Collection[str]) -> dict[str, str]:
     """For each array that is needed, the name that it came under. A game may emit more."""
     if len(specs) == 1 and len(given) == 1:
@@ -90,8 +94,9 @@ def match_names(specs: Mapping[str, ArraySpec], given: Collection[str]) -> dict[
 
 
 def check_named(specs: Mapping[str, ArraySpec], given: Mapping[str, Array]) -> dict[str, Array]:
-    names = match_names(specs, given)
-    checked = {name: spec.check(given[names[name]], name) for name, spec in specs.items()}
+    if specs.keys() != given.keys():
+        given = {name: given[came_as] for name, came_as in match_names(specs, given).items()}
+    checked = {name: spec.check(given[name], name) for name, spec in specs.items()}
     if len(checked) == 1:
         return checked
     counts = {name: len(batch) for name, batch in checked.items()}

@@ -8,7 +8,7 @@ from typing import Annotated, ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
-from rollcast.agents import Array
+from rollcast.columns import Array
 from rollcast.policy.noise import Noise
 from rollcast.policy.spaces import ActionSpace, Box, MultiDiscrete, branches
 from rollcast.settings import Model

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from rollcast.agents import Array, Crowd, Mode, Seeds
+from rollcast.agents import Crowd
+from rollcast.columns import Array, Mode, Seeds
+from rollcast.members import Call
 
 if TYPE_CHECKING:
     from rollcast.policy.policy import Policy
@@ -19,25 +21,15 @@ class LocalCrowd(Crowd):
         self._policy = policy
         self._mode = mode
         self._wanted = outputs
-        self._forget()
 
-    def _act(
-        self,
-        observations: dict[str, Array],
-        reset: Array | None,
-        mask: Array | None,
-        preprocessed: bool,
-    ) -> Array:
+    def _act(self, call: Call) -> Array:
         policy, state = self._policy, self._state
-        if reset is not None and reset.any():
-            state = policy.states.reset(state, reset, self._ids, None)
+        observations, reset, mask, preprocessed = call
+        if reset is not None:
+            state = policy.states.reset(state, reset, self._ids, self._seeds)
         decision = policy.decide(
             policy.tick(observations, state, mode=self._mode, mask=mask, preprocessed=preprocessed)
         )
-        self._state = decision.state
-        self.outputs = {name: decision.extra(name) for name in self._wanted}
-        self.version = policy.version
+        outputs = {name: decision.extra(name) for name in self._wanted}
+        self._settle(decision.state, outputs, policy.version)
         return decision.actions
-
-    def _forget(self) -> None:
-        self._state = self._policy.states.start(self._ids, self._seeds)

@@ -3,6 +3,8 @@
 import hashlib
 import json
 from collections.abc import Iterator
+from pathlib import Path
+from typing import TypeVar
 
 import onnx
 from google.protobuf.message import DecodeError, Message
@@ -13,13 +15,22 @@ from rollcast.policy.manifest import FORMAT_VERSION, Manifest
 
 METADATA_KEY = "rollcast"
 
+_VERSION_DIGITS = 16
+
+Part = TypeVar("Part", bound=Message)
+
 
 class NotOnnxError(InvalidInputError):
     pass
 
 
 def version_of(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:16]
+    return hashlib.sha256(data).hexdigest()[:_VERSION_DIGITS]
+
+
+def version_of_file(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:_VERSION_DIGITS]
 
 
 def with_manifest(model: onnx.ModelProto, manifest: Manifest) -> bytes:
@@ -38,7 +49,7 @@ def parse_model(data: bytes, label: str) -> onnx.ModelProto:
             f"{label} is not an ONNX file, or is truncated. "
             "If it is a checkpoint, run `rollcast export` on it first."
         )
-    if any(tensor.data_location == onnx.TensorProto.EXTERNAL for tensor in _tensors(model)):
+    if any(each.data_location == each.EXTERNAL for each in _every(onnx.TensorProto, model)):
         raise InvalidInputError(
             f"{label} keeps weights in other files (ONNX external data). Save it as one file."
         )
@@ -67,12 +78,17 @@ def read_manifest(data: bytes, label: str) -> Manifest:
         raise from_validation(error, f"{label} has a bad manifest") from None
 
 
-def _tensors(message: Message) -> Iterator[onnx.TensorProto]:
-    """Every tensor at any depth: initialisers, attributes, subgraphs and functions."""
-    if isinstance(message, onnx.TensorProto):
+def operators_in(model: onnx.ModelProto) -> set[str]:
+    return {node.op_type for node in _every(onnx.NodeProto, model)}
+
+
+def _every(kind: type[Part], message: Message) -> Iterator[Part]:
+    """At any depth: in initialisers, attributes, subgraphs and functions."""
+    if isinstance(message, kind):
         yield message
+    if isinstance(message, onnx.TensorProto):  # Listing its fields would copy its weights.
         return
     for field, value in message.ListFields():
         if field.message_type is not None:
             for child in [value] if isinstance(value, Message) else value:
-                yield from _tensors(child)
+                yield from _every(kind, child)

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from rollcast.agents import Array
+from rollcast.columns import Array
 
 
 class History(NamedTuple):

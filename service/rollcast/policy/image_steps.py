@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field, NonNegativeInt
 
-from rollcast.agents import Array
+from rollcast.columns import Array
 from rollcast.policy.history import History
 from rollcast.settings import Model
 

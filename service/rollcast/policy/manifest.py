@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from rollcast.agents import Mode
+from rollcast.columns import Mode
 from rollcast.policy.choice import Choice, EpsilonGreedy, Gaussian, Softmax
 from rollcast.policy.pipeline import Input
 from rollcast.policy.recipe import Recipe

@@ -3,12 +3,12 @@
 With no generator to advance, an agent's noise cannot depend on who shares its batch.
 """
 
-import secrets
+import os
 from typing import NamedTuple
 
 import numpy as np
 
-from rollcast.agents import Array
+from rollcast.columns import Array
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _ROUNDS = (
@@ -20,7 +20,7 @@ _ROUNDS = (
 def make_keys(seeds: Array | None, ids: Array) -> Array:
     """One key an agent, from one seed for all, one each, or fresh entropy."""
     if seeds is None:
-        seeds = np.array([secrets.randbits(64)], np.uint64)
+        return np.frombuffer(os.urandom(ids.nbytes), np.uint64)
     return _mix(_mix(seeds + _GOLDEN) + ids * _GOLDEN)
 
 

@@ -6,7 +6,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from rollcast.agents import OBSERVATION, Array
+from rollcast.columns import OBSERVATION, Array
 from rollcast.errors import InvalidInputError, one_line
 from rollcast.policy.arrays import ANY_LENGTH, ArraySpec
 from rollcast.policy.history import History
@@ -39,6 +39,8 @@ class Pipeline:
         self.observations = {key: leaf.spec for key, leaf in leaves(space).items()}
         self.stacks: dict[str, ArraySpec] = {}
         self.outputs: dict[str, ArraySpec] = {}
+        self.row_bytes = 0
+        """What one agent's observations come to, at every step together."""
         for declared in inputs:
             try:
                 self.outputs[declared.name] = self._rehearse(declared)
@@ -63,10 +65,12 @@ class Pipeline:
     def _rehearse(self, declared: Input) -> ArraySpec:
         batch = declared.gather({key: self.observations[key].example() for key in declared.keys})
         history = History(np.zeros(1, np.uint64), _NO_FRAMES)
+        self.row_bytes += batch.nbytes
         for step in declared.steps:
             if isinstance(step, Stack):
                 history = history._replace(frames=self._add_stack(declared.name, step, batch))
             batch = step(batch, history)
+            self.row_bytes += batch.nbytes
         if declared.steps and isinstance(last := declared.steps[-1], Tokenize):
             return ArraySpec(batch.dtype, (ANY_LENGTH,), len(last.vocabulary) + 2)
         untouched = not declared.steps and len(declared.keys) == 1

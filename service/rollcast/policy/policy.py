@@ -7,18 +7,21 @@ from typing import Self
 
 import numpy as np
 
-from rollcast.agents import OUTPUTS, Agent, Array, Crowd, Mode, Seeds, as_ids
+from rollcast.agents import Agent, Crowd
+from rollcast.columns import OUTPUTS, Array, Mode, Seeds, as_ids
 from rollcast.errors import InvalidInputError, one_line
 from rollcast.files import read_file
-from rollcast.policy.arrays import ArraySpec, check_named
+from rollcast.policy.arrays import ArraySpec, all_finite, check_named
 from rollcast.policy.choice import MoveAndSpeak, parameter_width, split_branches
 from rollcast.policy.crowd import LocalCrowd
+from rollcast.policy.devices import Compute, choose_device
 from rollcast.policy.file import read_manifest, version_of
 from rollcast.policy.graph import MASK, NEXT_STATE, STATE, Graph
 from rollcast.policy.noise import Noise
 from rollcast.policy.pipeline import Pipeline
-from rollcast.policy.state import StateLayout, header
+from rollcast.policy.state import DECISIONS, KEY, STEPS, StateLayout, counters
 from rollcast.policy.tick import Decision, Tick
+from rollcast.settings import Device
 
 
 class Policy:
@@ -27,13 +30,13 @@ class Policy:
     `load`, `agent`, `agents`, `manifest` and `version` are public; the rest serves Rollcast.
     """
 
-    def __init__(self, data: bytes, label: str, *, threads: int = 1) -> None:
+    def __init__(self, data: bytes, label: str, compute: Compute = Compute()) -> None:
         self.manifest = manifest = read_manifest(data, label)
-        self.version = version_of(data)
+        self.version, self.size = version_of(data), len(data)
         self.pipeline = Pipeline(manifest.observation_space, manifest.pipeline)
         self.states = StateLayout(self.version, manifest.state_size, self.pipeline.stacks)
         self.mask_spec = ArraySpec(np.dtype(bool), (parameter_width(manifest.action_space),))
-        self.graph = Graph(data, label, threads=threads)
+        self.graph = Graph(data, label, compute)
         self.outputs = [
             name
             for name in OUTPUTS
@@ -47,8 +50,8 @@ class Policy:
             ) from error
 
     @classmethod
-    def load(cls, path: str | PathLike[str]) -> Self:
-        return cls(read_file(Path(path)), str(path))
+    def load(cls, path: str | PathLike[str], *, device: Device = "cpu") -> Self:
+        return cls(read_file(Path(path)), str(path), Compute(choose_device(device)))
 
     def agent(
         self,
@@ -108,21 +111,21 @@ class Policy:
     def decide(self, tick: Tick) -> Decision:
         """Every agent's action and next state. `tick` is left as it was."""
         state = tick.state.copy()
-        counters = header(state)
-        inputs = self._graph_inputs(tick, state, counters["steps"])
+        counts = counters(state)
+        inputs = self._graph_inputs(tick, state, counts[:, STEPS])
         outputs = self.graph.run(inputs)
         self._check_finite(outputs)
         actions = outputs["action"]
         if tick.sample is not False:
-            noise = Noise(counters["key"], counters["decisions"])
+            noise = Noise(counts[:, KEY], counts[:, DECISIONS])
             sampled = self.manifest.choice.sample(outputs, self.manifest.action_space, noise)
             actions = (
                 sampled if tick.sample is True else np.where(tick.sample, sampled.T, actions.T).T
             )
         if self.manifest.state_size:
             self.states.memory(state)[...] = outputs[NEXT_STATE]
-        counters["decisions"] += 1
-        counters["steps"] += 1
+        counts[:, DECISIONS] += 1
+        counts[:, STEPS] += 1
         return Decision(self.manifest, actions, state, inputs, outputs)
 
     def example_tick(self, count: int) -> Tick:
@@ -175,7 +178,7 @@ class Policy:
 
     def _check_finite(self, outputs: Mapping[str, Array]) -> None:
         for name in self.manifest.choice.parameters or ("action",):
-            if not np.isfinite(outputs[name]).all():
+            if not all_finite(outputs[name]):
                 raise InvalidInputError(
                     f"The network's {name} came out as NaN or infinite: "
                     "the observations are far too large, or its weights are damaged.",

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 import numpy as np
 from pydantic import AfterValidator, Field, PositiveInt, model_validator
 
-from rollcast.agents import OBSERVATION, Array
+from rollcast.columns import OBSERVATION, Array
 from rollcast.policy.arrays import ArraySpec
 from rollcast.settings import Model
 

@@ -4,20 +4,26 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from rollcast.agents import Array
+from rollcast.columns import Array
 from rollcast.errors import InvalidInputError
-from rollcast.policy.arrays import ArraySpec
+from rollcast.policy.arrays import ArraySpec, all_finite
 from rollcast.policy.noise import make_keys
 
-# Every version of every policy shares the header, so an agent can move between versions.
-_HEADER = np.dtype([("version", ">u8"), ("key", "<u8"), ("decisions", "<u8"), ("steps", "<u8")])
-HEADER_BYTES = _HEADER.itemsize
+# Every version of every policy shares the header, so an agent can move between versions. It is
+# the version's eight bytes, then the noise key and two counters as little-endian uint64.
+_VERSION, KEY, DECISIONS, STEPS = range(4)
+HEADER_BYTES = 32
+_WORD = np.dtype("<u8")
 _MEMORY = "memory"
 
 
-def header(state: Array) -> Array:
-    """A writable view of each row's version, noise key and counters."""
-    return state[:, :HEADER_BYTES].view(_HEADER)[:, 0]
+def counters(state: Array) -> Array:
+    """A writable view of each row's header, as four columns."""
+    return state[:, :HEADER_BYTES].view(_WORD)
+
+
+def versions_in(state: Array) -> Array:
+    return counters(state)[:, _VERSION].view(">u8")
 
 
 def blank(count: int) -> Array:
@@ -36,7 +42,6 @@ class StateLayout:
     """Where one policy version keeps its recurrent memory and frame stacks within a row."""
 
     def __init__(self, version: str, memory_size: int, stacks: Mapping[str, ArraySpec]) -> None:
-        self._version = int(version, 16)
         self._stacks = {name: f"stack {name}" for name in stacks}
         self._row = np.dtype(
             [
@@ -46,12 +51,17 @@ class StateLayout:
             ]
         )
         self.width = self._row.itemsize
+        self._remembers = memory_size > 0
         self._stamp = bytes.fromhex(version)
+        self._version = int.from_bytes(self._stamp, "little")
 
     def owns(self, state: Array) -> bool:
         """Whether every row is of this version, and has no padding."""
-        stamps = state[:, : len(self._stamp)].tobytes()
-        return state.shape[1] == self.width and stamps == self._stamp * len(state)
+        if state.shape[1] != self.width:
+            return False
+        if len(state) == 1:
+            return state[0, : len(self._stamp)].tobytes() == self._stamp
+        return counters(state)[:, _VERSION].tobytes() == self._stamp * len(state)
 
     def memory(self, state: Array) -> Array:
         return self._field(state, _MEMORY)
@@ -60,7 +70,11 @@ class StateLayout:
         return {name: self._field(state, field) for name, field in self._stacks.items()}
 
     def start(self, ids: Array, seeds: Array | None) -> Array:
-        return self.reset(blank(len(ids)), np.ones(len(ids), bool), ids, seeds)
+        state = np.zeros((len(ids), self.width), np.uint8)
+        fields = counters(state)
+        fields[:, _VERSION] = self._version
+        fields[:, KEY] = make_keys(seeds, ids)
+        return state
 
     def reset(self, state: Array, flags: Array, ids: Array, seeds: Array | None) -> Array:
         """A copy of `state` in which the flagged agents begin an episode on this version.
@@ -69,27 +83,29 @@ class StateLayout:
         """
         state = widened(state, self.width)
         rows = np.flatnonzero(flags)
-        fields = header(state)
+        fields = counters(state)
         keys = make_keys(seeds, ids)[rows]
-        rekeyed = fields["version"][rows] == 0
+        rekeyed = fields[rows, _VERSION] == 0
         if seeds is not None:
-            rekeyed |= fields["key"][rows] != keys
-        fields["key"][rows[rekeyed]] = keys[rekeyed]
-        fields["decisions"][rows[rekeyed]] = 0
-        fields["version"][rows] = self._version
-        fields["steps"][rows] = 0
+            rekeyed |= fields[rows, KEY] != keys
+        fields[rows[rekeyed], KEY] = keys[rekeyed]
+        fields[rows[rekeyed], DECISIONS] = 0
+        fields[rows, _VERSION] = self._version
+        fields[rows, STEPS] = 0
         state[rows, HEADER_BYTES:] = 0
         return state
 
     def check(self, state: Array) -> None:
         """Refuse rows from outside that this version cannot have written."""
-        if state.shape[1] < self.width or state[:, self.width :].any():
+        if state.shape[1] < self.width or (
+            state.shape[1] > self.width and state[:, self.width :].any()
+        ):
             raise InvalidInputError(
                 f"state has {state.shape[1]} bytes an agent, but this policy's has {self.width}. "
                 "Send back the state that Act returned, unchanged.",
                 field="state",
             )
-        if not np.isfinite(self.memory(state)).all():
+        if self._remembers and not all_finite(self.memory(state)):
             raise InvalidInputError("state is damaged: its memory holds a NaN.", field="state")
 
     def _field(self, state: Array, name: str) -> Array:

@@ -10,7 +10,7 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from rollcast.agents import Array
+from rollcast.columns import Array
 from rollcast.errors import InvalidInputError
 from rollcast.policy.history import History
 from rollcast.policy.image_steps import Crop, Gray, Resize, Stretch, ToBytes

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rollcast.agents import Array
+from rollcast.columns import Array
 from rollcast.policy.choice import EpsilonGreedy, Gaussian, Softmax
 from rollcast.policy.manifest import Manifest
 

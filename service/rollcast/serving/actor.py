@@ -2,19 +2,19 @@
 
 import asyncio
 import logging
+from time import perf_counter
 from typing import NamedTuple
 
 import numpy as np
 
-from rollcast.agents import Array
+from rollcast.columns import Array
 from rollcast.errors import InvalidInputError, NotFoundError, RollcastError
 from rollcast.policy.policy import Policy
-from rollcast.policy.state import blank, header, widened
+from rollcast.policy.state import versions_in, widened
 from rollcast.policy.tick import Tick
 from rollcast.serving.batcher import Batcher, Share
 from rollcast.serving.catalog import Catalog, Served
 from rollcast.serving.request import Columns, read_state
-from rollcast.settings import Limits
 from rollcast.v1 import policy_pb2 as pb
 from rollcast.wire import write_tensor
 
@@ -25,59 +25,67 @@ class Answer(NamedTuple):
     actions: Array
     state: Array
     outputs: dict[str, Array]
-    versions: list[str]
-    """One for all the agents, or one each."""
+    version: str
+    versions: list[str] | None = None
+    """One an agent, where they differ."""
+
+    def response(self, tick: int, plain: bool, with_state: bool) -> pb.ActResponse:
+        response = pb.ActResponse()
+        response.version, response.tick = self.version, tick
+        write_tensor(response.actions, self.actions, plain=plain)
+        for name, column in self.outputs.items():
+            write_tensor(response.outputs[name], column, plain=plain)
+        if with_state:
+            write_tensor(response.state, self.state)
+        if self.versions:
+            response.versions.extend(self.versions)
+        return response
 
 
 class Actor:
-    def __init__(self, catalog: Catalog, limits: Limits) -> None:
+    def __init__(self, catalog: Catalog) -> None:
         self.catalog = catalog
-        self.limits = limits
+        self.limits, self.metrics, self.arrivals = catalog.shared
 
     async def act(self, request: pb.ActRequest) -> pb.ActResponse:
         """A call that keeps nothing."""
-        served = await self.catalog.find(request.policy)
-        columns = Columns.read(request, served.batcher.policy, self.limits)
-        count = len(columns.ids)
-        width = served.batcher.policy.states.width
-        self.limits.enforce("max_state_bytes", count * width, "Bytes of agent state")
+        began, text = perf_counter(), request.policy
+        served = self.catalog.served.get(text) or await self.catalog.find(text)
+        policy = served.batcher.policy
+        columns = Columns.read(request, policy, self.limits)
         if from_outside := request.HasField("state"):
-            state = read_state(request.state, count)
+            state = read_state(request.state, len(columns.ids))
         else:
-            state, columns = blank(count), columns._replace(reset=np.ones(count, bool))
-        answer = await self.answer(request, served, columns, state, from_outside)
-        return respond(request, served, answer, with_state=True)
+            size = len(columns.ids) * policy.states.width
+            self.limits.enforce("max_state_bytes", size, "Bytes of agent state")
+            state = policy.states.start(columns.ids, columns.seeds)
+        answer = await self.answer(served, columns, state, from_outside, request.upgrade)
+        response = answer.response(request.tick, columns.is_plain, with_state=True)
+        self.metrics.seconds[served.reference.name].observe(perf_counter() - began)
+        return response
 
     async def answer(
-        self,
-        request: pb.ActRequest,
-        served: Served,
-        columns: Columns,
-        state: Array,
-        from_outside: bool,
+        self, served: Served, columns: Columns, state: Array, from_outside: bool, upgrade: bool
     ) -> Answer:
-        batcher, wanted = served.batcher, request.outputs[:]
-        if not batcher.policy.states.owns(state):
-            target, versions = int(batcher.policy.version, 16), header(state)["version"]
-            moving = (versions != target) & request.upgrade
+        policy = served.batcher.policy
+        if not policy.states.owns(state):
+            target, versions = int(policy.version, 16), versions_in(state)
+            moving = (versions != target) & upgrade
             reset = moving if columns.reset is None else moving | columns.reset
             columns = columns._replace(reset=reset)
             versions = np.where(reset, np.uint64(target), versions)
             if (versions != target).any():
-                return await self._answer_by_version(
-                    served, columns, state, versions, wanted, from_outside
-                )
-        tick = _tick(batcher.policy, columns, state, wanted, from_outside)
-        return _take(await batcher.submit(tick), wanted, batcher.policy)
+                return await self._answer_by_version(served, columns, state, versions, from_outside)
+        share = await served.batcher.submit(_tick(policy, columns, state, from_outside))
+        return _take(share, columns, policy)
+
+    def refuse(self, raised: Exception) -> RollcastError:
+        error = as_reportable(raised)
+        self.metrics.errors[error.grpc_code] += 1
+        return error
 
     async def _answer_by_version(
-        self,
-        served: Served,
-        columns: Columns,
-        state: Array,
-        versions: Array,
-        wanted: list[str],
-        from_outside: bool,
+        self, served: Served, columns: Columns, state: Array, versions: Array, from_outside: bool
     ) -> Answer:
         """Until it resets, an agent stays with the weights that made its memory."""
         groups: list[tuple[Batcher, Array, Tick]] = []
@@ -90,11 +98,11 @@ class Actor:
                     field="policy",
                 )
             rows = np.flatnonzero(versions == version)
-            tick = _tick(batcher.policy, columns.select(rows), state[rows], wanted, from_outside)
+            tick = _tick(batcher.policy, columns.select(rows), state[rows], from_outside)
             groups.append((batcher, rows, tick))
         shares = await asyncio.gather(*(batcher.submit(tick) for batcher, _, tick in groups))
         parts = [
-            _take(share, wanted, group[0].policy)
+            _take(share, columns, group[0].policy)
             for share, group in zip(shares, groups, strict=True)
         ]
         if len(parts) == 1:
@@ -106,9 +114,10 @@ class Actor:
             np.concatenate([widened(part.state, width) for part in parts])[order],
             {
                 name: np.concatenate([part.outputs[name] for part in parts])[order]
-                for name in wanted
+                for name in columns.outputs
             },
-            [f"{version:016x}" for version in versions.tolist()],
+            served.batcher.policy.version,
+            np.array([part.version for part in parts])[np.unique_inverse(versions)[1]].tolist(),
         )
 
     async def _batcher_for(self, served: Served, version: str) -> Batcher:
@@ -125,23 +134,6 @@ class Actor:
         )
 
 
-def respond(
-    request: pb.ActRequest, served: Served, answer: Answer, *, with_state: bool
-) -> pb.ActResponse:
-    response = pb.ActResponse(version=answer.versions[0], tick=request.tick)
-    if len(answer.versions) > 1:
-        response.version = served.batcher.policy.version
-        response.versions.extend(answer.versions)
-    tensors = request.observations
-    plain = any(tensors[name].values for name in tensors)
-    write_tensor(response.actions, answer.actions, plain=plain)
-    for name, column in answer.outputs.items():
-        write_tensor(response.outputs[name], column, plain=plain)
-    if with_state:
-        write_tensor(response.state, answer.state)
-    return response
-
-
 def as_reportable(error: Exception) -> RollcastError:
     """A caller is told of our own faults, but their details stay in the log."""
     if isinstance(error, RollcastError):
@@ -150,25 +142,18 @@ def as_reportable(error: Exception) -> RollcastError:
     return RollcastError("The server failed on this request. Its log has the details.")
 
 
-def _tick(
-    policy: Policy, columns: Columns, state: Array, wanted: list[str], from_outside: bool
-) -> Tick:
-    policy.check_outputs(wanted)
-    reset = columns.reset
+def _tick(policy: Policy, columns: Columns, state: Array, from_outside: bool) -> Tick:
+    observations, ids, reset, seeds, mask, mode, preprocessed, outputs, _ = columns
+    if outputs:
+        policy.check_outputs(outputs)
     if from_outside and not (reset is not None and reset.all()):
         policy.states.check(state if reset is None else state[~reset])
     if reset is not None and (reset.any() or state.shape[1] != policy.states.width):
-        state = policy.states.reset(state, reset, columns.ids, columns.seeds)
-    return policy.tick(
-        columns.observations,
-        state,
-        mode=columns.mode,
-        mask=columns.mask,
-        preprocessed=columns.preprocessed,
-    )
+        state = policy.states.reset(state, reset, ids, seeds)
+    return policy.tick(observations, state, mode=mode, mask=mask, preprocessed=preprocessed)
 
 
-def _take(share: Share, wanted: list[str], policy: Policy) -> Answer:
+def _take(share: Share, columns: Columns, policy: Policy) -> Answer:
     decision, rows = share
-    outputs = {name: decision.extra(name)[rows] for name in wanted}
-    return Answer(decision.actions[rows], decision.state[rows], outputs, [policy.version])
+    outputs = {name: decision.extra(name)[rows] for name in columns.outputs}
+    return Answer(decision.actions[rows], decision.state[rows], outputs, policy.version)

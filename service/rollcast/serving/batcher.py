@@ -1,76 +1,150 @@
 """Gathering the ticks that wait for one policy into one batch."""
 
 import asyncio
-import time
-from concurrent.futures import Executor
+from concurrent.futures import ThreadPoolExecutor
+from time import perf_counter
 from typing import NamedTuple
 
+from rollcast.errors import OverloadedError
 from rollcast.policy.policy import Policy
 from rollcast.policy.tick import Decision, Tick
+from rollcast.serving.metrics import ActMetrics
+from rollcast.serving.pace import Pace
+from rollcast.settings import Limits
 
 # Work that is expected to take longer leaves the event loop. Less would cost more to hand over.
-_INLINE_SECONDS = 0.002
+_INLINE_SECONDS = 0.001
 _BATCH_SECONDS = 0.02
+_ARRIVAL_SECONDS = 0.001
+
+Share = tuple[Decision, slice]
+"""A batch's decision, and one caller's rows of it."""
+
+_Waiting = tuple[Tick, asyncio.Future[Share]]
 
 
-class Share(NamedTuple):
-    """One caller's rows of a batch's decision."""
+class Arrivals:
+    """Unary calls that have begun, but whose requests are still being read.
 
-    decision: Decision
-    rows: slice
+    gRPC takes such calls up one by one, so unless a batch waited for them each would run alone.
+    """
+
+    def __init__(self) -> None:
+        self._count = 0
+        self._latest = 0.0
+
+    def __enter__(self) -> None:
+        self._count += 1
+        self._latest = perf_counter()
+
+    def __exit__(self, *_: object) -> None:
+        self._count -= 1
+
+    def __bool__(self) -> bool:
+        return self._count > 0 and perf_counter() - self._latest < _ARRIVAL_SECONDS
 
 
-class _Waiting(NamedTuple):
-    tick: Tick
-    future: asyncio.Future[Share]
+class Shared(NamedTuple):
+    """What all of a process's batchers have in common."""
+
+    limits: Limits
+    metrics: ActMetrics
+    arrivals: Arrivals
 
 
 class Batcher:
-    """Runs one batch at a time, of whatever arrived meanwhile. Nobody waits for a batch to fill."""
+    """Runs one batch at a time, of whatever arrived meanwhile. Nobody waits for a batch to fill.
 
-    def __init__(self, policy: Policy, threads: Executor) -> None:
+    It has a thread of its own, so a slow policy takes its share of the CPU and blocks no other.
+    """
+
+    def __init__(self, name: str, policy: Policy, shared: Shared) -> None:
         self.policy = policy
-        self._threads = threads
+        self.last_used = perf_counter()
+        self._name = name
+        self._limits, self._metrics, self._arrivals = shared
+        self._thread = ThreadPoolExecutor(1, f"inference-{name}")
         self._loop = asyncio.get_running_loop()
+        self._pace = Pace()
         self._waiting: list[_Waiting] = []
-        self._busy = False
-        self._seconds_a_row = _BATCH_SECONDS  # Slow until it shows otherwise.
+        self._waiting_rows = 0
+        self._is_busy = False
+        self._lingering: asyncio.TimerHandle | None = None
+        self._row_bytes = policy.states.width + policy.pipeline.row_bytes
 
     def submit(self, tick: Tick) -> asyncio.Future[Share]:
+        rows = len(tick.state)
+        if rows * self._row_bytes > self._limits.max_graph_bytes and not tick.preprocessed:
+            what = "The bytes that the pipeline would make of these observations"
+            self._limits.enforce("max_graph_bytes", rows * self._row_bytes, what)
+        if self._waiting:
+            self._check_room()
         future = self._loop.create_future()
-        self._waiting.append(_Waiting(tick, future))
-        if not self._busy:
-            self._busy = True
+        self._waiting.append((tick, future))
+        self._count_waiting(rows)
+        if not self._is_busy:
+            self._is_busy = True
+            self._loop.call_soon(self._linger)
+        elif self._lingering and not self._arrivals:
+            self._lingering.cancel()
+            self._lingering = None
             self._loop.call_soon(self._start_batch)
         return future
 
-    def _start_batch(self) -> None:
-        batch, rows = self._take()
-        ticks = [waiting.tick for waiting in batch]
-        if rows * self._seconds_a_row < _INLINE_SECONDS:
-            self._finish_batch(batch, self._decide(ticks) if ticks else [])
+    def _check_room(self) -> None:
+        if self._waiting_rows * self._pace.at_least > self._limits.max_wait_seconds:
+            limit = f"{self._limits.max_wait_seconds:g} seconds of work (--max-wait-seconds)"
+        elif self._waiting_rows * self._row_bytes > self._limits.max_waiting_bytes:
+            limit = f"{self._limits.max_waiting_bytes:,} bytes (--max-waiting-bytes)"
         else:
-            running = self._loop.run_in_executor(self._threads, self._decide, ticks)
+            return
+        raise OverloadedError(f"The queue for {self._name} is at its limit of {limit}. Try again.")
+
+    def _count_waiting(self, rows: int) -> None:
+        self._waiting_rows += rows
+        self._metrics.waiting_rows += rows
+
+    def _linger(self) -> None:
+        if self._arrivals:
+            self._lingering = self._loop.call_later(_ARRIVAL_SECONDS, self._start_batch)
+        else:
+            self._start_batch()
+
+    def _start_batch(self) -> None:
+        self._lingering = None
+        batch, rows = self._take()
+        if not batch:
+            self._is_busy = False
+            return
+        self._metrics.batch_rows[self._name].observe(rows)
+        ticks = [tick for tick, _ in batch]
+        if rows * self._pace.at_most < _INLINE_SECONDS:
+            self._finish_batch(batch, self._decide(ticks))
+        else:
+            running = self._loop.run_in_executor(self._thread, self._decide, ticks)
             running.add_done_callback(lambda done: self._finish_batch(batch, done.result()))
 
     def _take(self) -> tuple[list[_Waiting], int]:
         """The oldest ticks that can share a batch. Those whose callers left are dropped."""
         batch: list[_Waiting] = []
-        later, rows, most_rows = [], 0, _BATCH_SECONDS / self._seconds_a_row
+        later: list[_Waiting] = []
+        rows, rows_later, most_rows = 0, 0, _BATCH_SECONDS / self._pace.at_most
         for waiting in self._waiting:
-            if waiting.future.done():
+            tick, future = waiting
+            if future.done():
                 continue
-            tick = waiting.tick
-            if not batch or (rows < most_rows and tick.preprocessed == batch[0].tick.preprocessed):
+            if not batch or (rows < most_rows and tick.preprocessed == batch[0][0].preprocessed):
                 batch.append(waiting)
                 rows += len(tick.state)
             else:
                 later.append(waiting)
+                rows_later += len(tick.state)
         self._waiting = later
+        self._count_waiting(rows_later - self._waiting_rows)
         return batch, rows
 
     def _decide(self, ticks: list[Tick]) -> list[Share | Exception]:
-        started = time.thread_time()
+        self.last_used = started = perf_counter()
         try:
             decision = self.policy.decide(Tick.join(ticks))
         except Exception as error:
@@ -78,12 +152,12 @@ class Batcher:
                 return [error]
             # One caller's input must not fail another's call.
             return [result for tick in ticks for result in self._decide([tick])]
-        self._seconds_a_row = max(time.thread_time() - started, 1e-6) / len(decision.actions)
         shares: list[Share | Exception] = []
         end = 0
         for tick in ticks:
             start, end = end, end + len(tick.state)
-            shares.append(Share(decision, slice(start, end)))
+            shares.append((decision, slice(start, end)))
+        self._pace.record(perf_counter() - started, end)
         return shares
 
     def _finish_batch(self, batch: list[_Waiting], results: list[Share | Exception]) -> None:
@@ -94,6 +168,6 @@ class Batcher:
                 future.set_exception(result)
             else:
                 future.set_result(result)
-        self._busy = bool(self._waiting)
-        if self._busy:
+        self._is_busy = bool(self._waiting)
+        if self._is_busy:
             self._loop.call_soon(self._start_batch)

@@ -1,109 +1,140 @@
 """PolicyService on grpc.aio, with standard health and reflection."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from functools import partial
 from typing import Any, NoReturn
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from rollcast.errors import UnavailableError
-from rollcast.serving.access import Access
-from rollcast.serving.actor import Actor, as_reportable
+from rollcast.errors import InvalidInputError, UnavailableError
+from rollcast.serving.access import Access, Right
+from rollcast.serving.actor import Actor
+from rollcast.serving.conversations import Conversations, Line
 from rollcast.serving.describe import describe
-from rollcast.serving.roster import StateBudget
-from rollcast.serving.stream import Stream
+from rollcast.serving.listening import host_and_port
+from rollcast.serving.request import parse
+from rollcast.settings import Serving
 from rollcast.v1 import policy_pb2 as pb
-from rollcast.v1 import policy_pb2_grpc
 
 SERVICE = pb.DESCRIPTOR.services_by_name["PolicyService"].full_name
 
 Context = grpc.aio.ServicerContext[Any, Any]
 
-_GRACE_SECONDS = 1
+_LARGEST_OPTION = 2**31 - 1
 
 
 class PolicyService:
-    # ruff: noqa: N802 (the method names are the proto's)
+    def __init__(self, actor: Actor, conversations: Conversations, access: Access) -> None:
+        self._actor, self._conversations, self._access = actor, conversations, access
+        self._parse = partial(parse, limits=actor.limits)
 
-    def __init__(self, actor: Actor, access: Access) -> None:
-        self._actor = actor
-        self._access = access
-        self._budget = StateBudget(actor.limits)
+    def handlers(self) -> dict[str, Any]:
+        """Requests to act arrive as bytes, so that one that does not parse is told so."""
+        answer = pb.ActResponse.SerializeToString
+        return {
+            # On the wire this is unary too, and it shows a call before its request is read.
+            "Act": grpc.stream_unary_rpc_method_handler(self._act, None, answer),
+            "ActStream": grpc.stream_stream_rpc_method_handler(self._act_stream, None, answer),
+            "GetPolicy": grpc.unary_unary_rpc_method_handler(
+                self._get_policy, pb.GetPolicyRequest.FromString, pb.PolicyInfo.SerializeToString
+            ),
+            "ListPolicies": grpc.unary_unary_rpc_method_handler(
+                self._list_policies, None, pb.ListPoliciesResponse.SerializeToString
+            ),
+        }
 
-    async def Act(self, request: pb.ActRequest, context: Context) -> pb.ActResponse:
+    async def _act(self, _: object, context: Context) -> pb.ActResponse:
         try:
-            self._admit(context)
+            self._admit(context, "act")
+            with self._actor.arrivals:
+                message = await context.read()
+            if not isinstance(message, bytes):
+                raise InvalidInputError("The call ended without a request.")
+            request = self._parse(message)
+            del message  # It may be large.
             return await self._actor.act(request)
         except Exception as error:
-            await _abort(context, error)
+            await self._abort(context, error)
 
-    async def ActStream(self, _: object, context: Context) -> None:
+    async def _act_stream(self, _: object, context: Context) -> None:
         try:
-            self._admit(context)
+            self._admit(context, "act")
         except Exception as error:
-            await _abort(context, error)
-        with Stream(self._actor, self._budget) as stream:
-            while (request := await context.read()) is not grpc.aio.EOF:
-                await context.write(await stream.act(request))
+            await self._abort(context, error)
+        await self._conversations.hold(Line(context.read, self._parse, context.write))
 
-    async def GetPolicy(self, request: pb.GetPolicyRequest, context: Context) -> pb.PolicyInfo:
+    async def _get_policy(self, request: pb.GetPolicyRequest, context: Context) -> pb.PolicyInfo:
         try:
-            self._admit(context)
+            self._admit(context, None)
             return describe(await self._actor.catalog.find(request.policy), self._actor.limits)
         except Exception as error:
-            await _abort(context, error)
+            await self._abort(context, error)
 
-    async def ListPolicies(self, _: object, context: Context) -> pb.ListPoliciesResponse:
+    async def _list_policies(self, _: object, context: Context) -> pb.ListPoliciesResponse:
         try:
-            self._admit(context)
+            self._admit(context, None)
             latest = await asyncio.to_thread(self._actor.catalog.store.latest)
         except Exception as error:
-            await _abort(context, error)
+            await self._abort(context, error)
         entry = pb.ListPoliciesResponse.Entry
         return pb.ListPoliciesResponse(
             policies=[entry(name=n, version=v) for n, v in latest.items()]
         )
 
-    def _admit(self, context: Context) -> None:
-        if self._access.token:
+    def _admit(self, context: Context, right: Right | None) -> None:
+        if self._access.tokens:
             metadata: Any = context.invocation_metadata()
-            self._access.check(dict(metadata).get("authorization"))
+            self._access.check(dict(metadata).get("authorization"), right)
+
+    async def _abort(self, context: Context, raised: Exception) -> NoReturn:
+        error = self._actor.refuse(raised)
+        await context.abort(grpc.StatusCode[error.grpc_code], str(error))
 
 
-@asynccontextmanager
-async def running_grpc(actor: Actor, access: Access, address: str) -> AsyncIterator[int]:
-    """Serve while the block runs. Gives the port, which matters when 0 was asked for."""
-    server = grpc.aio.server(
-        options=[
-            ("grpc.max_receive_message_length", actor.limits.max_message_bytes),
-            ("grpc.so_reuseport", 0),  # Otherwise a second server would quietly share the port.
+class GrpcServer:
+    def __init__(
+        self, actor: Actor, conversations: Conversations, access: Access, serving: Serving
+    ) -> None:
+        # Twice the limit, so that a message a little too large is refused without its stream.
+        most_bytes = min(2 * actor.limits.max_message_bytes, _LARGEST_OPTION)
+        options = [
+            ("grpc.max_receive_message_length", most_bytes),
+            ("grpc.so_reuseport", serving.processes > 1),
             ("grpc.http2.min_ping_interval_without_data_ms", 10_000),
+            ("grpc.keepalive_time_ms", 60_000),  # Frees the agents of a game that has vanished.
         ]
-    )
-    policy_pb2_grpc.add_PolicyServiceServicer_to_server(PolicyService(actor, access), server)
-    health_service = health.aio.HealthServicer()
-    health_pb2_grpc.add_HealthServicer_to_server(health_service, server)
-    await health_service.set(SERVICE, health_pb2.HealthCheckResponse.SERVING)
-    reflection.enable_server_reflection(
-        (SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME), server
-    )
-    try:
-        port = server.add_insecure_port(address)
-    except RuntimeError:
-        raise UnavailableError(
-            f"Cannot listen on {address}: is the port in use? Choose another with --grpc-port."
-        ) from None
-    await server.start()
-    try:
-        yield port
-    finally:
-        await health_service.enter_graceful_shutdown()
-        await server.stop(_GRACE_SECONDS)
+        if age := serving.max_connection_seconds:
+            options.append(("grpc.max_connection_age_ms", min(int(age * 1000), _LARGEST_OPTION)))
+        self._server = server = grpc.aio.server(options=options)
+        self._conversations, self._access, self._host = conversations, access, serving.host
+        self._health = health.aio.HealthServicer()
+        handlers = PolicyService(actor, conversations, access).handlers()
+        server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(SERVICE, handlers)])
+        health_pb2_grpc.add_HealthServicer_to_server(self._health, server)
+        reflection.enable_server_reflection(
+            (SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME), server
+        )
 
+    async def start(self, port: int) -> int:
+        """Gives the port, which matters when 0 was asked for."""
+        address = host_and_port(self._host, port)
+        try:
+            if tls := self._access.tls:
+                pair = tls.key.read_bytes(), tls.certificate.read_bytes()
+                port = self._server.add_secure_port(address, grpc.ssl_server_credentials([pair]))
+            else:
+                port = self._server.add_insecure_port(address)
+        except RuntimeError:
+            raise UnavailableError(
+                f"Cannot listen on {address}: is the port in use? Choose another with --grpc-port."
+            ) from None
+        await self._health.set(SERVICE, health_pb2.HealthCheckResponse.SERVING)
+        await self._server.start()
+        return port
 
-async def _abort(context: Context, raised: Exception) -> NoReturn:
-    error = as_reportable(raised)
-    await context.abort(grpc.StatusCode[error.grpc_code], str(error))
+    async def stop(self, seconds: float) -> None:
+        """Callers are first told to go elsewhere, and then given their agents."""
+        await self._health.enter_graceful_shutdown()
+        await asyncio.gather(self._server.stop(seconds), self._conversations.drain(seconds))

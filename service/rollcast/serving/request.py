@@ -4,8 +4,9 @@ from functools import lru_cache
 from typing import NamedTuple, Self
 
 import numpy as np
+from google.protobuf.message import DecodeError
 
-from rollcast.agents import Array, Mode, as_flags, as_ids, as_seeds
+from rollcast.columns import Array, Mode, as_flags, as_ids, as_seeds
 from rollcast.errors import InvalidInputError
 from rollcast.policy.arrays import match_names
 from rollcast.policy.policy import Policy
@@ -25,25 +26,34 @@ class Columns(NamedTuple):
     mask: Array | None
     mode: Mode | None
     preprocessed: bool
+    outputs: list[str]
+    is_plain: bool
+    """Lists of numbers are answered in kind."""
 
     @classmethod
     def read(cls, request: pb.ActRequest, policy: Policy, limits: Limits) -> Self:
-        observations = _read_observations(request, policy)
-        count = len(next(iter(observations.values())))
-        limits.enforce("max_agents", count, "Agents in one message", field="observations")
-        if request.mode not in _MODE_NAMES:
-            raise InvalidInputError(f"There is no mode {request.mode}.", field="mode")
+        tensors, preprocessed, mode = request.observations, request.preprocessed, request.mode
+        specs, observations, is_plain = policy.input_specs(preprocessed), {}, False
+        for key, name in match_names(specs, list(tensors)).items():
+            tensor = tensors[name]
+            observations[key] = batch = read_tensor(tensor, key, specs[key])
+            is_plain = is_plain or bool(tensor.values)
+        if (count := len(batch)) > limits.max_agents:
+            limits.enforce("max_agents", count, "Agents in one message", field="observations")
+        if mode not in _MODE_NAMES:
+            raise InvalidInputError(f"There is no mode {mode}.", field="mode")
         ids, reset, seeds = request.agent_ids, request.reset, request.seed
+        has_mask = request.HasField("mask")
         return cls(
             observations,
             as_ids(count, np.array(ids[:], np.uint64)) if ids else _row_numbers(count),
-            as_flags(reset[:], count) if reset else None,
+            as_flags(np.frombuffer(bytes(reset[:]), bool), count) if reset else None,
             as_seeds(np.array(seeds[:], np.uint64), count) if seeds else None,
-            read_tensor(request.mask, "mask", policy.mask_spec)
-            if request.HasField("mask")
-            else None,
-            _MODE_NAMES[request.mode],
-            request.preprocessed,
+            read_tensor(request.mask, "mask", policy.mask_spec) if has_mask else None,
+            _MODE_NAMES[mode],
+            preprocessed,
+            request.outputs[:],
+            is_plain,
         )
 
     def select(self, rows: Array) -> Self:
@@ -62,6 +72,15 @@ class Columns(NamedTuple):
         )
 
 
+def parse(message: bytes, limits: Limits) -> pb.ActRequest:
+    if len(message) > limits.max_message_bytes:
+        limits.enforce("max_message_bytes", len(message), "The message's bytes")
+    try:
+        return pb.ActRequest.FromString(message)
+    except DecodeError:
+        raise InvalidInputError("The message is not an ActRequest, or is truncated.") from None
+
+
 def read_state(tensor: pb.Tensor, count: int) -> Array:
     state = read_tensor(tensor, "state")
     if state.dtype != np.uint8 or state.ndim != 2 or state.shape[1] < HEADER_BYTES:
@@ -69,12 +88,6 @@ def read_state(tensor: pb.Tensor, count: int) -> Array:
     if len(state) != count:
         raise InvalidInputError(f"state has {len(state)} rows for {count} agents.", field="state")
     return state
-
-
-def _read_observations(request: pb.ActRequest, policy: Policy) -> dict[str, Array]:
-    specs, tensors = policy.input_specs(request.preprocessed), request.observations
-    names = match_names(specs, list(tensors))
-    return {key: read_tensor(tensors[names[key]], key, spec) for key, spec in specs.items()}
 
 
 @lru_cache(64)

@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from rollcast.agents import Array
+from rollcast.columns import Array
 from rollcast.policy.state import blank, widened
-from rollcast.settings import Limits
 
 
 class Roster:
@@ -20,7 +19,7 @@ class Roster:
 
     def read(self, ids: Array) -> tuple[Array, Array | None]:
         """Each agent's state, and a flag for each that is new, if any is."""
-        if ids is self.ids:  # The same default ids as last time: the usual tick.
+        if self._holds_just(ids):
             return self.state, None
         rows, known = self._locate(ids)
         if known.all():
@@ -31,11 +30,11 @@ class Roster:
 
     def growth(self, ids: Array, width: int) -> int:
         """How many more bytes the roster would hold after a `write`."""
-        newcomers = 0 if ids is self.ids else int((~self._locate(ids)[1]).sum())
+        newcomers = 0 if self._holds_just(ids) else int((~self._locate(ids)[1]).sum())
         return (len(self.ids) + newcomers) * max(width, self.state.shape[1]) - self.state.nbytes
 
     def write(self, ids: Array, state: Array) -> None:
-        if ids is not self.ids:
+        if not self._holds_just(ids):
             everyone = np.union1d(self.ids, ids)
             if not np.array_equal(everyone, ids):
                 self._merge(everyone, ids, state)
@@ -43,6 +42,10 @@ class Roster:
         # A slice of a shared batch would keep the whole batch alive.
         shared = state.base is not None and state.base.nbytes > state.nbytes
         self.ids, self.state = ids, state.copy() if shared else state
+
+    def _holds_just(self, ids: Array) -> bool:
+        """The usual tick: the same agents as last time."""
+        return ids is self.ids or ids.tobytes() == self.ids.tobytes()
 
     def _merge(self, everyone: Array, ids: Array, state: Array) -> None:
         width = max(state.shape[1], self.state.shape[1])
@@ -57,15 +60,3 @@ class Roster:
             return ids, np.zeros(len(ids), bool)
         rows = self.ids.searchsorted(ids).clip(max=len(self.ids) - 1)
         return rows, self.ids[rows] == ids
-
-
-class StateBudget:
-    """The agent state that all of a process's streams hold."""
-
-    def __init__(self, limits: Limits) -> None:
-        self._limits = limits
-        self.used = 0
-
-    def check(self, growth: int) -> None:
-        if growth > 0:
-            self._limits.enforce("max_state_bytes", self.used + growth, "Bytes of agent state held")

@@ -1,20 +1,37 @@
-"""Named bytes in a folder. A write appears whole or not at all."""
+"""Named bytes in a folder or a bucket. A write appears whole or not at all."""
 
+import os
+import re
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from datetime import timedelta
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from obstore.exceptions import AlreadyExistsError, BaseError
-from obstore.store import LocalStore
+from obstore.store import LocalStore, from_url
 
-from rollcast.errors import UnavailableError, one_line
+from rollcast.errors import InvalidInputError, UnavailableError
+
+if TYPE_CHECKING:
+    from obstore.store import ObjectStore
+
+_BUCKET_SCHEMES = ("s3", "gs", "az")
+_PARTS_AT_ONCE = 2  # Each is held in memory.
 
 
 class Blobs:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, store: "ObjectStore") -> None:
+        self._store = store
+
+    @staticmethod
+    def open(location: str | Path) -> "Blobs":
+        scheme, is_url, rest = str(location).partition("://")
         with _reported():
-            folder.mkdir(parents=True, exist_ok=True)
-            self._store = LocalStore(folder.resolve(), automatic_cleanup=True)
+            if is_url and scheme != "file":
+                return Blobs(_bucket(str(location)))
+            return _Folder(Path(rest if is_url else location).expanduser())
 
     def get(self, key: str) -> bytes | None:
         with _reported(), suppress(FileNotFoundError):
@@ -33,12 +50,14 @@ class Blobs:
 
     def put(self, key: str, content: bytes | Path) -> None:
         with _reported():
-            self._store.put(key, content)
+            self._store.put(key, content, max_concurrency=_PARTS_AT_ONCE)
+            self._make_durable(key)
 
     def create(self, key: str, content: bytes) -> bool:
-        """Write only if nothing is there. Of several writers, exactly one gets True."""
+        """Write only if nothing is there. Of several writers, at most one gets True."""
         with _reported(), suppress(AlreadyExistsError):
             self._store.put(key, content, mode="create")
+            self._make_durable(key)
             return True
         return False
 
@@ -56,10 +75,63 @@ class Blobs:
             with _reported(), suppress(FileNotFoundError):
                 self._store.delete(key)
 
+    def delete_folder(self, prefix: str) -> None:
+        self.delete(*self.keys(prefix))
+
+    def _make_durable(self, key: str) -> None:
+        """A bucket has done so by the time that it answers."""
+
+
+class _Folder(Blobs):
+    def __init__(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        self._root = folder.resolve()
+        super().__init__(LocalStore(self._root, automatic_cleanup=True))
+
+    def folders(self, prefix: str) -> list[str]:
+        # The library would look at each entry in turn, which takes ten times as long.
+        with _reported(), suppress(FileNotFoundError), os.scandir(self._root / prefix) as entries:
+            return sorted(entry.name for entry in entries if entry.is_dir())
+        return []
+
+    def delete_folder(self, prefix: str) -> None:
+        super().delete_folder(prefix)
+        # What is left are the hidden drafts of writers that were killed.
+        shutil.rmtree(self._root / prefix, ignore_errors=True)
+
+    def _make_durable(self, key: str) -> None:
+        for path in (self._root / key, (self._root / key).parent):
+            with suppress(FileNotFoundError):  # Someone has removed it already.
+                descriptor = os.open(path, os.O_RDONLY)
+                try:
+                    os.fsync(descriptor)
+                finally:
+                    os.close(descriptor)
+
+
+def _bucket(url: str) -> "ObjectStore":
+    """Credentials and the endpoint come from the provider's usual variables."""
+    if url.partition("://")[0] not in _BUCKET_SCHEMES:
+        raise InvalidInputError("--data is a folder, or s3://bucket/prefix, gs://… or az://….")
+    endpoint = os.environ.get("AWS_ENDPOINT_URL") or os.environ.get("AWS_ENDPOINT", "")
+    return from_url(
+        url,
+        client_options={"allow_http": endpoint.startswith("http://"), "connect_timeout": "3s"},
+        # The default goes on for three minutes, which no caller would wait for.
+        retry_config={"max_retries": 3, "retry_timeout": timedelta(seconds=10)},
+    )
+
 
 @contextmanager
 def _reported() -> Iterator[None]:
     try:
         yield
     except (BaseError, OSError) as error:
-        raise UnavailableError(f"The store failed: {one_line(error)}") from error
+        raise UnavailableError(f"The store failed: {_cause(error)}") from error
+
+
+def _cause(error: Exception) -> str:
+    """The library's first paragraph, and the system's reason from the depths of its second."""
+    summary, _, details = str(error).partition("\n\nDebug source:")
+    reasons = re.findall(r'message: "([^"]+)"', details)[-1:]
+    return " ".join([*summary.split(), *(f"({r})" for r in reasons if r not in summary)])[:600]

@@ -4,17 +4,19 @@ import re
 import secrets
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from pydantic import Field
 
-from rollcast.errors import NotFoundError
+from rollcast.errors import NotFoundError, UnavailableError
 from rollcast.store.blobs import Blobs
 from rollcast.store.records import Record
 
 _ID = re.compile(r"[0-9a-f]{24}")
+_OPEN = "open"
 
 
 class Submission(Record):
@@ -24,6 +26,8 @@ class Submission(Record):
     versions: dict[str, str]
     """The version that each policy in `spec` meant at submission."""
     runs: int = 0
+    key: str | None = None
+    """The SHA-256 of its idempotency key."""
 
 
 class Outcome(Record):
@@ -46,14 +50,47 @@ class StoredFile(NamedTuple):
         return self.blobs.stream(self.key, start, end)
 
 
+class _Claim(Record):
+    job: str
+
+
 def new_job_id() -> str:
     """Milliseconds since 1970, then random digits, so that ids sort by age."""
-    return f"{time.time_ns() // 1_000_000:011x}{secrets.randbits(52):013x}"
+    return first_id_at(time.time()) + f"{secrets.randbits(52):013x}"
+
+
+def first_id_at(seconds: float) -> str:
+    return f"{max(0, int(seconds * 1000)):011x}"
+
+
+def age_of(job_id: str) -> float:
+    return time.time() - int(job_id[:11], 16) / 1000
 
 
 class JobStore:
+    """A job is open from before its record is written until after its outcome is."""
+
     def __init__(self, blobs: Blobs) -> None:
         self._blobs = blobs
+
+    def claim(self, key: str, job_id: str) -> str:
+        """The job that an idempotency key stands for: this one, if it is the first to ask."""
+        self._blobs.create(_claim_key(key), _Claim(job=job_id).to_bytes())
+        return self.claimed(key) or job_id
+
+    def claimed(self, key: str) -> str | None:
+        claim = _Claim.read(self._blobs, _claim_key(key))
+        return claim.job if claim else None
+
+    def open(self, submission: Submission) -> bool:
+        """False if there is already a job with its id."""
+        self._blobs.put(f"{_OPEN}/{submission.id}", Record().to_bytes())
+        return self._blobs.create(f"{_folder(submission.id)}/job.json", submission.to_bytes())
+
+    def open_ids(self) -> list[str]:
+        """Oldest first."""
+        names = (key.rpartition("/")[2] for key in self._blobs.keys(_OPEN))
+        return [name for name in names if _ID.fullmatch(name)]
 
     def save(self, submission: Submission) -> None:
         self._blobs.put(f"{_folder(submission.id)}/job.json", submission.to_bytes())
@@ -69,16 +106,32 @@ class JobStore:
 
     def end(self, job_id: str, outcome: Outcome) -> bool:
         """False if the job had already ended, in which case that outcome stands."""
-        return self._blobs.create(f"{_folder(job_id)}/outcome.json", outcome.to_bytes())
+        is_first = self._blobs.create(f"{_folder(job_id)}/outcome.json", outcome.to_bytes())
+        with suppress(UnavailableError):  # While it is open, the keeper will come back to it.
+            self.close(job_id)
+        return is_first
 
-    def succeed(self, job_id: str, result: dict[str, Any], files: Path) -> None:
+    def close(self, job_id: str) -> None:
+        """Clear up after a job that has an outcome, or has been removed."""
+        folder, outcome = _folder(job_id), self.outcome(job_id)
+        if self._blobs.size(f"{folder}/job.json") is None:
+            self._blobs.delete_folder(folder)
+        for run in self._blobs.folders(folder):
+            if outcome and run != outcome.run:
+                self._blobs.delete_folder(f"{folder}/{run}")
+        self._blobs.delete(f"{_OPEN}/{job_id}")
+
+    def succeed(self, job_id: str, result: dict[str, Any], files: Path) -> bool:
         """Publish a folder of files. They are out of sight until the outcome points at them."""
         run = f"run-{secrets.token_hex(4)}"
-        keys = {f"{_folder(job_id)}/{run}/{file.name}": file for file in files.iterdir()}
-        for key, file in keys.items():
-            self._blobs.put(key, file)
-        if not self.end(job_id, Outcome(status="succeeded", result=result, run=run)):
-            self._blobs.delete(*keys)
+        try:
+            for file in files.iterdir():
+                self._blobs.put(f"{_folder(job_id)}/{run}/{file.name}", file)
+        except UnavailableError:
+            with suppress(UnavailableError):  # On a full disk, this makes room to say so.
+                self._blobs.delete_folder(f"{_folder(job_id)}/{run}")
+            raise
+        return self.end(job_id, Outcome(status="succeeded", result=result, run=run))
 
     def file(self, job_id: str, name: str) -> StoredFile:
         outcome = self.outcome(job_id)
@@ -98,7 +151,12 @@ class JobStore:
                 yield from (job_id for job_id in reversed(found) if job_id < last)
 
     def remove(self, job_id: str) -> None:
-        self._blobs.delete(*self._blobs.keys(_folder(job_id)))
+        """The record goes first, so that nobody sees the job without its files."""
+        with suppress(NotFoundError):
+            if key := self.submission(job_id).key:
+                self._blobs.delete(_claim_key(key))
+        self._blobs.delete(f"{_folder(job_id)}/job.json")
+        self.close(job_id)
 
 
 def _folder(job_id: str) -> str:
@@ -106,6 +164,10 @@ def _folder(job_id: str) -> str:
     if not _ID.fullmatch(job_id):
         raise _not_found(job_id)
     return f"jobs/{job_id[:5]}/{job_id[5:7]}/{job_id}"
+
+
+def _claim_key(key: str) -> str:
+    return f"keys/{key[:2]}/{key}.json"
 
 
 def _not_found(job_id: str) -> NotFoundError:

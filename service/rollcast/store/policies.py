@@ -2,9 +2,12 @@
 
 import re
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import NamedTuple, Self
 
 from rollcast.errors import InvalidInputError, NotFoundError, suggestion
+from rollcast.policy.devices import Compute
+from rollcast.policy.file import version_of_file
 from rollcast.policy.manifest import Manifest
 from rollcast.policy.policy import Policy
 from rollcast.store.blobs import Blobs
@@ -57,19 +60,17 @@ class PolicyStore:
     def __init__(self, blobs: Blobs) -> None:
         self._blobs = blobs
 
-    def add(self, name: str, data: bytes, policy: Policy) -> bool:
-        """Store a policy that has loaded, and point `latest` at it. True if it is new."""
+    def add(self, name: str, file: Path, manifest: Manifest) -> tuple[str, bool]:
+        """Store a file that is known to run, as `latest`. Gives its version, and if it is new."""
+        version, size = version_of_file(file), file.stat().st_size
         record = Version(
-            version=policy.version,
-            uploaded_at=datetime.now(UTC),
-            size=len(data),
-            manifest=policy.manifest,
+            version=version, uploaded_at=datetime.now(UTC), size=size, manifest=manifest
         )
-        key = _version_key(check_name(name), policy.version)
-        self._blobs.put(f"{key}.onnx", data)
+        key = _version_key(check_name(name), version)
+        self._blobs.put(f"{key}.onnx", file)
         is_new = self._blobs.create(f"{key}.json", record.to_bytes())
-        self.point(name, LATEST, policy.version)
-        return is_new
+        self.point(name, LATEST, version)
+        return version, is_new
 
     def point(self, name: str, alias: str, version: str) -> None:
         if _HEX.fullmatch(check_name(alias, "alias")):
@@ -94,11 +95,11 @@ class PolicyStore:
             raise self._not_found(Reference(name, version))
         return record
 
-    def load(self, name: str, version: str) -> Policy:
+    def load(self, name: str, version: str, compute: Compute = Compute()) -> Policy:
         data = self._blobs.get(f"{_version_key(name, version)}.onnx")
         if data is None:
             raise self._not_found(Reference(name, version))
-        return Policy(data, f"{name}@{version}")
+        return Policy(data, f"{name}@{version}", compute)
 
     def latest(self) -> dict[str, str]:
         """Every name, with the version that it means now."""
@@ -119,10 +120,9 @@ class PolicyStore:
         return sorted(records, key=lambda record: record.uploaded_at, reverse=True)
 
     def remove(self, name: str) -> None:
-        keys = self._blobs.keys(f"policies/{check_name(name)}")
-        if not keys:
+        if not self._blobs.keys(f"policies/{check_name(name)}"):
             raise self._not_found(Reference(name, LATEST))
-        self._blobs.delete(*keys)  # Aliases sort first, so none is ever left dangling.
+        self._blobs.delete_folder(f"policies/{name}")  # Aliases go first, so none ever dangles.
 
     def _not_found(self, reference: Reference) -> NotFoundError:
         name, label = reference

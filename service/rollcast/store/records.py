@@ -10,6 +10,10 @@ from rollcast.store.blobs import Blobs
 FORMAT_VERSION = 1
 
 
+class UnreadableError(RollcastError):
+    """A record is damaged, or is of a later format."""
+
+
 class Record(Model):
     format_version: int = FORMAT_VERSION
 
@@ -21,13 +25,13 @@ class Record(Model):
         try:
             document = json.loads(data)
             if (found := document["format_version"]) > FORMAT_VERSION:
-                raise RollcastError(
+                raise UnreadableError(
                     f"{key} in the store has format {found}, and this Rollcast reads up to "
                     f"{FORMAT_VERSION}. Upgrade Rollcast."
                 )
             return cls.model_validate(document)
         except (ValueError, KeyError, TypeError) as error:
-            raise RollcastError(f"{key} in the store is damaged: {one_line(error)}") from error
+            raise UnreadableError(f"{key} in the store is damaged: {one_line(error)}") from error
 
     def to_bytes(self) -> bytes:
         return self.model_dump_json().encode()

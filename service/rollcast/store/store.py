@@ -11,8 +11,8 @@ _LAYOUT = "rollcast.json"
 
 
 class Store:
-    def __init__(self, folder: Path) -> None:
-        self._blobs = Blobs(folder)
+    def __init__(self, location: str | Path) -> None:
+        self._blobs = Blobs.open(location)
         self.policies = PolicyStore(self._blobs)
         self.jobs = JobStore(self._blobs)
         self.check()

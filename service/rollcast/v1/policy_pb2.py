@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18rollcast/v1/policy.proto\x12\x0brollcast.v1\"l\n\x06Tensor\x12$\n\x05\x64type\x18\x01 \x01(\x0e\x32\x15.rollcast.v1.DataType\x12\r\n\x05shape\x18\x02 \x03(\x03\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\x12\x0e\n\x06values\x18\x04 \x03(\x01\x12\x0f\n\x07strings\x18\x05 \x03(\t\"\xaa\x03\n\nActRequest\x12\x0e\n\x06policy\x18\x01 \x01(\t\x12?\n\x0cobservations\x18\x02 \x03(\x0b\x32).rollcast.v1.ActRequest.ObservationsEntry\x12\x11\n\tagent_ids\x18\x03 \x03(\x04\x12\r\n\x05reset\x18\x04 \x03(\x08\x12!\n\x04mask\x18\x05 \x01(\x0b\x32\x13.rollcast.v1.Tensor\x12\x1f\n\x04mode\x18\x06 \x01(\x0e\x32\x11.rollcast.v1.Mode\x12\x0c\n\x04seed\x18\x07 \x03(\x04\x12\"\n\x05state\x18\x08 \x01(\x0b\x32\x13.rollcast.v1.Tensor\x12\x14\n\x0cpreprocessed\x18\t \x01(\x08\x12\x0c\n\x04tick\x18\n \x01(\x04\x12\x0f\n\x07outputs\x18\x0b \x03(\t\x12\x14\n\x0creturn_state\x18\x0c \x01(\x08\x12\r\n\x05leave\x18\r \x03(\x04\x12\x0f\n\x07upgrade\x18\x0e \x01(\x08\x1aH\n\x11ObservationsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\"\n\x05value\x18\x02 \x01(\x0b\x32\x13.rollcast.v1.Tensor:\x02\x38\x01\"\xa8\x02\n\x0b\x41\x63tResponse\x12$\n\x07\x61\x63tions\x18\x01 \x01(\x0b\x32\x13.rollcast.v1.Tensor\x12\x0f\n\x07version\x18\x02 \x01(\t\x12\x0c\n\x04tick\x18\x03 \x01(\x04\x12\"\n\x05state\x18\x04 \x01(\x0b\x32\x13.rollcast.v1.Tensor\x12\x36\n\x07outputs\x18\x05 \x03(\x0b\x32%.rollcast.v1.ActResponse.OutputsEntry\x12!\n\x05\x65rror\x18\x06 \x01(\x0b\x32\x12.rollcast.v1.Error\x12\x10\n\x08versions\x18\x07 \x03(\t\x1a\x43\n\x0cOutputsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\"\n\x05value\x18\x02 \x01(\x0b\x32\x13.rollcast.v1.Tensor:\x02\x38\x01\"5\n\x05\x45rror\x12\x0c\n\x04\x63ode\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\r\n\x05\x66ield\x18\x03 \x01(\t\"\"\n\x10GetPolicyRequest\x12\x0e\n\x06policy\x18\x01 \x01(\t\"O\n\nTensorSpec\x12\x0c\n\x04name\x18\x01 \x01(\t\x12$\n\x05\x64type\x18\x02 \x01(\x0e\x32\x15.rollcast.v1.DataType\x12\r\n\x05shape\x18\x03 \x03(\x03\"\xae\x03\n\nPolicyInfo\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\t\x12-\n\x0cobservations\x18\x03 \x03(\x0b\x32\x17.rollcast.v1.TensorSpec\x12-\n\x0cgraph_inputs\x18\x04 \x03(\x0b\x32\x17.rollcast.v1.TensorSpec\x12\'\n\x06\x61\x63tion\x18\x05 \x01(\x0b\x32\x17.rollcast.v1.TensorSpec\x12\x14\n\x0c\x61\x63tion_names\x18\x06 \x03(\t\x12%\n\x04mask\x18\x07 \x01(\x0b\x32\x17.rollcast.v1.TensorSpec\x12\x0f\n\x07outputs\x18\x08 \x03(\t\x12\'\n\x0c\x64\x65\x66\x61ult_mode\x18\t \x01(\x0e\x32\x11.rollcast.v1.Mode\x12\x13\n\x0bstate_bytes\x18\n \x01(\x04\x12\x15\n\rmanifest_json\x18\x0b \x01(\t\x12\x19\n\x11max_message_bytes\x18\x0c \x01(\x04\x12\x12\n\nmax_agents\x18\r \x01(\x04\x12(\n\x07\x65xample\x18\x0e \x01(\x0b\x32\x17.rollcast.v1.ActRequest\"\x15\n\x13ListPoliciesRequest\"y\n\x14ListPoliciesResponse\x12\x39\n\x08policies\x18\x01 \x03(\x0b\x32\'.rollcast.v1.ListPoliciesResponse.Entry\x1a&\n\x05\x45ntry\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\t*\xa7\x02\n\x08\x44\x61taType\x12\x19\n\x15\x44\x41TA_TYPE_UNSPECIFIED\x10\x00\x12\x15\n\x11\x44\x41TA_TYPE_FLOAT32\x10\x01\x12\x15\n\x11\x44\x41TA_TYPE_FLOAT64\x10\x02\x12\x13\n\x0f\x44\x41TA_TYPE_UINT8\x10\x03\x12\x12\n\x0e\x44\x41TA_TYPE_INT8\x10\x04\x12\x13\n\x0f\x44\x41TA_TYPE_INT16\x10\x05\x12\x13\n\x0f\x44\x41TA_TYPE_INT32\x10\x06\x12\x13\n\x0f\x44\x41TA_TYPE_INT64\x10\x07\x12\x12\n\x0e\x44\x41TA_TYPE_BOOL\x10\x08\x12\x14\n\x10\x44\x41TA_TYPE_STRING\x10\t\x12\x14\n\x10\x44\x41TA_TYPE_UINT16\x10\n\x12\x14\n\x10\x44\x41TA_TYPE_UINT32\x10\x0b\x12\x14\n\x10\x44\x41TA_TYPE_UINT64\x10\x0c*>\n\x04Mode\x12\x14\n\x10MODE_UNSPECIFIED\x10\x00\x12\x0f\n\x0bMODE_GREEDY\x10\x01\x12\x0f\n\x0bMODE_SAMPLE\x10\x02\x32\xa7\x02\n\rPolicyService\x12\x38\n\x03\x41\x63t\x12\x17.rollcast.v1.ActRequest\x1a\x18.rollcast.v1.ActResponse\x12\x42\n\tActStream\x12\x17.rollcast.v1.ActRequest\x1a\x18.rollcast.v1.ActResponse(\x01\x30\x01\x12\x43\n\tGetPolicy\x12\x1d.rollcast.v1.GetPolicyRequest\x1a\x17.rollcast.v1.PolicyInfo\x12S\n\x0cListPolicies\x12 .rollcast.v1.ListPoliciesRequest\x1a!.rollcast.v1.ListPoliciesResponseB\x0e\xaa\x02\x0bRollcast.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18rollcast/v1/policy.proto\x12\x0brollcast.v1\"l\n\x06Tensor\x12$\n\x05\x64type\x18\x01 \x01(\x0e\x32\x15.rollcast.v1.DataType\x12\r\n\x05shape\x18\x02 \x03(\x03\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\x12\x0e\n\x06values\x18\x04 \x03(\x01\x12\x0f\n\x07strings\x18\x05 \x03(\t\"\xaa\x03\n\nActRequest\x12\x0e\n\x06policy\x18\x01 \x01(\t\x12?\n\x0cobservations\x18\x02 \x03(\x0b\x32).rollcast.v1.ActRequest.ObservationsEntry\x12\x11\n\tagent_ids\x18\x03 \x03(\x04\x12\r\n\x05reset\x18\x04 \x03(\x08\x12!\n\x04mask\x18\x05 \x01(\x0b\x32\x13.rollcast.v1.Tensor\x12\x1f\n\x04mode\x18\x06 \x01(\x0e\x32\x11.rollcast.v1.Mode\x12\x0c\n\x04seed\x18\x07 \x03(\x04\x12\"\n\x05state\x18\x08 \x01(\x0b\x32\x13.rollcast.v1.Tensor\x12\x14\n\x0cpreprocessed\x18\t \x01(\x08\x12\x0c\n\x04tick\x18\n \x01(\x04\x12\x0f\n\x07outputs\x18\x0b \x03(\t\x12\x14\n\x0creturn_state\x18\x0c \x01(\x08\x12\r\n\x05leave\x18\r \x03(\x04\x12\x0f\n\x07upgrade\x18\x0e \x01(\x08\x1aH\n\x11ObservationsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\"\n\x05value\x18\x02 \x01(\x0b\x32\x13.rollcast.v1.Tensor:\x02\x38\x01\"\xd1\x02\n\x0b\x41\x63tResponse\x12$\n\x07\x61\x63tions\x18\x01 \x01(\x0b\x32\x13.rollcast.v1.Tensor\x12\x0f\n\x07version\x18\x02 \x01(\t\x12\x0c\n\x04tick\x18\x03 \x01(\x04\x12\"\n\x05state\x18\x04 \x01(\x0b\x32\x13.rollcast.v1.Tensor\x12\x36\n\x07outputs\x18\x05 \x03(\x0b\x32%.rollcast.v1.ActResponse.OutputsEntry\x12!\n\x05\x65rror\x18\x06 \x01(\x0b\x32\x12.rollcast.v1.Error\x12\x10\n\x08versions\x18\x07 \x03(\t\x12\'\n\x08\x64raining\x18\x08 \x01(\x0b\x32\x15.rollcast.v1.Draining\x1a\x43\n\x0cOutputsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\"\n\x05value\x18\x02 \x01(\x0b\x32\x13.rollcast.v1.Tensor:\x02\x38\x01\"\x89\x01\n\x08\x44raining\x12,\n\x06\x61gents\x18\x01 \x03(\x0b\x32\x1c.rollcast.v1.Draining.Agents\x1aO\n\x06\x41gents\x12\x0e\n\x06policy\x18\x01 \x01(\t\x12\x11\n\tagent_ids\x18\x02 \x03(\x04\x12\"\n\x05state\x18\x03 \x01(\x0b\x32\x13.rollcast.v1.Tensor\"5\n\x05\x45rror\x12\x0c\n\x04\x63ode\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\r\n\x05\x66ield\x18\x03 \x01(\t\"\"\n\x10GetPolicyRequest\x12\x0e\n\x06policy\x18\x01 \x01(\t\"O\n\nTensorSpec\x12\x0c\n\x04name\x18\x01 \x01(\t\x12$\n\x05\x64type\x18\x02 \x01(\x0e\x32\x15.rollcast.v1.DataType\x12\r\n\x05shape\x18\x03 \x03(\x03\"\xae\x03\n\nPolicyInfo\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\t\x12-\n\x0cobservations\x18\x03 \x03(\x0b\x32\x17.rollcast.v1.TensorSpec\x12-\n\x0cgraph_inputs\x18\x04 \x03(\x0b\x32\x17.rollcast.v1.TensorSpec\x12\'\n\x06\x61\x63tion\x18\x05 \x01(\x0b\x32\x17.rollcast.v1.TensorSpec\x12\x14\n\x0c\x61\x63tion_names\x18\x06 \x03(\t\x12%\n\x04mask\x18\x07 \x01(\x0b\x32\x17.rollcast.v1.TensorSpec\x12\x0f\n\x07outputs\x18\x08 \x03(\t\x12\'\n\x0c\x64\x65\x66\x61ult_mode\x18\t \x01(\x0e\x32\x11.rollcast.v1.Mode\x12\x13\n\x0bstate_bytes\x18\n \x01(\x04\x12\x15\n\rmanifest_json\x18\x0b \x01(\t\x12\x19\n\x11max_message_bytes\x18\x0c \x01(\x04\x12\x12\n\nmax_agents\x18\r \x01(\x04\x12(\n\x07\x65xample\x18\x0e \x01(\x0b\x32\x17.rollcast.v1.ActRequest\"\x15\n\x13ListPoliciesRequest\"y\n\x14ListPoliciesResponse\x12\x39\n\x08policies\x18\x01 \x03(\x0b\x32\'.rollcast.v1.ListPoliciesResponse.Entry\x1a&\n\x05\x45ntry\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\t*\xa7\x02\n\x08\x44\x61taType\x12\x19\n\x15\x44\x41TA_TYPE_UNSPECIFIED\x10\x00\x12\x15\n\x11\x44\x41TA_TYPE_FLOAT32\x10\x01\x12\x15\n\x11\x44\x41TA_TYPE_FLOAT64\x10\x02\x12\x13\n\x0f\x44\x41TA_TYPE_UINT8\x10\x03\x12\x12\n\x0e\x44\x41TA_TYPE_INT8\x10\x04\x12\x13\n\x0f\x44\x41TA_TYPE_INT16\x10\x05\x12\x13\n\x0f\x44\x41TA_TYPE_INT32\x10\x06\x12\x13\n\x0f\x44\x41TA_TYPE_INT64\x10\x07\x12\x12\n\x0e\x44\x41TA_TYPE_BOOL\x10\x08\x12\x14\n\x10\x44\x41TA_TYPE_STRING\x10\t\x12\x14\n\x10\x44\x41TA_TYPE_UINT16\x10\n\x12\x14\n\x10\x44\x41TA_TYPE_UINT32\x10\x0b\x12\x14\n\x10\x44\x41TA_TYPE_UINT64\x10\x0c*>\n\x04Mode\x12\x14\n\x10MODE_UNSPECIFIED\x10\x00\x12\x0f\n\x0bMODE_GREEDY\x10\x01\x12\x0f\n\x0bMODE_SAMPLE\x10\x02\x32\xa7\x02\n\rPolicyService\x12\x38\n\x03\x41\x63t\x12\x17.rollcast.v1.ActRequest\x1a\x18.rollcast.v1.ActResponse\x12\x42\n\tActStream\x12\x17.rollcast.v1.ActRequest\x1a\x18.rollcast.v1.ActResponse(\x01\x30\x01\x12\x43\n\tGetPolicy\x12\x1d.rollcast.v1.GetPolicyRequest\x1a\x17.rollcast.v1.PolicyInfo\x12S\n\x0cListPolicies\x12 .rollcast.v1.ListPoliciesRequest\x1a!.rollcast.v1.ListPoliciesResponseB\x0e\xaa\x02\x0bRollcast.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,10 +36,10 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ACTREQUEST_OBSERVATIONSENTRY']._serialized_options = b'8\001'
   _globals['_ACTRESPONSE_OUTPUTSENTRY']._loaded_options = None
   _globals['_ACTRESPONSE_OUTPUTSENTRY']._serialized_options = b'8\001'
-  _globals['_DATATYPE']._serialized_start=1631
-  _globals['_DATATYPE']._serialized_end=1926
-  _globals['_MODE']._serialized_start=1928
-  _globals['_MODE']._serialized_end=1990
+  _globals['_DATATYPE']._serialized_start=1812
+  _globals['_DATATYPE']._serialized_end=2107
+  _globals['_MODE']._serialized_start=2109
+  _globals['_MODE']._serialized_end=2171
   _globals['_TENSOR']._serialized_start=41
   _globals['_TENSOR']._serialized_end=149
   _globals['_ACTREQUEST']._serialized_start=152
@@ -47,23 +47,27 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ACTREQUEST_OBSERVATIONSENTRY']._serialized_start=506
   _globals['_ACTREQUEST_OBSERVATIONSENTRY']._serialized_end=578
   _globals['_ACTRESPONSE']._serialized_start=581
-  _globals['_ACTRESPONSE']._serialized_end=877
-  _globals['_ACTRESPONSE_OUTPUTSENTRY']._serialized_start=810
-  _globals['_ACTRESPONSE_OUTPUTSENTRY']._serialized_end=877
-  _globals['_ERROR']._serialized_start=879
-  _globals['_ERROR']._serialized_end=932
-  _globals['_GETPOLICYREQUEST']._serialized_start=934
-  _globals['_GETPOLICYREQUEST']._serialized_end=968
-  _globals['_TENSORSPEC']._serialized_start=970
-  _globals['_TENSORSPEC']._serialized_end=1049
-  _globals['_POLICYINFO']._serialized_start=1052
-  _globals['_POLICYINFO']._serialized_end=1482
-  _globals['_LISTPOLICIESREQUEST']._serialized_start=1484
-  _globals['_LISTPOLICIESREQUEST']._serialized_end=1505
-  _globals['_LISTPOLICIESRESPONSE']._serialized_start=1507
-  _globals['_LISTPOLICIESRESPONSE']._serialized_end=1628
-  _globals['_LISTPOLICIESRESPONSE_ENTRY']._serialized_start=1590
-  _globals['_LISTPOLICIESRESPONSE_ENTRY']._serialized_end=1628
-  _globals['_POLICYSERVICE']._serialized_start=1993
-  _globals['_POLICYSERVICE']._serialized_end=2288
+  _globals['_ACTRESPONSE']._serialized_end=918
+  _globals['_ACTRESPONSE_OUTPUTSENTRY']._serialized_start=851
+  _globals['_ACTRESPONSE_OUTPUTSENTRY']._serialized_end=918
+  _globals['_DRAINING']._serialized_start=921
+  _globals['_DRAINING']._serialized_end=1058
+  _globals['_DRAINING_AGENTS']._serialized_start=979
+  _globals['_DRAINING_AGENTS']._serialized_end=1058
+  _globals['_ERROR']._serialized_start=1060
+  _globals['_ERROR']._serialized_end=1113
+  _globals['_GETPOLICYREQUEST']._serialized_start=1115
+  _globals['_GETPOLICYREQUEST']._serialized_end=1149
+  _globals['_TENSORSPEC']._serialized_start=1151
+  _globals['_TENSORSPEC']._serialized_end=1230
+  _globals['_POLICYINFO']._serialized_start=1233
+  _globals['_POLICYINFO']._serialized_end=1663
+  _globals['_LISTPOLICIESREQUEST']._serialized_start=1665
+  _globals['_LISTPOLICIESREQUEST']._serialized_end=1686
+  _globals['_LISTPOLICIESRESPONSE']._serialized_start=1688
+  _globals['_LISTPOLICIESRESPONSE']._serialized_end=1809
+  _globals['_LISTPOLICIESRESPONSE_ENTRY']._serialized_start=1771
+  _globals['_LISTPOLICIESRESPONSE_ENTRY']._serialized_end=1809
+  _globals['_POLICYSERVICE']._serialized_start=2174
+  _globals['_POLICYSERVICE']._serialized_end=2469
 # @@protoc_insertion_point(module_scope)

@@ -99,7 +99,7 @@ class ActRequest(_message.Message):
     def __init__(self, policy: _Optional[str] = ..., observations: _Optional[_Mapping[str, Tensor]] = ..., agent_ids: _Optional[_Iterable[int]] = ..., reset: _Optional[_Iterable[bool]] = ..., mask: _Optional[_Union[Tensor, _Mapping]] = ..., mode: _Optional[_Union[Mode, str]] = ..., seed: _Optional[_Iterable[int]] = ..., state: _Optional[_Union[Tensor, _Mapping]] = ..., preprocessed: _Optional[bool] = ..., tick: _Optional[int] = ..., outputs: _Optional[_Iterable[str]] = ..., return_state: _Optional[bool] = ..., leave: _Optional[_Iterable[int]] = ..., upgrade: _Optional[bool] = ...) -> None: ...
 
 class ActResponse(_message.Message):
-    __slots__ = ("actions", "version", "tick", "state", "outputs", "error", "versions")
+    __slots__ = ("actions", "version", "tick", "state", "outputs", "error", "versions", "draining")
     class OutputsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -114,6 +114,7 @@ class ActResponse(_message.Message):
     OUTPUTS_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
     VERSIONS_FIELD_NUMBER: _ClassVar[int]
+    DRAINING_FIELD_NUMBER: _ClassVar[int]
     actions: Tensor
     version: str
     tick: int
@@ -121,7 +122,23 @@ class ActResponse(_message.Message):
     outputs: _containers.MessageMap[str, Tensor]
     error: Error
     versions: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, actions: _Optional[_Union[Tensor, _Mapping]] = ..., version: _Optional[str] = ..., tick: _Optional[int] = ..., state: _Optional[_Union[Tensor, _Mapping]] = ..., outputs: _Optional[_Mapping[str, Tensor]] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., versions: _Optional[_Iterable[str]] = ...) -> None: ...
+    draining: Draining
+    def __init__(self, actions: _Optional[_Union[Tensor, _Mapping]] = ..., version: _Optional[str] = ..., tick: _Optional[int] = ..., state: _Optional[_Union[Tensor, _Mapping]] = ..., outputs: _Optional[_Mapping[str, Tensor]] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., versions: _Optional[_Iterable[str]] = ..., draining: _Optional[_Union[Draining, _Mapping]] = ...) -> None: ...
+
+class Draining(_message.Message):
+    __slots__ = ("agents",)
+    class Agents(_message.Message):
+        __slots__ = ("policy", "agent_ids", "state")
+        POLICY_FIELD_NUMBER: _ClassVar[int]
+        AGENT_IDS_FIELD_NUMBER: _ClassVar[int]
+        STATE_FIELD_NUMBER: _ClassVar[int]
+        policy: str
+        agent_ids: _containers.RepeatedScalarFieldContainer[int]
+        state: Tensor
+        def __init__(self, policy: _Optional[str] = ..., agent_ids: _Optional[_Iterable[int]] = ..., state: _Optional[_Union[Tensor, _Mapping]] = ...) -> None: ...
+    AGENTS_FIELD_NUMBER: _ClassVar[int]
+    agents: _containers.RepeatedCompositeFieldContainer[Draining.Agents]
+    def __init__(self, agents: _Optional[_Iterable[_Union[Draining.Agents, _Mapping]]] = ...) -> None: ...
 
 class Error(_message.Message):
     __slots__ = ("code", "message", "field")

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from rollcast.agents import Array
+from rollcast.columns import Array
 
 Colour = tuple[int, int, int]
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rollcast.agents import Array
+from rollcast.columns import Array
 from rollcast.video.canvas import BACKGROUND, SURFACE, Canvas, fit
 from rollcast.video.layout import Layout
 from rollcast.video.overlays import OVERLAYS

@@ -10,7 +10,7 @@ import av
 import cv2
 import numpy as np
 
-from rollcast.agents import Array
+from rollcast.columns import Array
 from rollcast.errors import RollcastError, one_line
 from rollcast.video.formats import FORMATS
 from rollcast.video.gif import write_gif

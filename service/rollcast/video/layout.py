@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from rollcast.agents import Array
+from rollcast.columns import Array
 from rollcast.video.options import OverlayName, VideoSpec
 from rollcast.video.overlays import OVERLAYS
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from rollcast.agents import Array
+from rollcast.columns import Array
 
 
 class Choice(NamedTuple):

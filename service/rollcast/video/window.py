@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Self
 
-from rollcast.agents import Array
+from rollcast.columns import Array
 from rollcast.errors import UnavailableError
 
 _HEADER = struct.Struct("<IId")

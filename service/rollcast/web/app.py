@@ -1,46 +1,45 @@
 """The HTTP application."""
 
+from collections.abc import Sequence
 from importlib.metadata import version
 
-from fastapi import FastAPI
-from fastapi.responses import RedirectResponse
+from fastapi import APIRouter, FastAPI
+from prometheus_client import CollectorRegistry
+from starlette.middleware.cors import CORSMiddleware
 
-from rollcast.jobs.board import JobBoard
 from rollcast.serving.access import Access
-from rollcast.serving.actor import Actor
-from rollcast.store.store import Store
+from rollcast.web import request_log
 from rollcast.web.guard import Guard
-from rollcast.web.jobs import job_routes
-from rollcast.web.policies import policy_routes
-from rollcast.web.problems import Problem, handle_errors
+from rollcast.web.problems import MEDIA_TYPE, Problem, handle_errors
 
 
-def create_app(store: Store, actor: Actor, board: JobBoard, access: Access) -> FastAPI:
+def create_app(
+    routers: Sequence[APIRouter], access: Access, host: str, registry: CollectorRegistry
+) -> FastAPI:
+    problem = {
+        "description": "A problem",
+        "content": {MEDIA_TYPE: {"schema": Problem.model_json_schema()}},
+    }
     app = FastAPI(
         title="Rollcast",
         version=version("rollcast"),
         redoc_url=None,
+        redirect_slashes=False,
         separate_input_output_schemas=False,
-        responses={"4XX": {"model": Problem}, "5XX": {"model": Problem}},
+        responses={"4XX": problem, "5XX": problem},
     )
     handle_errors(app)
-    app.add_middleware(Guard, access=access)
-    app.include_router(policy_routes(actor.catalog, actor.limits))
-    app.include_router(job_routes(board, actor.limits))
-
-    @app.get("/", include_in_schema=False)
-    async def home() -> RedirectResponse:
-        return RedirectResponse("docs")
-
-    @app.get("/healthz", tags=["probes"])
-    async def alive() -> dict[str, str]:
-        return {"status": "ok"}
-
-    @app.get("/readyz", tags=["probes"])
-    def ready() -> dict[str, str]:
-        """Whether the store and the queue both answer."""
-        store.check()
-        board.queue.depth()
-        return {"status": "ok"}
-
+    app.add_middleware(Guard, access=access, host=host)
+    app.add_middleware(request_log.RequestLog, registry=registry)
+    if access.origins:
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=access.origins,
+            allow_methods=["*"],
+            allow_headers=["*"],
+            allow_private_network=True,
+            expose_headers=["Location", request_log.HEADER],
+        )
+    for router in routers:
+        app.include_router(router)
     return app

@@ -1,13 +1,17 @@
 """Request bodies: bounded, and read as people really send them."""
 
 import codecs
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
 from typing import Any, TypeVar
 
 from fastapi import Request
 from pydantic import BaseModel, ValidationError
 from starlette.requests import ClientDisconnect
 
-from rollcast.errors import InvalidInputError, from_validation
+from rollcast.errors import InvalidInputError, UnavailableError, from_validation
+from rollcast.scratch import scratch_folder
 from rollcast.settings import Limits
 
 Body = TypeVar("Body", bound=BaseModel)
@@ -15,17 +19,32 @@ Body = TypeVar("Body", bound=BaseModel)
 SCHEMAS = "#/components/schemas/"
 
 
-async def read_body(request: Request, limits: Limits, limit: str) -> bytes:
-    declared = request.headers.get("content-length", "")
+async def _chunks(request: Request, limits: Limits, limit: str) -> AsyncIterator[bytes]:
+    declared, size = request.headers.get("content-length", ""), 0
     limits.enforce(limit, int(declared) if declared.isdecimal() else 0, "The body's bytes")
-    body = bytearray()
     try:
         async for chunk in request.stream():
-            body += chunk
-            limits.enforce(limit, len(body), "The body's bytes")
+            limits.enforce(limit, size := size + len(chunk), "The body's bytes")
+            yield chunk
     except ClientDisconnect:
         raise InvalidInputError("The connection closed before the body ended.") from None
-    return bytes(body)
+
+
+async def read_body(request: Request, limits: Limits, limit: str) -> bytes:
+    return b"".join([chunk async for chunk in _chunks(request, limits, limit)])
+
+
+@asynccontextmanager
+async def spooled(request: Request, limits: Limits, limit: str) -> AsyncIterator[Path]:
+    """The body as a file, for one that may be too large to hold."""
+    try:
+        with scratch_folder() as folder:
+            with (path := folder / "body").open("wb") as file:
+                async for chunk in _chunks(request, limits, limit):
+                    file.write(chunk)
+            yield path
+    except OSError as error:
+        raise UnavailableError(f"The server cannot keep the upload: {error.strerror}.") from error
 
 
 async def read_json(request: Request, model: type[Body], limits: Limits) -> Body:

@@ -1,9 +1,9 @@
 """The routes under /render-jobs."""
 
-from asyncio import to_thread
 from typing import Annotated
 
 from fastapi import APIRouter, Header, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 
 from rollcast.errors import NotFoundError
@@ -18,6 +18,7 @@ from rollcast.web.downloads import download
 PREFIX = "/render-jobs"
 
 Range = Annotated[str | None, Header(alias="range")]
+Key = Annotated[str | None, Header(max_length=255)]
 
 
 class JobPage(Model):
@@ -36,19 +37,21 @@ def job_routes(board: JobBoard, limits: Limits) -> APIRouter:
         return videos[n]
 
     @router.post("", status_code=202, openapi_extra=documented_json(JobSpec))
-    async def submit_job(request: Request, response: Response) -> Job:
-        job = await to_thread(board.submit, await read_json(request, JobSpec, limits))
+    async def submit_job(request: Request, response: Response, idempotency_key: Key = None) -> Job:
+        """Sent again with the same Idempotency-Key, it gives the same job."""
+        spec = await read_json(request, JobSpec, limits)
+        job = await run_in_threadpool(board.submit, spec, idempotency_key)
         response.headers["Location"] = f"{PREFIX}/{job.id}"
-        return job
+        return _with_urls(job)
 
     @router.get("")
     def list_jobs(
         limit: Annotated[int, Query(ge=1, le=200)] = 50, before: str | None = None
     ) -> JobPage:
         """Newest first."""
-        jobs = [_with_urls(job) for job in board.page(limit, before)]
-        more = f"{PREFIX}?limit={limit}&before={jobs[-1].id}" if len(jobs) == limit else None
-        return JobPage(jobs=jobs, next=more)
+        jobs, last = board.page(limit, before)
+        more = last and f"{PREFIX}?limit={limit}&before={last}"
+        return JobPage(jobs=[_with_urls(job) for job in jobs], next=more)
 
     @router.get("/{id}")
     def get_job(id: str) -> Job:

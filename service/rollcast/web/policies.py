@@ -1,15 +1,17 @@
 """The routes under /policies."""
 
-from asyncio import to_thread
+from asyncio import Lock
 from datetime import datetime
 
 from fastapi import APIRouter, Request, Response
+from fastapi.concurrency import run_in_threadpool
 
 from rollcast.policy.manifest import Manifest
+from rollcast.policy.vetting import vet
 from rollcast.serving.catalog import Catalog
-from rollcast.settings import Limits, Model
-from rollcast.store.policies import Reference, check_name
-from rollcast.web.bodies import documented_body, documented_json, read_body, read_json
+from rollcast.settings import Limits, Model, Trust
+from rollcast.store.policies import PolicyStore, Reference, check_name
+from rollcast.web.bodies import documented_body, documented_json, read_json, spooled
 
 
 class VersionEntry(Model):
@@ -41,8 +43,16 @@ class AliasTarget(Model):
     version: str
 
 
-def policy_routes(catalog: Catalog, limits: Limits) -> APIRouter:
-    router, store = APIRouter(prefix="/policies", tags=["policies"]), catalog.store
+def policy_routes(
+    store: PolicyStore, catalog: Catalog | None, trust: Trust, limits: Limits
+) -> APIRouter:
+    """`catalog` is this process's own, if it acts too. Other processes find changes by looking."""
+    router = APIRouter(prefix="/policies", tags=["policies"])
+    one_trial_at_a_time = Lock()
+
+    async def take_effect() -> None:
+        if catalog:
+            await catalog.refresh()
 
     @router.get("")
     def list_policies() -> PolicyList:
@@ -67,15 +77,21 @@ def policy_routes(catalog: Catalog, limits: Limits) -> APIRouter:
     )
     async def upload_policy(name: str, request: Request, response: Response) -> PolicyDetail:
         """The body is a policy file. It goes live under `latest` once it has loaded and run."""
-        data = await read_body(request, limits, "max_policy_bytes")
-        version, is_new = await catalog.publish(name, data, "The upload")
+        check_name(name)
+        async with spooled(request, limits, "max_policy_bytes") as file:
+            async with one_trial_at_a_time:
+                manifest = await run_in_threadpool(vet, file, trust)
+            version, is_new = await run_in_threadpool(store.add, name, file, manifest)
+        await take_effect()
+        if catalog and manifest.kind == "policy":
+            await catalog.find(name)
         response.status_code = 201 if is_new else 200
-        return await to_thread(describe_policy, f"{name}@{version}")
+        return await run_in_threadpool(describe_policy, f"{name}@{version}")
 
     @router.delete("/{name}", status_code=204)
     async def remove_policy(name: str) -> None:
-        await to_thread(store.remove, name)
-        await catalog.refresh()
+        await run_in_threadpool(store.remove, name)
+        await take_effect()
 
     @router.get("/{name}/versions")
     def list_versions(name: str) -> VersionList:
@@ -91,9 +107,9 @@ def policy_routes(catalog: Catalog, limits: Limits) -> APIRouter:
         """Pointing `latest` at an earlier version rolls back."""
         target = await read_json(request, AliasTarget, limits)
         reference = Reference(check_name(name), check_name(target.version, "version"))
-        version = await to_thread(store.resolve, reference)
-        await to_thread(store.point, name, alias, version)
-        await catalog.refresh()
-        return await to_thread(describe_policy, f"{name}@{version}")
+        version = await run_in_threadpool(store.resolve, reference)
+        await run_in_threadpool(store.point, name, alias, version)
+        await take_effect()
+        return await run_in_threadpool(describe_policy, f"{name}@{version}")
 
     return router

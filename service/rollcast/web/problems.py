@@ -7,11 +7,17 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
-from rollcast.errors import InvalidInputError, RollcastError, UnauthenticatedError
+from rollcast.errors import InvalidInputError, RollcastError
 from rollcast.serving.actor import as_reportable
 from rollcast.settings import Model
 
 MEDIA_TYPE = "application/problem+json"
+
+_HEADERS = {
+    401: {"WWW-Authenticate": "Bearer"},
+    429: {"Retry-After": "1"},
+    503: {"Retry-After": "5"},
+}
 
 
 class Problem(Model):
@@ -23,8 +29,8 @@ class Problem(Model):
 
 
 def problem_response(error: RollcastError) -> JSONResponse:
-    challenge = {"WWW-Authenticate": "Bearer"} if isinstance(error, UnauthenticatedError) else {}
-    return _response(error.http_status, str(error), error.field, challenge)
+    status = error.http_status
+    return _response(status, str(error), error.field, _HEADERS.get(status, {}))
 
 
 def handle_errors(app: FastAPI) -> None:
@@ -38,7 +44,7 @@ def handle_errors(app: FastAPI) -> None:
             error = InvalidInputError(f"{field}: {first['msg']}", field=field)
         return problem_response(as_reportable(error))
 
-    for kind in (RollcastError, HTTPException, RequestValidationError, Exception):
+    for kind in (RollcastError, HTTPException, RequestValidationError):
         app.add_exception_handler(kind, on_error)
 
 

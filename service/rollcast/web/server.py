@@ -1,14 +1,19 @@
 """The application on uvicorn, sharing an event loop with gRPC."""
 
 import asyncio
-import socket
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
+from math import ceil
 
 import uvicorn
 from fastapi import FastAPI
 
-from rollcast.errors import UnavailableError
+from rollcast.serving.access import Tls
+from rollcast.serving.listening import listen
+from rollcast.settings import Limits, Serving
+
+# Longer than a load balancer's, or it would send requests down connections that are closing.
+_IDLE_SECONDS = 75
 
 
 class _Server(uvicorn.Server):
@@ -18,22 +23,29 @@ class _Server(uvicorn.Server):
 
 
 @asynccontextmanager
-async def running_http(app: FastAPI, host: str, port: int) -> AsyncIterator[int]:
+async def running_http(
+    app: FastAPI, serving: Serving, tls: Tls | None, limits: Limits
+) -> AsyncIterator[int]:
     """Serve while the block runs. Gives the port, which matters when 0 was asked for."""
-    try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        listener = socket.create_server((host, port), family=family)
-    except OSError as error:
-        raise UnavailableError(
-            f"Cannot listen on {host}:{port}: {error.strerror}. Choose another with --http-port."
-        ) from None
+    listener = listen(serving.host, serving.http_port, "--http-port")
     config = uvicorn.Config(
-        app, log_config=None, log_level="warning", lifespan="off", timeout_graceful_shutdown=2
+        app,
+        log_config=None,
+        log_level="warning",
+        access_log=False,
+        lifespan="off",
+        ws="websockets-sansio",
+        ws_max_size=2 * limits.max_message_bytes,
+        ws_per_message_deflate=False,
+        timeout_keep_alive=_IDLE_SECONDS,
+        timeout_graceful_shutdown=ceil(serving.drain_seconds),
+        ssl_certfile=tls.certificate if tls else None,
+        ssl_keyfile=tls.key if tls else None,
     )
     server = _Server(config)
-    serving = asyncio.create_task(server.serve([listener]))
+    running = asyncio.create_task(server.serve([listener]))
     try:
         yield listener.getsockname()[1]
     finally:
         server.should_exit = True
-        await serving
+        await running

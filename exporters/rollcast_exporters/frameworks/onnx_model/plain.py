@@ -7,7 +7,7 @@ import onnx
 import torch
 from torch import Tensor, nn
 
-from rollcast.agents import OBSERVATION
+from rollcast.columns import OBSERVATION
 from rollcast.errors import InvalidInputError
 from rollcast.policy.choice import InGraph
 from rollcast.policy.file import METADATA_KEY

@@ -17,7 +17,7 @@ from stable_baselines3.sac.policies import SACPolicy
 from stable_baselines3.td3.policies import TD3Policy
 from torch import Tensor, nn
 
-from rollcast.agents import OBSERVATION, Array
+from rollcast.columns import OBSERVATION, Array
 from rollcast.errors import InvalidInputError
 from rollcast.policy.choice import Choice, Deterministic, EpsilonGreedy, Gaussian, Softmax
 from rollcast.policy.graph import NEXT_STATE

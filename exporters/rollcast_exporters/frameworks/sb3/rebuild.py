@@ -11,7 +11,7 @@ from sb3_contrib.ars.policies import ARSPolicy
 from stable_baselines3.common import torch_layers
 from stable_baselines3.common.policies import BasePolicy
 
-from rollcast.agents import Array
+from rollcast.columns import Array
 from rollcast.episodes.spaces import to_gymnasium
 from rollcast.errors import InvalidInputError
 from rollcast_exporters.containers.standin import origin_of

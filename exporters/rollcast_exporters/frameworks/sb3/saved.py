@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rollcast.agents import Array
+from rollcast.columns import Array
 from rollcast.policy.spaces import Box
 from rollcast_exporters.checkpoint import Checkpoint
 from rollcast_exporters.containers.entries import Entries

@@ -9,7 +9,7 @@ import ale_py
 import gymnasium as gym
 import numpy as np
 
-from rollcast.agents import Array
+from rollcast.columns import Array
 from rollcast.episodes.families.atari_console import Console, Emulator
 from rollcast.episodes.families.family import RESET_AGENT, Info, StepResult
 from rollcast.policy.recipe import AtariRules

@@ -5,7 +5,7 @@ from importlib import import_module
 import gymnasium as gym
 import numpy as np
 
-from rollcast.agents import Array
+from rollcast.columns import Array
 from rollcast.episodes.families.family import Env, require_extra
 from rollcast.episodes.families.registered import Registered
 from rollcast.policy.recipe import GridView

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rollcast.agents import Array
+from rollcast.columns import Array
 from rollcast.video.canvas import AMBER, BLUE, FAINT, GREEN, MUTED, TRACK, Canvas, Colour
 from rollcast.video.overlays.panel import heading, say_absent, short
 from rollcast.video.readings import Readings

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rollcast.agents import Array
+from rollcast.columns import Array
 from rollcast.video.canvas import BLUE, FAINT, MUTED, Canvas
 from rollcast.video.overlays.panel import heading, say_absent
 from rollcast.video.readings import Readings

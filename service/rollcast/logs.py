@@ -1,0 +1,49 @@
+"""Logs that say which request or job a line is about, and hold no secret."""
+
+import json
+import logging
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from datetime import UTC, datetime
+
+_subjects: ContextVar[tuple[tuple[str, str], ...]] = ContextVar("subjects", default=())
+
+
+@contextmanager
+def about(**ids: str) -> Iterator[None]:
+    """Every line that is logged in the block carries these."""
+    token = _subjects.set((*_subjects.get(), *ids.items()))
+    try:
+        yield
+    finally:
+        _subjects.reset(token)
+
+
+def start_logging(log_format: str, level: str, secrets: Iterable[str]) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Formatter(log_format == "json", secrets))
+    logging.basicConfig(handlers=[handler])
+    logging.captureWarnings(True)
+    logging.getLogger("rollcast").setLevel(level.upper())
+
+
+class _Formatter(logging.Formatter):
+    def __init__(self, as_json: bool, secrets: Iterable[str]) -> None:
+        super().__init__()
+        self._as_json = as_json
+        self._secrets = sorted(filter(None, secrets), key=len, reverse=True)
+
+    def format(self, record: logging.LogRecord) -> str:
+        time, ids = datetime.fromtimestamp(record.created, UTC), dict(_subjects.get())
+        message = super().format(record)
+        for secret in self._secrets:
+            message = message.replace(secret, "***")
+        if self._as_json:
+            line = {
+                "time": time.isoformat(timespec="milliseconds"),
+                "level": record.levelname.lower(),
+            }
+            return json.dumps(line | {"logger": record.name, "message": message} | ids)
+        suffix = "".join(f" {name}={value}" for name, value in ids.items())
+        return f"{time.astimezone():%H:%M:%S} {record.levelname} {message}{suffix}"

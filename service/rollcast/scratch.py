@@ -1,0 +1,39 @@
+"""Temporary folders that do not pile up, even after a process is killed."""
+
+import fcntl
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+_PREFIX = "rollcast-scratch-"
+_SECONDS_TO_TAKE_A_LOCK = 1
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """It is locked while in use, which tells it from those that dead processes have left."""
+    _remove_abandoned()
+    with tempfile.TemporaryDirectory(prefix=_PREFIX) as folder, _locked(Path(folder)):
+        yield Path(folder)
+
+
+def _remove_abandoned() -> None:
+    for folder in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
+        with suppress(OSError):  # It is in use, or is someone else's.
+            if time.time() - folder.stat().st_mtime > _SECONDS_TO_TAKE_A_LOCK:
+                with _locked(folder):
+                    shutil.rmtree(folder)
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        yield
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,1 @@
+"""The parts of a server, put together for its role."""

@@ -1,0 +1,43 @@
+"""POST /act and its WebSocket, for engines that have no HTTP/2."""
+
+from contextlib import suppress
+from functools import partial
+
+from fastapi import APIRouter, Request, Response, WebSocket, WebSocketDisconnect
+
+from rollcast.serving.actor import Actor
+from rollcast.serving.conversations import Conversations, Line
+from rollcast.v1 import policy_pb2 as pb
+from rollcast.web.act_json import ActBody, read_request, write_response
+from rollcast.web.bodies import documented_json, read_body
+from rollcast.web.guard import BEARER_PROTOCOL
+
+
+def act_routes(actor: Actor, conversations: Conversations) -> APIRouter:
+    router, parse = APIRouter(tags=["act"]), partial(read_request, limits=actor.limits)
+
+    @router.post("/act", openapi_extra=documented_json(ActBody))
+    async def act(request: Request) -> Response:
+        """Keeps nothing: send the returned `state` back. A WebSocket here keeps it for you."""
+        try:
+            asked = parse(await read_body(request, actor.limits, "max_message_bytes"))
+            return Response(write_response(await actor.act(asked)), media_type="application/json")
+        except Exception as error:
+            raise actor.refuse(error) from None
+
+    @router.websocket("/act")
+    async def act_stream(socket: WebSocket) -> None:
+        async def receive() -> bytes | None:
+            message = await socket.receive()
+            text: str | None = message.get("text")
+            return message.get("bytes") if text is None else text.encode()
+
+        async def send(response: pb.ActResponse) -> None:
+            await socket.send_text(write_response(response).decode())
+
+        offers_token = BEARER_PROTOCOL in socket.scope["subprotocols"]
+        await socket.accept(BEARER_PROTOCOL if offers_token else None)
+        with suppress(WebSocketDisconnect):
+            await conversations.hold(Line(receive, parse, send))
+
+    return router

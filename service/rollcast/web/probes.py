@@ -1,0 +1,40 @@
+"""Liveness, readiness and metrics."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+
+import anyio.to_thread
+from fastapi import APIRouter, Response
+from fastapi.responses import PlainTextResponse
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from prometheus_client.registry import Collector
+
+from rollcast.errors import UnavailableError
+
+_SECONDS_TO_ANSWER = 2
+
+
+def probe_routes(checks: Sequence[Callable[[], object]], metrics: Collector) -> APIRouter:
+    """Each of `checks` raises while the server cannot do its work."""
+    router = APIRouter(tags=["probes"])
+
+    @router.get("/healthz")
+    async def alive() -> dict[str, str]:
+        return {"status": "ok"}
+
+    @router.get("/readyz")
+    async def ready() -> dict[str, str]:
+        """Whether the server is not draining, and what its role needs answers."""
+        try:
+            async with asyncio.timeout(_SECONDS_TO_ANSWER):
+                for check in checks:
+                    await anyio.to_thread.run_sync(check, abandon_on_cancel=True)
+        except TimeoutError:
+            raise UnavailableError("The store or the queue is too slow to answer.") from None
+        return {"status": "ok"}
+
+    @router.get("/metrics", response_class=PlainTextResponse)
+    def read_metrics() -> Response:
+        return Response(generate_latest(metrics), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+    return router
