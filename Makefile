@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV := .venv
 DEMO_VENV := .venv-demo
+TRITON_VENV := .venv-triton
 BIN := $(VENV)/bin
 PROTOC := $(BIN)/python -m grpc_tools.protoc -Iproto proto/rollcast/v1/policy.proto
 generate = $(PROTOC) --python_out=$(1) --pyi_out=$(1) --grpc_python_out=$(1)
@@ -27,8 +28,8 @@ proto-check: $(VENV)/installed
 	fresh=$$(mktemp -d) && trap 'rm -r "$$fresh"' EXIT && $(call generate,$$fresh) && \
 	diff -r -x __init__.py -x __pycache__ "$$fresh/rollcast/v1" service/rollcast/v1
 
-benchmark: $(VENV)/installed
-	$(BIN)/python -m benchmarks.act
+benchmark: $(VENV)/installed $(TRITON_VENV)/installed
+	$(BIN)/python -m benchmarks.act $(TRITON_VENV)
 	$(BIN)/python -m benchmarks.render
 
 # Pins what is installed. Torch loses its build tag, so that any build of that version will do.
@@ -43,4 +44,11 @@ $(VENV)/installed: pyproject.toml constraints.txt
 $(DEMO_VENV)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(DEMO_VENV)
 	$(DEMO_VENV)/bin/pip install --quiet -c constraints.txt -e .
+	touch $@
+
+# Its own environment, because it pins numpy below 2.
+$(TRITON_VENV)/installed:
+	$(PYTHON) -m venv $(TRITON_VENV)
+	$(TRITON_VENV)/bin/pip install --quiet -c constraints.txt onnxruntime
+	$(TRITON_VENV)/bin/pip install --quiet nvidia-pytriton
 	touch $@

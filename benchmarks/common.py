@@ -40,7 +40,7 @@ def make_policy(name: str, folder: Path, *, training_steps: int = 0) -> Path:
 
 
 def serve_command(folder: Path, *arguments: object) -> list:
-    ports = ["--grpc-port", "0", "--http-port", "0"]
+    ports = ["--grpc-port", "0", "--http-port", "0", "--log-level", "warning"]
     return [*ROLLCAST, "serve", "--data", folder / "data", "--json", *ports, *map(str, arguments)]
 
 
@@ -60,6 +60,12 @@ def megabytes(process: psutil.Process) -> float:
         family = [process, *process.children(recursive=True)]
         return sum(each.memory_full_info().pss for each in family) / 1e6
     return 0
+
+
+def peak_megabytes(process: psutil.Process) -> float:
+    """The highest RSS that it has had."""
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
 
 
 def print_table(header: list[str], rows: list[list[str]]) -> None:

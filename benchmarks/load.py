@@ -7,13 +7,12 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 import grpc
-import numpy as np
 import psutil
 import uvloop
 
 from benchmarks.common import running
 
-_WARM_UP_MESSAGES = 20
+_WARM_UP_MESSAGES = 5
 
 
 class Target(NamedTuple):
@@ -24,7 +23,8 @@ class Target(NamedTuple):
 
     def cpu_seconds(self) -> float:
         family = [self.process, *self.process.children(recursive=True)]
-        return sum(sum(process.cpu_times()[:2]) for process in family)
+        # Linux's clock for a process's CPU time. psutil counts only hundredths of a second.
+        return sum(time.clock_gettime(~process.pid << 3 | 2) for process in family)
 
 
 class Load(NamedTuple):
@@ -40,8 +40,7 @@ class Load(NamedTuple):
 class Measured(NamedTuple):
     actions_a_second: float
     cpu_an_action: float
-    p50: float
-    p99: float
+    latencies: list[float]
     last_response: bytes
 
 
@@ -64,8 +63,8 @@ async def _measure(target: Target, load: Load, message: bytes) -> Measured:
         latencies = await asyncio.gather(*(caller.send(message, each) for caller in callers))
         seconds, cpu = time.perf_counter() - began, target.cpu_seconds() - cpu_before
     actions = each * load.callers * load.agents
-    p50, p99 = np.percentile(latencies, [50, 99])
-    return Measured(actions / seconds, cpu / actions, p50, p99, callers[0].last_response)
+    every = [latency for each_callers in latencies for latency in each_callers]
+    return Measured(actions / seconds, cpu / actions, every, callers[0].last_response)
 
 
 class _Caller:

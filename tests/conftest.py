@@ -6,6 +6,7 @@ import pytest
 from hypothesis import settings
 
 from tests.support.needs import require
+from tests.support.services import RedisServer, S3Server
 
 # Tests run side by side, so each keeps to one thread.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -31,3 +32,15 @@ def original_cases(checkpoints, tmp_path_factory):
     with tarfile.open(checkpoints / "original/cases.tar.xz") as archive:
         archive.extractall(folder, filter="data")
     return folder
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    with S3Server(tmp_path_factory.mktemp("s3")) as server:
+        yield server
+
+
+@pytest.fixture
+def redis(tmp_path):
+    with RedisServer(tmp_path) as server:
+        yield server

@@ -37,11 +37,15 @@ def dtype_code(dtype: np.dtype[Any]) -> Any:
     return pb.DATA_TYPE_STRING if dtype.kind == "U" else _CODES[dtype]
 
 
+def as_wire_dtype(array: Array) -> Array:
+    if array.dtype in _CODES or array.dtype.kind == "U":
+        return array
+    return array.astype(np.float64 if array.dtype.kind == "f" else np.int64)  # Half, or big-endian.
+
+
 def write_tensor(tensor: pb.Tensor, array: Array, *, plain: bool = False) -> None:
-    code = _CODES.get(array.dtype)
-    if code is None and array.dtype.kind != "U":  # Half floats, or big-endian.
-        array = array.astype(np.float64 if array.dtype.kind == "f" else np.int64)
-    tensor.dtype = code = code or dtype_code(array.dtype)
+    array = as_wire_dtype(array)
+    tensor.dtype = code = dtype_code(array.dtype)
     tensor.shape.extend(array.shape)
     if code == pb.DATA_TYPE_STRING:
         tensor.strings.extend(array.ravel().tolist())

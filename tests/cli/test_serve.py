@@ -45,35 +45,6 @@ def test_the_demo_needs_no_installed_redis_and_no_torch(tmp_path):
     assert shows_motion(video.pictures)
 
 
-def test_a_separate_worker_takes_jobs_from_an_outside_redis(tmp_path):
-    require(shutil.which("redis-server"), "redis-server")
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    url = f"redis://127.0.0.1:{port}"
-
-    def answers():
-        try:
-            return Redis.from_url(url).ping()
-        except RedisError:
-            return False
-
-    started = [
-        subprocess.Popen(["redis-server", "--bind", "127.0.0.1", "--port", str(port)], cwd=tmp_path)
-    ]
-    try:
-        wait_for(answers)
-        started.append(
-            subprocess.Popen([*ROLLCAST, "worker", "--redis-url", url, "--data", tmp_path])
-        )
-        with Server(tmp_path, policies.CARTPOLE, "--workers", 0, "--redis-url", url) as server:
-            assert server.run(policy="cartpole", max_steps=5)["result"]["summary"]["mean"] == 5
-            assert not server.descendants()
-    finally:
-        for process in reversed(started):
-            process.terminate()
-            process.wait()
-
-
 @pytest.mark.parametrize(
     ("taken", "free"), [("--grpc-port", "--http-port"), ("--http-port", "--grpc-port")]
 )

@@ -1,3 +1,4 @@
+import asyncio
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -5,9 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from rollcast import Client, Policy, RollcastError
+from rollcast import AsyncClient, Client, Policy, RollcastError
 from tests.support import policies
-from tests.support.processes import Server
+from tests.support.messages import ones
+from tests.support.processes import free_port
 
 
 def test_a_remote_agent_acts_as_a_local_one_through_resets(client):
@@ -56,18 +58,59 @@ def test_policies_are_listed_with_their_versions(client):
     assert client.policies()["cartpole"] == Policy.load(policies.CARTPOLE).version
 
 
-def test_a_lost_server_is_reported_and_memory_is_not_silently_reset(tmp_path):
-    with (
-        Server(tmp_path, policies.CARTPOLE, "--workers", 0) as server,
-        Client(server.grpc) as client,
-    ):
-        agent = client.agent("cartpole")
-        agent.act(np.zeros(4))
-        server.stop()
-        with pytest.raises(RollcastError, match=server.grpc):
-            agent.act(np.zeros(4))
-        with pytest.raises(RollcastError, match=r"Call reset\(\)"):
-            agent.act(np.zeros(4))
+def test_agents_join_and_leave_a_crowd_with_their_own_memory_and_seed(client):
+    policy = policies.load(policies.adder())
+
+    def alone(agent_id, seed, steps):
+        agent = policy.agent(seed=seed, mode="sample", agent_id=agent_id)
+        return [agent.act([1.0])[0] for _ in range(steps)][-1]
+
+    options = {"seed": 1, "mode": "sample"}
+    for crowd in (client.agents("adder", 3, **options), policy.agents(3, **options)):
+        crowd.act(ones(3))
+        crowd.leave([0, 1])
+        crowd.join([70, 1], seed=[5, 6])
+        crowd.act(ones(3))
+        crowd.join([0])
+        assert crowd.ids == [2, 70, 1, 0]
+        expected = [alone(2, 1, 3), alone(70, 5, 2), alone(1, 6, 2), alone(0, 1, 1)]
+        assert crowd.act(ones(4)).ravel().tolist() == expected
+        with pytest.raises(RollcastError, match="distinct id"):
+            crowd.join([70])
+        with pytest.raises(RollcastError, match="no agent 9"):
+            crowd.leave([9])
+
+
+def test_a_policy_can_be_changed_during_a_match(server, client):
+    server.upload("match", policies.adder(gain=1))
+    agent = client.agent("match")
+    agent.act([1.0])
+    new = server.upload("match", policies.adder(gain=10))
+    assert agent.act([1.0]) == 2
+    agent.upgrade()
+    assert (agent.act([1.0]), agent.act([1.0]), agent.version) == (10, 20, new)
+
+
+def test_the_asyncio_client_acts_as_the_other_does(server, client):
+    async def play(seed):
+        async with AsyncClient(server.grpc) as connected:
+            assert await connected.policies() == client.policies()
+            agent = await connected.agent("adder", seed=seed, mode="sample")
+            with pytest.raises(RollcastError, match="NaN"):
+                await agent.act([np.nan])
+            return [(await agent.act([1.0]))[0] for _ in range(5)]
+
+    async def play_together():
+        return await asyncio.gather(*map(play, range(4)))
+
+    agents = [client.agent("adder", seed=seed, mode="sample") for seed in range(4)]
+    assert asyncio.run(play_together()) == [[a.act([1.0])[0] for _ in range(5)] for a in agents]
+
+
+def test_a_server_that_is_not_there_is_named():
+    address = f"127.0.0.1:{free_port()}"
+    with pytest.raises(RollcastError, match=f"No answer from Rollcast at {address}"):
+        Client(address).policies()
 
 
 def test_the_client_imports_nothing_heavy():

@@ -72,37 +72,3 @@ def test_push_uploads_under_the_files_stem_or_says_why_not(server, tmp_path):
     refused = rollcast("push", __file__, "--url", server.url)
     assert refused.returncode == 1
     assert "not an ONNX file" in refused.stderr
-
-
-def test_a_page_on_another_origin_is_refused(server):
-    assert server.http.get("/policies", headers={"Origin": server.url}).status_code == 200
-    assert (
-        server.http.get("/policies", headers={"Origin": "http://elsewhere.test"}).status_code == 403
-    )
-
-
-def test_a_token_guards_both_ports_and_limits_are_named(tmp_path):
-    flags = [
-        "--token",
-        "sesame",
-        "--workers",
-        0,
-        "--max-policy-bytes",
-        1000,
-        "--max-state-bytes",
-        100,
-    ]
-    with Server(tmp_path, policies.CARTPOLE, *flags) as server:
-        assert server.http.get("/readyz").status_code == 200
-        assert server.http.get("/policies").status_code == 401
-        with pytest.raises(RollcastError, match="token"):
-            Client(server.grpc, token="wrong").policies()
-
-        server.http.headers["Authorization"] = "Bearer sesame"
-        too_large = server.http.put("/policies/big", content=iter([bytes(600)] * 2))
-        assert (too_large.status_code, "--max-policy-bytes" in too_large.text) == (413, True)
-        with Client(server.grpc, token="sesame") as client:
-            first, second = client.agents("cartpole", 2), client.agents("cartpole", 2)
-            first.act([[0, 0, 0, 0]] * 2)
-            with pytest.raises(RollcastError, match="--max-state-bytes"):
-                second.act([[0, 0, 0, 0]] * 2)

@@ -41,3 +41,12 @@ class RawStream:
 
     def __exit__(self, *_):
         self._requests.put(None)
+
+
+class BytesStub:
+    """Sends whatever bytes it is given."""
+
+    def __init__(self, channel):
+        service, read = "/rollcast.v1.PolicyService", pb.ActResponse.FromString
+        self.Act = channel.unary_unary(f"{service}/Act", response_deserializer=read)
+        self.ActStream = channel.stream_stream(f"{service}/ActStream", response_deserializer=read)

@@ -2,6 +2,9 @@
 
 import ctypes
 import os
+import signal
+import time
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -26,21 +29,26 @@ class Anything(gym.Env):
 
 
 class Flicker(Anything):
-    """Fits the `echo` policy, and draws a picture of odd size. It can be told to misbehave."""
+    """Fits the `echo` policy, and draws a picture of odd size. It can be told to misbehave,
+    or to stand still until the file `gate` exists."""
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 10}  # noqa: RUF012
 
-    def __init__(self, render_mode=None, fault=None):
+    def __init__(self, render_mode=None, fault=None, gate=None):
         super().__init__(spaces.Box(-1, 1, (4,)), spaces.Discrete(4))
-        self.render_mode, self.fault = render_mode, fault
+        self.render_mode, self.fault, self.gate = render_mode, fault, gate
 
     def step(self, action):
+        while self.gate and not Path(self.gate).exists():
+            time.sleep(0.02)
         if self.fault == "raise":
             raise RuntimeError("the floor is lava")
         if self.fault == "segfault":
             os.kill(os.getpid(), 11)
         if self.fault == "hang":
-            ctypes.PyDLL(None).system(b"exec sleep 30")
+            signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGALRM])
+            while True:
+                ctypes.PyDLL(None).sleep(1000)
         observation, reward, *rest = super().step(action)
         if self.fault == "unseeded" and self.steps == 4:
             reward = float(int.from_bytes(os.urandom(4)))

@@ -129,5 +129,34 @@ def reward_model(size=4):
     )
 
 
-def flicker(fault=None, **manifest):
-    return echo(environment={"id": "Flicker-v0", "arguments": {"fault": fault}}, **manifest)
+def flicker(fault=None, gate=None):
+    arguments = {"fault": fault, "gate": gate and str(gate)}
+    return echo(environment={"id": "Flicker-v0", "arguments": arguments})
+
+
+def slow(side=400, products=8):
+    """Acts as `echo` does, after about 20 ms of matrix products a row."""
+    chain = "\n".join(f"m{i + 1} = MatMul(m{i}, m0)" for i in range(products))
+    return build(
+        f"""(float[n,4] observation) => (int64[n] action, float[n,4] logits) {{
+            nothing = Sub(observation, observation)
+            zero = ReduceSum(nothing, one)
+            corner = Unsqueeze(zero, one)
+            m0 = Expand(corner, square)
+            {chain}
+            line = ReduceSum<keepdims=0>(m{products}, one)
+            waste = ReduceSum(line, one)
+            logits = Add(observation, waste)
+            action = ArgMax<axis=1, keepdims=0>(logits)
+        }}""",
+        {"one": [1], "square": [1, side, side]},
+        observation_space={"type": "box", "shape": [4]},
+        action_space={"type": "discrete", "n": 4},
+        choice={"rule": "softmax"},
+    )
+
+
+def saved(folder, **files):
+    for name, data in files.items():
+        (folder / f"{name}.onnx").write_bytes(data)
+    return [folder / f"{name}.onnx" for name in files]

@@ -2,13 +2,17 @@
 
 import json
 import signal
+import socket
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
+from secrets import randbelow
 
 import httpx
 import psutil
+from prometheus_client.parser import text_string_to_metric_families
 
 ROLLCAST = [sys.executable, "-m", "rollcast"]
 REPOSITORY = Path(__file__).parents[2]
@@ -33,6 +37,16 @@ def wait_for(condition, seconds=120):
     return result
 
 
+def free_port():
+    """Below the range that the kernel hands out, so that it stays free while a server restarts."""
+    while True:
+        with (
+            suppress(OSError),
+            socket.create_server(("127.0.0.1", 20_000 + randbelow(12_000))) as probe,
+        ):
+            return probe.getsockname()[1]
+
+
 def is_gone(process):
     try:
         return process.status() == psutil.STATUS_ZOMBIE
@@ -50,6 +64,10 @@ class Server:
         assert addresses, "the server did not start"
         self.grpc, self.url = addresses["grpc"], addresses["http"]
         self.http = httpx.Client(base_url=self.url, timeout=60, trust_env=False)
+
+    @classmethod
+    def acting(cls, data, *arguments, **options):
+        return cls(data, "--role", "act", *arguments, **options)
 
     def upload(self, name, data):
         return self.http.put(f"/policies/{name}", content=data).raise_for_status().json()["version"]
@@ -71,11 +89,18 @@ class Server:
         assert job["status"] == "succeeded", job["error"]
         return job
 
+    def metric(self, name, **labels):
+        """The sum of its series that have these labels."""
+        families = text_string_to_metric_families(self.http.get("/metrics").text)
+        samples = [sample for family in families for sample in family.samples]
+        return sum(
+            s.value for s in samples if s.name == name and labels.items() <= s.labels.items()
+        )
+
     def descendants(self):
         return psutil.Process(self.process.pid).children(recursive=True)
 
     def stop(self, how=signal.SIGINT):
-        self.http.close()
         self.process.send_signal(how)
         self.process.communicate(timeout=60)
         return self.process.returncode
@@ -84,5 +109,6 @@ class Server:
         return self
 
     def __exit__(self, *_):
+        self.http.close()
         if self.process.poll() is None:
             self.stop()

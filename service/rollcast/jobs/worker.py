@@ -95,10 +95,7 @@ class RenderWorker(Worker):
             super().handle_exception(job, *exc_info)
 
     def unsubscribe(self) -> None:
-        # RQ wakes this thread before stopping it, so it can fall asleep again for a minute.
-        if self.pubsub_thread:
-            self.pubsub_thread.stop()
-        super().unsubscribe()  # type: ignore[no-untyped-call]
+        """RQ would wait up to a minute for this thread, which ends with the process anyway."""
 
     def heartbeat(self, timeout: int | None = None, pipeline: Pipeline | None = None) -> None:
         self._pulse.beat()

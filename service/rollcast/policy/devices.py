@@ -53,6 +53,7 @@ def choose_device(wanted: Device) -> Literal["cpu", "cuda"]:
 def open_session(data: bytes, compute: Compute) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = compute.threads
+    options.enable_mem_pattern = False  # It would keep a plan, and a block, for each batch size.
     options.log_severity_level = _FATAL_ONLY  # Failures arrive as exceptions.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.add_session_config_entry("session.use_env_allocators", "1")

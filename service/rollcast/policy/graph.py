@@ -1,5 +1,6 @@
 """A policy's graph, running on ONNX Runtime."""
 
+import re
 from collections.abc import Mapping
 from math import ceil
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from rollcast.columns import Array
-from rollcast.errors import InvalidInputError, RollcastError, one_line
+from rollcast.errors import InvalidInputError, LimitError, RollcastError, one_line
 from rollcast.policy.devices import Compute, open_session
 
 STATE, NEXT_STATE, MASK = "state", "next_state", "action_mask"
@@ -16,6 +17,7 @@ STATE, NEXT_STATE, MASK = "state", "next_state", "action_mask"
 _CHUNK_BYTES = {"cpu": 1 << 20, "cuda": 32 << 20}
 _SMALL_NETWORK_BYTES = 256 * 1024
 _LEAST_GPU_BATCH = 8
+_OUT_OF_MEMORY = re.compile("Available memory of|Failed to allocate|bad_alloc")
 
 
 class Graph:
@@ -52,6 +54,10 @@ class Graph:
                 return list(self._session.run(self.output_names, inputs))
             return run_bound(self._session, inputs, self.device)
         except Exception as error:
+            if _OUT_OF_MEMORY.search(str(error)):
+                raise LimitError(
+                    "The graph needs more working memory than it may have (--max-graph-bytes)."
+                ) from error
             raise InvalidInputError(f"The graph refused its inputs: {one_line(error)}") from error
 
 

@@ -74,7 +74,7 @@ class Policy:
         outputs: Sequence[str] = (),
     ) -> Crowd:
         self.check_outputs(outputs)
-        self._samples_in(mode)
+        self.samples_in(mode)
         return LocalCrowd(self, as_ids(count, agent_ids), seed, mode, outputs)
 
     def input_specs(self, preprocessed: bool) -> dict[str, ArraySpec]:
@@ -106,7 +106,7 @@ class Policy:
             )
         if mask is not None or self.manifest.takes_mask:
             mask = self._check_mask(mask, count)
-        return Tick(checked, state, self._samples_in(mode), mask, preprocessed)
+        return Tick(checked, state, self.samples_in(mode), mask, preprocessed)
 
     def decide(self, tick: Tick) -> Decision:
         """Every agent's action and next state. `tick` is left as it was."""
@@ -148,7 +148,7 @@ class Policy:
             inputs[MASK] = tick.mask
         return inputs
 
-    def _samples_in(self, mode: Mode | None) -> bool:
+    def samples_in(self, mode: Mode | None) -> bool:
         if mode not in (None, "greedy", "sample"):
             raise InvalidInputError(f"mode is 'greedy' or 'sample', not {mode!r}.", field="mode")
         return (mode or self.manifest.default_mode) == "sample"

@@ -51,7 +51,7 @@ class StateLayout:
             ]
         )
         self.width = self._row.itemsize
-        self._remembers = memory_size > 0
+        self.width_before_stacks = HEADER_BYTES + self._row[_MEMORY].itemsize
         self._stamp = bytes.fromhex(version)
         self._version = int.from_bytes(self._stamp, "little")
 
@@ -64,7 +64,7 @@ class StateLayout:
         return counters(state)[:, _VERSION].tobytes() == self._stamp * len(state)
 
     def memory(self, state: Array) -> Array:
-        return self._field(state, _MEMORY)
+        return state[:, HEADER_BYTES : self.width_before_stacks].view(np.float32)
 
     def stacks(self, state: Array) -> dict[str, Array]:
         return {name: self._field(state, field) for name, field in self._stacks.items()}
@@ -105,7 +105,7 @@ class StateLayout:
                 "Send back the state that Act returned, unchanged.",
                 field="state",
             )
-        if self._remembers and not all_finite(self.memory(state)):
+        if not all_finite(self.memory(state)):
             raise InvalidInputError("state is damaged: its memory holds a NaN.", field="state")
 
     def _field(self, state: Array, name: str) -> Array:

@@ -21,9 +21,13 @@ class Tick(NamedTuple):
     mask: Array | None
     preprocessed: bool
 
+    def can_join(self, other: "Tick") -> bool:
+        same_width = self.state.shape[1] == other.state.shape[1]
+        return same_width and self.preprocessed == other.preprocessed
+
     @classmethod
     def join(cls, ticks: Sequence["Tick"]) -> "Tick":
-        """One batch from several ticks that agree on `preprocessed`."""
+        """One batch from several ticks that `can_join`."""
         first = ticks[0]
         if len(ticks) == 1:
             return first

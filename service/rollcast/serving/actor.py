@@ -14,11 +14,14 @@ from rollcast.policy.state import versions_in, widened
 from rollcast.policy.tick import Tick
 from rollcast.serving.batcher import Batcher, Share
 from rollcast.serving.catalog import Catalog, Served
-from rollcast.serving.request import Columns, read_state
+from rollcast.serving.request import Columns, parse, read_state
+from rollcast.serving.routine import Answered, Routine
 from rollcast.v1 import policy_pb2 as pb
 from rollcast.wire import write_tensor
 
 log = logging.getLogger(__name__)
+
+_MOST_ROUTINES = 64
 
 
 class Answer(NamedTuple):
@@ -46,8 +49,9 @@ class Actor:
     def __init__(self, catalog: Catalog) -> None:
         self.catalog = catalog
         self.limits, self.metrics, self.arrivals = catalog.shared
+        self._routines: dict[int, Routine] = {}
 
-    async def act(self, request: pb.ActRequest) -> pb.ActResponse:
+    async def act(self, request: pb.ActRequest) -> Answered:
         """A call that keeps nothing."""
         began, text = perf_counter(), request.policy
         served = self.catalog.served.get(text) or await self.catalog.find(text)
@@ -61,8 +65,21 @@ class Actor:
             state = policy.states.start(columns.ids, columns.seeds)
         answer = await self.answer(served, columns, state, from_outside, request.upgrade)
         response = answer.response(request.tick, columns.is_plain, with_state=True)
-        self.metrics.seconds[served.reference.name].observe(perf_counter() - began)
-        return response
+        served.batcher.seconds.observe(perf_counter() - began)
+        return Answered(request, columns, policy, response)
+
+    async def act_on_bytes(self, message: bytes) -> bytes:
+        """The same for a serialised request, which may be a routine's."""
+        routine = self._routines.get(size := len(message))
+        if routine and (repeat := routine.read(message, self.catalog)):
+            state = repeat.batcher.policy.states.start(routine.ids, routine.seeds)
+            return await routine.act(repeat, state)
+        answered = await self.act(parse(message, self.limits))
+        if routine := Routine.learn(message, answered):
+            if len(self._routines) == _MOST_ROUTINES:
+                self._routines.clear()
+            self._routines[size] = routine
+        return answered.response.SerializeToString()
 
     async def answer(
         self, served: Served, columns: Columns, state: Array, from_outside: bool, upgrade: bool

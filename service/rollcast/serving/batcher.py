@@ -16,6 +16,9 @@ from rollcast.settings import Limits
 _INLINE_SECONDS = 0.001
 _BATCH_SECONDS = 0.02
 _ARRIVAL_SECONDS = 0.001
+_GATHER_SECONDS = 0.002
+_QUIET_TURNS = 1
+_TURNS_TO_ARRIVE = 6  # Of the event loop, between gRPC accepting a call and its handler starting.
 
 Share = tuple[Decision, slice]
 """A batch's decision, and one caller's rows of it."""
@@ -41,7 +44,11 @@ class Arrivals:
         self._count -= 1
 
     def __bool__(self) -> bool:
-        return self._count > 0 and perf_counter() - self._latest < _ARRIVAL_SECONDS
+        return self._count > 0 and self.is_recent
+
+    @property
+    def is_recent(self) -> bool:
+        return perf_counter() - self._latest < _ARRIVAL_SECONDS
 
 
 class Shared(NamedTuple):
@@ -63,13 +70,13 @@ class Batcher:
         self.last_used = perf_counter()
         self._name = name
         self._limits, self._metrics, self._arrivals = shared
+        self.seconds = self._metrics.seconds[name]
         self._thread = ThreadPoolExecutor(1, f"inference-{name}")
         self._loop = asyncio.get_running_loop()
         self._pace = Pace()
         self._waiting: list[_Waiting] = []
         self._waiting_rows = 0
         self._is_busy = False
-        self._lingering: asyncio.TimerHandle | None = None
         self._row_bytes = policy.states.width + policy.pipeline.row_bytes
 
     def submit(self, tick: Tick) -> asyncio.Future[Share]:
@@ -84,11 +91,7 @@ class Batcher:
         self._count_waiting(rows)
         if not self._is_busy:
             self._is_busy = True
-            self._loop.call_soon(self._linger)
-        elif self._lingering and not self._arrivals:
-            self._lingering.cancel()
-            self._lingering = None
-            self._loop.call_soon(self._start_batch)
+            self._loop.call_soon(self._gather, perf_counter() + _GATHER_SECONDS)
         return future
 
     def _check_room(self) -> None:
@@ -104,14 +107,16 @@ class Batcher:
         self._waiting_rows += rows
         self._metrics.waiting_rows += rows
 
-    def _linger(self) -> None:
-        if self._arrivals:
-            self._lingering = self._loop.call_later(_ARRIVAL_SECONDS, self._start_batch)
+    def _gather(self, deadline: float, seen: int = 0, quiet_turns: int = 0) -> None:
+        """Let the event loop turn while it brings more ticks. It never sleeps for them."""
+        quiet_turns = quiet_turns + 1 if len(self._waiting) == seen else 0
+        patience = _TURNS_TO_ARRIVE if self._arrivals.is_recent else _QUIET_TURNS
+        if perf_counter() < deadline and (quiet_turns < patience or self._arrivals):
+            self._loop.call_soon(self._gather, deadline, len(self._waiting), quiet_turns)
         else:
             self._start_batch()
 
     def _start_batch(self) -> None:
-        self._lingering = None
         batch, rows = self._take()
         if not batch:
             self._is_busy = False
@@ -133,7 +138,7 @@ class Batcher:
             tick, future = waiting
             if future.done():
                 continue
-            if not batch or (rows < most_rows and tick.preprocessed == batch[0][0].preprocessed):
+            if not batch or (rows < most_rows and tick.can_join(batch[0][0])):
                 batch.append(waiting)
                 rows += len(tick.state)
             else:

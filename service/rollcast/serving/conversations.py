@@ -6,22 +6,16 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from rollcast.errors import RollcastError, UnavailableError
 from rollcast.serving.actor import Actor
-from rollcast.serving.stream import Stream
-from rollcast.v1 import policy_pb2 as pb
-
-_MOVE_ON = UnavailableError(
-    "The server is draining this stream. Open another, and send the state in `draining`."
-)
+from rollcast.serving.stream import Codec, Stream
 
 
 class Line(NamedTuple):
-    """A transport. `receive` gives something other than a message once the caller has gone."""
+    """A transport. `receive` gives something other than bytes once the caller has gone."""
 
     receive: Callable[[], Awaitable[Any]]
-    parse: Callable[[bytes], pb.ActRequest]
-    send: Callable[[pb.ActResponse], Awaitable[None]]
+    send: Callable[[bytes], Awaitable[None]]
+    codec: Codec
 
 
 class Conversations:
@@ -61,24 +55,17 @@ class Conversations:
 
 class _Conversation:
     def __init__(self, actor: Actor, line: Line) -> None:
-        self._actor, self._line = actor, line
-        self._stream = Stream(actor)
+        self._line, self._stream = line, Stream(actor, line.codec)
         self._is_answering = self._must_end = False
         self._farewell: asyncio.Task[None] | None = None
 
     async def run(self) -> None:
-        receive, parse, send = self._line
+        receive, send, _ = self._line
         try:
             while isinstance(message := await receive(), bytes) and not self._farewell:
-                self._is_answering, request = True, None
-                try:
-                    request = parse(message)
-                    del message  # It may be large, and so may the request.
-                    response = await self._stream.act(request)
-                except Exception as error:
-                    response = _refusal(self._actor.refuse(error), request.tick if request else 0)
-                del request
-                await send(response)
+                self._is_answering = True
+                await send(await self._stream.respond(message))
+                del message  # It may be large, and the next may be long in coming.
                 self._is_answering = False
                 if self._must_end:
                     self.hand_over()
@@ -97,12 +84,6 @@ class _Conversation:
             self._farewell = asyncio.create_task(self._say_farewell())
 
     async def _say_farewell(self) -> None:
-        response = _refusal(_MOVE_ON, 0)
-        response.draining.CopyFrom(self._stream.give_up_agents())
+        response = self._stream.farewell()
         with suppress(Exception):  # The caller has gone, which `run` is about to find.
             await self._line.send(response)
-
-
-def _refusal(error: RollcastError, tick: int) -> pb.ActResponse:
-    problem = pb.Error(code=error.grpc_code, message=str(error), field=error.field)
-    return pb.ActResponse(tick=tick, error=problem)

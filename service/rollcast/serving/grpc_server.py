@@ -15,6 +15,7 @@ from rollcast.serving.conversations import Conversations, Line
 from rollcast.serving.describe import describe
 from rollcast.serving.listening import host_and_port
 from rollcast.serving.request import parse
+from rollcast.serving.stream import Codec
 from rollcast.settings import Serving
 from rollcast.v1 import policy_pb2 as pb
 
@@ -28,15 +29,14 @@ _LARGEST_OPTION = 2**31 - 1
 class PolicyService:
     def __init__(self, actor: Actor, conversations: Conversations, access: Access) -> None:
         self._actor, self._conversations, self._access = actor, conversations, access
-        self._parse = partial(parse, limits=actor.limits)
+        self._codec = Codec(partial(parse, limits=actor.limits), pb.ActResponse.SerializeToString)
 
     def handlers(self) -> dict[str, Any]:
-        """Requests to act arrive as bytes, so that one that does not parse is told so."""
-        answer = pb.ActResponse.SerializeToString
+        """Requests to act stay bytes: most need no parsing, and a broken one must be told so."""
         return {
             # On the wire this is unary too, and it shows a call before its request is read.
-            "Act": grpc.stream_unary_rpc_method_handler(self._act, None, answer),
-            "ActStream": grpc.stream_stream_rpc_method_handler(self._act_stream, None, answer),
+            "Act": grpc.stream_unary_rpc_method_handler(self._act),
+            "ActStream": grpc.stream_stream_rpc_method_handler(self._act_stream),
             "GetPolicy": grpc.unary_unary_rpc_method_handler(
                 self._get_policy, pb.GetPolicyRequest.FromString, pb.PolicyInfo.SerializeToString
             ),
@@ -45,16 +45,14 @@ class PolicyService:
             ),
         }
 
-    async def _act(self, _: object, context: Context) -> pb.ActResponse:
+    async def _act(self, _: object, context: Context) -> bytes:
         try:
             self._admit(context, "act")
             with self._actor.arrivals:
                 message = await context.read()
             if not isinstance(message, bytes):
                 raise InvalidInputError("The call ended without a request.")
-            request = self._parse(message)
-            del message  # It may be large.
-            return await self._actor.act(request)
+            return await self._actor.act_on_bytes(message)
         except Exception as error:
             await self._abort(context, error)
 
@@ -63,7 +61,7 @@ class PolicyService:
             self._admit(context, "act")
         except Exception as error:
             await self._abort(context, error)
-        await self._conversations.hold(Line(context.read, self._parse, context.write))
+        await self._conversations.hold(Line(context.read, context.write, self._codec))
 
     async def _get_policy(self, request: pb.GetPolicyRequest, context: Context) -> pb.PolicyInfo:
         try:
@@ -111,7 +109,7 @@ class GrpcServer:
         self._conversations, self._access, self._host = conversations, access, serving.host
         self._health = health.aio.HealthServicer()
         handlers = PolicyService(actor, conversations, access).handlers()
-        server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(SERVICE, handlers)])
+        server.add_registered_method_handlers(SERVICE, handlers)
         health_pb2_grpc.add_HealthServicer_to_server(self._health, server)
         reflection.enable_server_reflection(
             (SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME), server

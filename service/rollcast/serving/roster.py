@@ -19,7 +19,7 @@ class Roster:
 
     def read(self, ids: Array) -> tuple[Array, Array | None]:
         """Each agent's state, and a flag for each that is new, if any is."""
-        if self._holds_just(ids):
+        if self.holds_just(ids):
             return self.state, None
         rows, known = self._locate(ids)
         if known.all():
@@ -30,11 +30,11 @@ class Roster:
 
     def growth(self, ids: Array, width: int) -> int:
         """How many more bytes the roster would hold after a `write`."""
-        newcomers = 0 if self._holds_just(ids) else int((~self._locate(ids)[1]).sum())
+        newcomers = 0 if self.holds_just(ids) else int((~self._locate(ids)[1]).sum())
         return (len(self.ids) + newcomers) * max(width, self.state.shape[1]) - self.state.nbytes
 
     def write(self, ids: Array, state: Array) -> None:
-        if not self._holds_just(ids):
+        if not self.holds_just(ids):
             everyone = np.union1d(self.ids, ids)
             if not np.array_equal(everyone, ids):
                 self._merge(everyone, ids, state)
@@ -43,7 +43,7 @@ class Roster:
         shared = state.base is not None and state.base.nbytes > state.nbytes
         self.ids, self.state = ids, state.copy() if shared else state
 
-    def _holds_just(self, ids: Array) -> bool:
+    def holds_just(self, ids: Array) -> bool:
         """The usual tick: the same agents as last time."""
         return ids is self.ids or ids.tobytes() == self.ids.tobytes()
 

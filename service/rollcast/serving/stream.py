@@ -1,23 +1,68 @@
 """The agents that one stream keeps, and the requests that move them on."""
 
+from collections.abc import Callable
 from time import perf_counter
+from typing import NamedTuple
 
 import numpy as np
 
+from rollcast.columns import Array
+from rollcast.errors import RollcastError, UnavailableError
 from rollcast.serving.actor import Actor
 from rollcast.serving.request import Columns, read_state
 from rollcast.serving.roster import Roster
+from rollcast.serving.routine import Answered, Routine
 from rollcast.v1 import policy_pb2 as pb
 from rollcast.wire import write_tensor
 
+_MOVE_ON = UnavailableError(
+    "The server is draining this stream. Open another, and send the state in `draining`."
+)
+
+
+class Codec(NamedTuple):
+    read: Callable[[bytes], pb.ActRequest]
+    write: Callable[[pb.ActResponse], bytes]
+
 
 class Stream:
-    def __init__(self, actor: Actor) -> None:
-        self._actor = actor
+    def __init__(self, actor: Actor, codec: Codec) -> None:
+        self._actor, self._codec = actor, codec
         self._rosters: dict[str, Roster] = {}
+        self._routine: tuple[Routine, Array] | None = None
+        """The last request, if it is worth expecting again, and the state of its agents."""
 
-    async def act(self, request: pb.ActRequest) -> pb.ActResponse:
-        """Nothing changes until the whole request has succeeded."""
+    async def respond(self, message: bytes) -> bytes:
+        """Nothing changes unless the whole request succeeds."""
+        tick = 0
+        try:
+            if self._routine:
+                routine, state = self._routine
+                if repeat := routine.read(message, self._actor.catalog):
+                    tick = repeat.tick
+                    return await routine.act(repeat, state)
+            request = self._codec.read(message)
+            tick = request.tick
+            return self._codec.write(await self._act(request, message))
+        except Exception as error:
+            return self._codec.write(_refusal(self._actor.refuse(error), tick))
+
+    def farewell(self) -> bytes:
+        """The last response, which gives up the agents."""
+        response = _refusal(_MOVE_ON, 0)
+        response.draining.SetInParent()
+        for name, roster in self._rosters.items():
+            if len(roster.ids):
+                agents = response.draining.agents.add(policy=name, agent_ids=roster.ids.tolist())
+                write_tensor(agents.state, roster.state)
+        self.close()
+        return self._codec.write(response)
+
+    def close(self) -> None:
+        self._actor.metrics.state_bytes -= sum(r.state.nbytes for r in self._rosters.values())
+        self._rosters, self._routine = {}, None
+
+    async def _act(self, request: pb.ActRequest, message: bytes) -> pb.ActResponse:
         actor, began, text = self._actor, perf_counter(), request.policy
         served = actor.catalog.served.get(text) or await actor.catalog.find(text)
         name, policy = served.reference.name, served.batcher.policy
@@ -51,22 +96,18 @@ class Stream:
         roster.write(columns.ids, answer.state)
         self._keep(name, roster, held)
         response = answer.response(request.tick, columns.is_plain, request.return_state)
-        actor.metrics.seconds[name].observe(perf_counter() - began)
+        served.batcher.seconds.observe(perf_counter() - began)
+        is_everyone = roster.holds_just(columns.ids) and policy.states.owns(roster.state)
+        answered = Answered(request, columns, policy, response)
+        if is_everyone and (routine := Routine.learn(message, answered)):
+            self._routine = routine, roster.state
         return response
 
-    def give_up_agents(self) -> pb.Draining:
-        draining = pb.Draining()
-        for name, roster in self._rosters.items():
-            if len(roster.ids):
-                agents = draining.agents.add(policy=name, agent_ids=roster.ids.tolist())
-                write_tensor(agents.state, roster.state)
-        self.close()
-        return draining
-
-    def close(self) -> None:
-        self._actor.metrics.state_bytes -= sum(r.state.nbytes for r in self._rosters.values())
-        self._rosters = {}
-
     def _keep(self, name: str, roster: Roster, held_before: int) -> None:
-        self._rosters[name] = roster
+        self._rosters[name], self._routine = roster, None
         self._actor.metrics.state_bytes += roster.state.nbytes - held_before
+
+
+def _refusal(error: RollcastError, tick: int) -> pb.ActResponse:
+    problem = pb.Error(code=error.grpc_code, message=str(error), field=error.field)
+    return pb.ActResponse(tick=tick, error=problem)

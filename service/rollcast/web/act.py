@@ -7,7 +7,7 @@ from fastapi import APIRouter, Request, Response, WebSocket, WebSocketDisconnect
 
 from rollcast.serving.actor import Actor
 from rollcast.serving.conversations import Conversations, Line
-from rollcast.v1 import policy_pb2 as pb
+from rollcast.serving.stream import Codec
 from rollcast.web.act_json import ActBody, read_request, write_response
 from rollcast.web.bodies import documented_json, read_body
 from rollcast.web.guard import BEARER_PROTOCOL
@@ -21,7 +21,9 @@ def act_routes(actor: Actor, conversations: Conversations) -> APIRouter:
         """Keeps nothing: send the returned `state` back. A WebSocket here keeps it for you."""
         try:
             asked = parse(await read_body(request, actor.limits, "max_message_bytes"))
-            return Response(write_response(await actor.act(asked)), media_type="application/json")
+            return Response(
+                write_response((await actor.act(asked)).response), media_type="application/json"
+            )
         except Exception as error:
             raise actor.refuse(error) from None
 
@@ -32,12 +34,12 @@ def act_routes(actor: Actor, conversations: Conversations) -> APIRouter:
             text: str | None = message.get("text")
             return message.get("bytes") if text is None else text.encode()
 
-        async def send(response: pb.ActResponse) -> None:
-            await socket.send_text(write_response(response).decode())
+        async def send(message: bytes) -> None:
+            await socket.send_text(message.decode())
 
         offers_token = BEARER_PROTOCOL in socket.scope["subprotocols"]
         await socket.accept(BEARER_PROTOCOL if offers_token else None)
         with suppress(WebSocketDisconnect):
-            await conversations.hold(Line(receive, parse, send))
+            await conversations.hold(Line(receive, send, Codec(parse, write_response)))
 
     return router

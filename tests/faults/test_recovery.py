@@ -1,0 +1,144 @@
+import os
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from typing import NamedTuple
+
+import psutil
+import pytest
+
+from rollcast import Client
+from tests.support import policies
+from tests.support.processes import REPOSITORY, Server, wait_for
+from tests.support.services import OWN_ENVIRONMENTS, Worker
+from tests.support.videos import decode
+
+
+class Site(NamedTuple):
+    server: Server
+    add_worker: object
+    open_gate: object
+
+    def held_job(self):
+        """It is running, and stays so until the gate opens."""
+        job_id = self.server.submit(policy="gated")
+        wait_for(lambda: self.server.job(job_id)["runs"])
+        return job_id
+
+
+@pytest.fixture
+def site(tmp_path, redis):
+    data, gate, allow = tmp_path / "data", tmp_path / "gate", ["--allow-folder", tmp_path]
+    made = {"gated": policies.flicker(gate=gate), "quick": policies.flicker()}
+    flags = [*policies.saved(tmp_path, **made), "--workers", 0, "--redis-url", redis.url, *allow]
+    (scratch := tmp_path / "tmp").mkdir()
+    with Server(data, *flags, *OWN_ENVIRONMENTS, cwd=REPOSITORY) as server, ExitStack() as workers:
+
+        def add_worker(data=data):
+            variables = os.environ | {"TMPDIR": str(scratch)}
+            return workers.enter_context(Worker(data, redis.url, *allow, env=variables))
+
+        yield Site(server, add_worker, gate.touch)
+
+
+def test_a_killed_workers_job_runs_again_and_its_files_are_cleared_away(site, tmp_path):
+    first, job_id = site.add_worker(), site.held_job()
+    (abandoned,) = (tmp_path / "tmp").iterdir()
+    time.sleep(1)  # A folder this new may still be about to be locked.
+    first.stop(signal.SIGKILL)
+    site.add_worker()
+    site.open_gate()
+    job = site.server.ended(job_id)
+    assert (job["status"], job["runs"], abandoned.exists()) == ("succeeded", 2, False)
+
+
+def test_when_redis_comes_back_empty_unfinished_jobs_are_queued_again(site, redis):
+    waiting = [site.server.submit(policy="quick", seed=seed) for seed in range(4)]
+    site.server.http.post(f"/render-jobs/{waiting.pop()}/cancel")
+    redis.wipe()
+    wait_for(lambda: site.server.metric("rollcast_queue_depth") == 3)
+    assert site.server.metric("rollcast_queue_age_seconds") > 0
+    site.add_worker()
+    jobs = [site.server.ended(job_id) for job_id in waiting]
+    assert [(job["status"], job["runs"]) for job in jobs] == [("succeeded", 1)] * 3
+    assert jobs == sorted(jobs, key=lambda job: job["ended_at"])
+    wait_for(lambda: site.server.metric("rollcast_jobs_total", status="succeeded") == 3)
+    assert site.server.metric("rollcast_job_frames_total") == 33
+
+
+def test_with_redis_down_submissions_are_refused_and_everything_else_goes_on(site, redis):
+    server, _, running = site.server, site.add_worker(), site.held_job()
+    redis.stop()
+    refused = server.http.post("/render-jobs", json={"policy": "quick"})
+    assert (refused.status_code, "queue is unreachable" in refused.text) == (503, True)
+    assert [server.http.get(path).status_code for path in ("/readyz", "/healthz")] == [503, 200]
+    assert server.metric("rollcast_queue_up") == 0
+    with Client(server.grpc) as client:
+        assert client.agent("quick").act([0, 1, 0, 0]) == 1
+    assert server.http.post(f"/render-jobs/{running}/cancel").json()["status"] == "cancelled"
+    redis.start()
+    wait_for(lambda: server.http.get("/readyz").is_success)
+    server.run(policy="quick")  # So the cancelled job's process, which never ends, was stopped.
+    assert len(server.http.get("/render-jobs").json()["jobs"]) == 2
+
+
+def test_on_sigterm_a_worker_finishes_its_job_and_takes_no_other(site):
+    worker, job_id = site.add_worker(), site.held_job()
+    next_id = site.server.submit(policy="quick")
+    worker.process.terminate()
+    time.sleep(0.5)
+    site.open_gate()
+    assert worker.process.wait(50) == 0
+    assert [site.server.job(each)["status"] for each in (job_id, next_id)] == [
+        "succeeded",
+        "queued",
+    ]
+
+
+def test_a_worker_on_the_wrong_store_says_so(site, tmp_path):
+    site.add_worker(tmp_path / "elsewhere")
+    assert "--data" in site.server.ended(site.server.submit(policy="quick"))["error"]
+
+
+def test_one_idempotency_key_is_one_job_until_that_is_removed(site):
+    def submit(seed=0):
+        body, key = {"policy": "quick", "seed": seed}, {"Idempotency-Key": "../é".encode()}
+        return site.server.http.post("/render-jobs", json=body, headers=key)
+
+    with ThreadPoolExecutor(8) as threads:
+        (location,) = {each.headers["location"] for each in threads.map(submit, [0] * 8)}
+    assert site.server.metric("rollcast_queue_depth") == 1
+    assert submit(seed=1).json()["field"] == "Idempotency-Key"
+    site.server.http.delete(location)
+    assert submit(seed=1).headers["location"] != location
+
+
+def test_a_job_that_hangs_in_native_code_is_killed_and_the_next_succeeds(tmp_path):
+    files = policies.saved(tmp_path, hang=policies.flicker("hang"), quick=policies.flicker())
+    with Server(
+        tmp_path, *files, "--max-job-seconds", 3, *OWN_ENVIRONMENTS, cwd=REPOSITORY
+    ) as server:
+        job = server.ended(server.submit(policy="hang"))
+        assert (job["status"], job["runs"]) == ("failed", 1)
+        assert "limit of 3 seconds (--max-job-seconds)" in job["error"]
+        assert decode(
+            server.http.get(server.run(policy="quick")["result"]["videos"][0]["url"]).content
+        )
+
+
+def test_the_built_in_queue_is_started_again_and_refilled(tmp_path):
+    with Server(tmp_path, policies.CARTPOLE, "--workers", 0) as server:
+        server.submit(policy="cartpole")
+        (queue,) = server.descendants()
+        queue.kill()
+        wait_for(lambda: not psutil.pid_exists(queue.pid))
+        assert wait_for(lambda: server.metric("rollcast_queue_depth") == 1)
+
+
+def test_ended_jobs_are_removed_once_they_are_old_and_open_ones_never(tmp_path):
+    with Server(tmp_path, policies.CARTPOLE, "--workers", 0, "--keep-jobs-days", 1e-5) as server:
+        waiting, ended = server.submit(policy="cartpole"), server.submit(policy="cartpole")
+        server.http.post(f"/render-jobs/{ended}/cancel")
+        wait_for(lambda: not list(tmp_path.rglob(ended)))
+        assert [job["id"] for job in server.http.get("/render-jobs").json()["jobs"]] == [waiting]

@@ -1,0 +1,130 @@
+"""What every kind of store must do."""
+
+import os
+import secrets
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+
+import pytest
+
+from rollcast import RollcastError
+from rollcast.store.blobs import Blobs
+from rollcast.store.jobs import Outcome, Submission, first_id_at, new_job_id
+from rollcast.store.policies import Reference
+from rollcast.store.store import Store
+from tests.support import policies
+
+
+@pytest.fixture(params=["folder", "s3"])
+def location(request, tmp_path, monkeypatch):
+    if request.param == "folder":
+        return tmp_path / "données partagées"
+    for name, value in request.getfixturevalue("s3").variables.items():
+        monkeypatch.setenv(name, value)
+    return f"s3://rollcast/{secrets.token_hex(4)}"
+
+
+@pytest.fixture
+def blobs(location):
+    return Blobs.open(location)
+
+
+@pytest.fixture
+def jobs(location):
+    return Store(location).jobs
+
+
+@pytest.fixture
+def files(tmp_path):
+    (folder := tmp_path / "files").mkdir()
+    (folder / "video-0.mp4").write_bytes(b"moving pictures")
+    return folder
+
+
+def opened(jobs, job_id=None, **fields):
+    assert jobs.open(job := Submission(id=job_id or new_job_id(), spec={}, versions={}, **fields))
+    return job.id
+
+
+def test_what_is_not_there_is_none_or_empty(blobs):
+    blobs.delete("a/b")
+    blobs.delete_folder("a")
+    assert (blobs.get("a/b"), blobs.size("a/b"), blobs.keys("a"), blobs.folders("a")) == (
+        None,
+        None,
+        [],
+        [],
+    )
+
+
+def test_a_large_file_comes_back_whole_or_in_ranges(blobs, tmp_path):
+    (tmp_path / "large").write_bytes(content := os.urandom(12_000_000))
+    blobs.put("a/large", tmp_path / "large")
+    assert (blobs.get("a/large"), blobs.size("a/large")) == (content, len(content))
+    assert b"".join(blobs.stream("a/large", 7, 6_000_000)) == content[7:6_000_000]
+
+
+def test_a_prefix_is_a_whole_folder_name(blobs):
+    for key in ("a/x/1", "a/x/2", "a/xy/1", "ab/1"):
+        blobs.put(key, b"1")
+    assert (blobs.keys("a/x"), blobs.folders("a")) == (["a/x/1", "a/x/2"], ["x", "xy"])
+    blobs.delete_folder("a/x")
+    assert blobs.keys("") == ["a/xy/1", "ab/1"]
+
+
+def test_of_many_who_create_one_key_exactly_one_does(blobs):
+    with ThreadPoolExecutor(16) as threads:
+        for key in "abcde":
+            won = list(threads.map(blobs.create, [key] * 16, [bytes([n]) for n in range(16)]))
+            assert (sum(won), blobs.get(key)) == (1, bytes([won.index(True)]))
+
+
+def test_versions_stay_and_aliases_move(location, tmp_path):
+    store, versions = Store(location).policies, []
+    for file in policies.saved(tmp_path, a=policies.adder(1), b=policies.adder(2)):
+        versions.append(store.add("npc", file, policies.load(file.read_bytes()).manifest)[0])
+    store.point("npc", "stable", versions[0])
+    assert store.aliases("npc") == {"latest": versions[1], "stable": versions[0]}
+    assert store.load("npc", store.resolve(Reference("npc", "stable"))).version == versions[0]
+    store.remove("npc")
+    assert store.latest() == {}
+
+
+def test_a_job_ends_once_and_only_that_runs_files_remain(jobs, blobs, files):
+    job_id = opened(jobs)
+    assert jobs.open_ids() == [job_id]
+    with ThreadPoolExecutor(4) as threads:
+        won = list(threads.map(lambda n: jobs.succeed(job_id, {"run": n}, files), range(4)))
+    assert not jobs.end(job_id, Outcome(status="cancelled"))
+    assert (sum(won), jobs.outcome(job_id).result, jobs.open_ids()) == (
+        1,
+        {"run": won.index(True)},
+        [],
+    )
+    assert b"".join(jobs.file(job_id, "video-0.mp4").read(0, 6)) == b"moving"
+    assert len(blobs.keys("jobs")) == 3
+
+
+def test_a_removed_job_leaves_nothing_even_if_its_run_then_finishes(jobs, blobs, files):
+    job_id = opened(jobs, jobs.claim("ab12", new_job_id()), key="ab12")
+    jobs.remove(job_id)
+    jobs.succeed(job_id, {}, files)
+    assert blobs.keys("") == ["rollcast.json"]
+
+
+def test_a_page_of_jobs_reads_only_the_folders_that_it_reaches(jobs, monkeypatch):
+    times = [1.7e9 + hours * 3600 + seconds for hours in range(0, 60, 6) for seconds in (0, 1, 300)]
+    ids = [opened(jobs, first_id_at(time).ljust(24, "0")) for time in times][::-1]
+    assert list(jobs.ids()) == ids
+    listed, folders = [], jobs._blobs.folders
+    monkeypatch.setattr(
+        jobs._blobs, "folders", lambda prefix: listed.append(prefix) or folders(prefix)
+    )
+    assert list(islice(jobs.ids(before=ids[13]), 3)) == ids[14:17]
+    assert len(listed) <= 7
+
+
+def test_a_newer_layout_is_refused_by_name(location, blobs):
+    blobs.put("rollcast.json", b'{"format_version": 2}')
+    with pytest.raises(RollcastError, match=r"has format 2.*Upgrade Rollcast"):
+        Store(location)

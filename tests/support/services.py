@@ -1,0 +1,127 @@
+"""Real Redis, S3 and worker processes on loopback, which a test may kill and start again."""
+
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+from contextlib import suppress
+
+from obstore.store import S3Store
+from redis import Redis
+
+from tests.support.needs import require
+from tests.support.processes import REPOSITORY, ROLLCAST, free_port, wait_for
+
+OWN_ENVIRONMENTS = ["--allow-module", "tests.support.own_environments"]
+
+
+class Service:
+    def __init__(self, *command, **options):
+        require(shutil.which(command[0]), command[0])
+        self._command, self._options = list(map(str, command)), options
+        self.start()
+
+    def start(self):
+        self.process = subprocess.Popen(self._command, **self._options)
+
+    def stop(self, how=signal.SIGKILL):
+        self.process.send_signal(how)
+        return self.process.wait(120)
+
+    def restart(self):
+        self.stop()
+        self.start()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+
+
+def accepts(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+class RedisServer(Service):
+    def __init__(self, folder, *settings, port_setting="port", flags=()):
+        self.port = free_port()
+        self.url, self._home = f"redis://127.0.0.1:{self.port}", folder / f"redis-{self.port}"
+        self._home.mkdir()
+        usual = ["bind 127.0.0.1", "port 0", f"{port_setting} {self.port}", "appendonly yes"]
+        (config := folder / f"redis-{self.port}.conf").write_text("\n".join([*usual, *settings]))
+        super().__init__("redis-server", config, *flags, cwd=self._home, stdout=subprocess.DEVNULL)
+
+    def start(self):
+        super().start()
+        wait_for(lambda: accepts(self.port))
+
+    def wipe(self):
+        self.stop()
+        shutil.rmtree(self._home)
+        self._home.mkdir()
+        self.start()
+
+    def client(self, **options):
+        return Redis("127.0.0.1", self.port, **options)
+
+
+class Worker(Service):
+    def __init__(self, data, redis_url, *flags, **options):
+        place = ["--data", data, "--redis-url", redis_url, *OWN_ENVIRONMENTS]
+        super().__init__(*ROLLCAST, "worker", *place, *flags, cwd=REPOSITORY, **options)
+
+
+class S3Server(Service):
+    """SeaweedFS, with one bucket. Clients are always given the endpoint and the credentials."""
+
+    def __init__(self, folder):
+        port, key = free_port(), {"accessKey": "test", "secretKey": "test-secret"}
+        self.variables = {
+            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
+            "AWS_ACCESS_KEY_ID": key["accessKey"],
+            "AWS_SECRET_ACCESS_KEY": key["secretKey"],
+            "AWS_REGION": "us-east-1",
+        }
+        self.environment = os.environ | self.variables
+        identity = {
+            "name": "test",
+            "credentials": [key],
+            "actions": ["Admin", "Read", "Write", "List"],
+        }
+        (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+        flags = [f"-dir={folder}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false"]
+        flags += ["-s3", f"-s3.port={port}", "-s3.port.iceberg=0", f"-s3.config={folder}/s3.json"]
+        flags += ["-master.volumeSizeLimitMB=64", "-volume.max=100", "-volume.minFreeSpace=0"]
+        flags += [f"-{part}.port={free_port()}" for part in ("master", "volume", "filer")]
+        flags += [
+            f"-{part}.port.grpc={free_port()}" for part in ("master", "volume", "filer", "s3")
+        ]
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        super().__init__("weed", "server", *flags, cwd=folder, **quiet)
+
+    def start(self):
+        super().start()
+        wait_for(self._takes_writes)
+
+    def _takes_writes(self):
+        options = {"client_options": {"allow_http": True}, "retry_config": {"max_retries": 0}}
+        config = {name.lower(): value for name, value in self.variables.items()}
+        with suppress(Exception):  # The first write also makes the bucket.
+            return S3Store("rollcast", config=config, **options).put("ready", b"yes")
+        assert self.process.poll() is None
+        return False
+
+
+def certificate(folder):
+    """Self-signed, for 127.0.0.1. Gives its file and its key's."""
+    require(shutil.which("openssl"), "openssl")
+    files = folder / "cert.pem", folder / "key.pem"
+    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2"
+    names = ["-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"]
+    arguments = [*command.split(), *names, "-out", files[0], "-keyout", files[1]]
+    subprocess.run(arguments, check=True, capture_output=True)
+    return files
