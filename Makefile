@@ -13,7 +13,7 @@ demo: $(DEMO_VENV)/installed
 	$(DEMO_VENV)/bin/rollcast demo
 
 test: $(VENV)/installed
-	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest -n 4 --dist loadfile $(ARGS)
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .

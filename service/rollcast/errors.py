@@ -81,6 +81,12 @@ def from_grpc(code: str, message: str) -> RollcastError:
     return kinds.get(code, RollcastError)(message)
 
 
+def from_http(status: int, message: str, field: str | None) -> RollcastError:
+    kinds = {kind.http_status: kind for kind in reversed(RollcastError.__subclasses__())}
+    # A gateway's 502 and 504 mean what our own 503 does.
+    return kinds.get(503 if status in (502, 504) else status, RollcastError)(message, field=field)
+
+
 def from_validation(error: "ValidationError", subject: str) -> InvalidInputError:
     """Pydantic's first complaint, as one line that names the field."""
     first = error.errors()[0]

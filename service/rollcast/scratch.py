@@ -14,15 +14,16 @@ _SECONDS_TO_TAKE_A_LOCK = 1
 
 
 @contextmanager
-def scratch_folder() -> Iterator[Path]:
+def scratch_folder(within: str | None = None) -> Iterator[Path]:
     """It is locked while in use, which tells it from those that dead processes have left."""
-    _remove_abandoned()
-    with tempfile.TemporaryDirectory(prefix=_PREFIX) as folder, _locked(Path(folder)):
+    within = within or tempfile.gettempdir()
+    _remove_abandoned(Path(within))
+    with tempfile.TemporaryDirectory(prefix=_PREFIX, dir=within) as folder, _locked(Path(folder)):
         yield Path(folder)
 
 
-def _remove_abandoned() -> None:
-    for folder in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
+def _remove_abandoned(within: Path) -> None:
+    for folder in within.glob(f"{_PREFIX}*"):
         with suppress(OSError):  # It is in use, or is someone else's.
             if time.time() - folder.stat().st_mtime > _SECONDS_TO_TAKE_A_LOCK:
                 with _locked(folder):

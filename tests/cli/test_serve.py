@@ -1,16 +1,12 @@
 import json
 import os
-import shutil
 import signal
 import socket
-import subprocess
 
 import pytest
-from redis import Redis, RedisError
 
 from tests.support import policies
-from tests.support.needs import require
-from tests.support.processes import ROLLCAST, Server, is_gone, rollcast, wait_for
+from tests.support.processes import Server, is_gone, rollcast, wait_for
 from tests.support.videos import decode, shows_motion
 
 

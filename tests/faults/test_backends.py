@@ -1,12 +1,10 @@
 import os
-import signal
 import subprocess
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 
 import onnx
 import pytest
-from redis import RedisError
 
 from rollcast import Client
 from tests.support import policies
@@ -102,7 +100,7 @@ def test_a_full_disk_fails_the_job_by_name_and_leaves_nothing_partial(tmp_path, 
         "env": os.environ | {"TMPDIR": str(folders["scratch"])},
     }
     with Server(folders["store"], policies.CARTPOLE, **options) as server:
-        job = server.ended(server.submit(policy="cartpole", max_steps=80, video={"format": "mkv"}))
+        job = server.ended(server.submit(policy="cartpole", max_steps=400, video={"format": "mkv"}))
         assert (job["status"], "No space left" in job["error"]) == ("failed", True)
         assert server.http.get(f"/render-jobs/{job['id']}/video").status_code == 409
         upload = server.http.put("/policies/large", content=policies.adder() + padding(300_000))

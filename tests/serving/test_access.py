@@ -1,10 +1,11 @@
+import asyncio
 import json
 import ssl
 
 import httpx
 import pytest
+from websockets.asyncio.client import connect
 from websockets.exceptions import InvalidStatus
-from websockets.sync.client import connect
 
 from rollcast import Client, RollcastError
 from tests.support import policies
@@ -49,10 +50,14 @@ def bearer(who):
 
 def over_websocket(server, **options):
     url = server.url.replace("http", "ws") + "/act"
+
+    async def act():
+        async with connect(url, ssl=getattr(server, "tls", None), proxy=None, **options) as socket:
+            await socket.send(json.dumps(ACT))
+            return json.loads(await socket.recv())["actions"]
+
     try:
-        with connect(url, ssl=getattr(server, "tls", None), proxy=None, **options) as socket:
-            socket.send(json.dumps(ACT))
-            return json.loads(socket.recv(60))["actions"]
+        return asyncio.run(act())
     except InvalidStatus as refusal:
         return refusal.response.status_code
 

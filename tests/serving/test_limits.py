@@ -57,7 +57,8 @@ def with_weights_elsewhere():
     return model.SerializeToString()
 
 
-HUGE = "all = ConstantOfShape(shape)  some = Add(all, observation)  total = ReduceSum<keepdims=0>(some)"
+HUGE = """all = ConstantOfShape(shape)  some = Add(all, observation)
+    total = ReduceSum<keepdims=0>(some)  action = Add(observation, total)"""
 ENDLESS = """action = Loop(count, yes, observation) <body = turn (int64 i, bool on, float[n,1] x)
     => (bool still, float[n,1] y) { still = Identity(on)  y = Neg(x) }>"""
 
@@ -65,7 +66,7 @@ ENDLESS = """action = Loop(count, yes, observation) <body = turn (int64 i, bool 
 @pytest.mark.parametrize(
     ("data", "complaint"),
     [
-        (policy(f"{HUGE} action = Add(observation, total)", {"shape": [10**9, 1, 1]}), "memory"),
+        (policy(HUGE, {"shape": [10**9, 1, 1]}), "memory"),
         (policy(ENDLESS, {"count": 2**62, "yes": True}), "--allow-loops"),
         (
             policy("action = Concat<axis=1>(observation, observation)"),

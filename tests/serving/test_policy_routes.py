@@ -1,6 +1,6 @@
 import pytest
 
-from rollcast import Client, RollcastError
+from rollcast import RollcastError
 from tests.support import policies
 from tests.support.processes import Server, rollcast, rollcast_json, wait_for
 

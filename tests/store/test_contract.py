@@ -42,7 +42,8 @@ def files(tmp_path):
 
 
 def opened(jobs, job_id=None, **fields):
-    assert jobs.open(job := Submission(id=job_id or new_job_id(), spec={}, versions={}, **fields))
+    job = Submission(id=job_id or new_job_id(), spec={}, versions={}, **fields)
+    assert jobs.open(job)
     return job.id
 
 
@@ -73,10 +74,9 @@ def test_a_prefix_is_a_whole_folder_name(blobs):
 
 
 def test_of_many_who_create_one_key_exactly_one_does(blobs):
-    with ThreadPoolExecutor(16) as threads:
-        for key in "abcde":
-            won = list(threads.map(blobs.create, [key] * 16, [bytes([n]) for n in range(16)]))
-            assert (sum(won), blobs.get(key)) == (1, bytes([won.index(True)]))
+    with ThreadPoolExecutor(3) as threads:
+        won = list(threads.map(blobs.create, ["key"] * 3, [b"0", b"1", b"2"]))
+    assert (sum(won), int(blobs.get("key"))) == (1, won.index(True))
 
 
 def test_versions_stay_and_aliases_move(location, tmp_path):

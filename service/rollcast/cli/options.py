@@ -26,6 +26,7 @@ _SHORT_FLAGS = {"output": ["-o"]}
 _PANELS = {
     "Limits": "Limits",
     "Trust": "Trust",
+    "Remote": "Server",
     "Security": "Access",
     "Logging": "Logs",
     "VideoSpec": "Video",

@@ -1,11 +1,13 @@
 """A Redis-protocol server of our own, for when no URL is given."""
 
 import logging
+import os
 import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from tempfile import gettempdir
 from typing import NamedTuple
 
 from redis import RedisError
@@ -19,6 +21,7 @@ from rollcast.tether import Child
 log = logging.getLogger(__name__)
 
 _START_SECONDS = 30
+_LONGEST_FOLDER = 64  # A socket's whole path may have about a hundred bytes.
 
 
 class EmbeddedRedis(NamedTuple):
@@ -34,7 +37,8 @@ def embedded_redis() -> Iterator[EmbeddedRedis]:
     """
     binary = _find_binary()
     log.info("Queue: %s", binary)
-    with scratch_folder() as folder:
+    has_room = len(os.fsencode(gettempdir())) <= _LONGEST_FOLDER
+    with scratch_folder(None if has_room else "/tmp") as folder:
         socket, log_file = folder / "redis", folder / "log"
         settings = {"port": 0, "unixsocket": socket, "dir": folder, "logfile": log_file, "save": ""}
         flags = [part for name, value in settings.items() for part in (f"--{name}", str(value))]

@@ -5,8 +5,9 @@ from urllib.parse import urlsplit
 
 from redis import Redis, Sentinel
 from redis.backoff import ConstantBackoff
-from redis.connection import parse_url
+from redis.connection import SSLConnection, parse_url
 from redis.retry import Retry
+from redis.sentinel import SentinelManagedConnection
 
 from rollcast.errors import InvalidInputError
 from rollcast.settings import Backing
@@ -26,6 +27,8 @@ def connect(backing: Backing, *, retries: int) -> Redis:
     if backing.redis_password:
         options["password"] = backing.redis_password.strip()
     try:
+        if "@" in "".join(urlsplit(url)[2:]):  # Part of a password would be taken for the host.
+            raise ValueError
         if url.partition("://")[0].endswith(_SENTINEL):
             return _through_sentinel(url, options)
         return Redis.from_url(url, **options)
@@ -36,6 +39,18 @@ def connect(backing: Backing, *, retries: int) -> Redis:
         ) from None
 
 
+class _Following(SentinelManagedConnection):
+    """The library's own spends all of a command's retries on the master that has died."""
+
+    def _connect(self) -> Any:
+        self.host, self.port = self.connection_pool.get_master_address()
+        return super()._connect()  # type: ignore[no-untyped-call]
+
+
+class _FollowingWithTls(_Following, SSLConnection):
+    pass
+
+
 def _through_sentinel(url: str, options: dict[str, Any]) -> Redis:
     scheme, _, rest = url.partition("://")
     rest, _, query = rest.partition("?")
@@ -43,8 +58,7 @@ def _through_sentinel(url: str, options: dict[str, Any]) -> Redis:
     hosts, master, *database = rest.rstrip("/").split("/")
     plain_url = f"{scheme.removesuffix(_SENTINEL)}://{credentials}{at}/{''.join(database)}?{query}"
     options |= parse_url(plain_url)
-    if options.pop("connection_class", None):
-        options["ssl"] = True
+    uses_tls = options.pop("connection_class", None) is not None
     withheld = {"db", "retry"}
     if options.pop("sentinel_auth", "true").lower() == "false":
         withheld |= {"username", "password"}
@@ -52,7 +66,8 @@ def _through_sentinel(url: str, options: dict[str, Any]) -> Redis:
     addresses = [urlsplit(f"//{host}") for host in hosts.split(",")]
     sentinel = Sentinel(
         [(str(address.hostname), address.port or _SENTINEL_PORT) for address in addresses],
-        sentinel_kwargs=theirs | {"retry": Retry(ConstantBackoff(0), 0)},
+        sentinel_kwargs=theirs | {"ssl": uses_tls, "retry": Retry(ConstantBackoff(0), 0)},
     )
-    found: Redis = sentinel.master_for(master, **options)
+    kind = _FollowingWithTls if uses_tls else _Following
+    found: Redis = sentinel.master_for(master, connection_class=kind, **options)
     return found
