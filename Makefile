@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 PROTOC := $(BIN)/python -m grpc_tools.protoc -Iproto proto/rollcast/v1/policy.proto
 generate = $(PROTOC) --python_out=$(1) --pyi_out=$(1) --grpc_python_out=$(1)
 
-.PHONY: demo test lint proto proto-check benchmark constraints
+.PHONY: demo test lint proto proto-check benchmark soak image-check constraints
 
 # Its own environment, so that trying Rollcast does not wait for torch.
 demo: $(DEMO_VENV)/installed
@@ -31,6 +31,12 @@ proto-check: $(VENV)/installed
 benchmark: $(VENV)/installed $(TRITON_VENV)/installed
 	$(BIN)/python -m benchmarks.act $(TRITON_VENV)
 	$(BIN)/python -m benchmarks.render
+
+soak: $(VENV)/installed
+	$(BIN)/python -m tests.faults.soak 300
+
+image-check:
+	tests/deploy/check_image.sh
 
 # Pins what is installed. Torch loses its build tag, so that any build of that version will do.
 constraints:

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from rollcast.cli.options import JsonFlag
-from rollcast.cli.terminal import print_rows
+from rollcast.cli.terminal import print_table
 from rollcast.files import read_file
 
 if TYPE_CHECKING:
@@ -29,7 +29,9 @@ def show_manifest(file: Path, manifest: "Manifest", as_json: bool) -> None:
     if as_json:
         print(manifest.model_dump_json(indent=2))
     else:
-        print_rows([("policy", f"{file}, version {version_of(read_file(file))}"), *_rows(manifest)])
+        print_table(
+            [("policy", f"{file}, version {version_of(read_file(file))}"), *_rows(manifest)]
+        )
 
 
 def _rows(manifest: "Manifest") -> list[tuple[str, str]]:

@@ -4,6 +4,7 @@ import os
 import shutil
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, get_args
 
@@ -12,7 +13,7 @@ from pydantic import Field
 
 from rollcast.cli.options import validated
 from rollcast.cli.process import USER_ENVIRONMENT
-from rollcast.cli.terminal import progress_bar
+from rollcast.cli.terminal import progress_bar, show_progress
 from rollcast.errors import InvalidInputError
 from rollcast.files import check_writable, replacing
 from rollcast.jobs.spec import RANDOM, JobSpec, PlaySpec
@@ -87,7 +88,6 @@ def run_here(
     showing: Showing = Showing(),
 ) -> "Result":
     """The result's addresses are the files that were asked for."""
-    from rollcast.jobs.result import Progress
     from rollcast.jobs.run import Workplace
 
     with ExitStack() as stack:
@@ -95,17 +95,15 @@ def run_here(
             check_writable(target)  # Before the work, which may take an hour.
         folder = stack.enter_context(scratch_folder())
         screen = _open_window(stack, stop_with_it=not showing.output) if showing.watch else None
-        show = stack.enter_context(progress_bar())
-
-        def report(done: Progress) -> None:
-            text = (
-                f"{done.stage}: {done.episodes}/{done.of_episodes} episodes, {done.steps:,} steps"
-            )
-            show(text, completed=done.episodes, total=done.of_episodes)
-
+        report = partial(show_progress, stack.enter_context(progress_bar()))
         result = work(Workplace(folder, trust, limits, report, screen))
         _deliver_records(result, folder, records)
         return _deliver_videos(result, folder, showing)
+
+
+def numbered(target: Path, seed: int, videos: int) -> Path:
+    """Where there are several videos, each one's name gains its seed."""
+    return target.with_stem(f"{target.stem}-{seed}") if videos > 1 else target
 
 
 def _names(files: Sequence[Path]) -> list[str]:
@@ -145,9 +143,7 @@ def _deliver_videos(result: "Result", folder: Path, showing: Showing) -> "Result
     def deliver(name: str, target: Path | None, seed: int) -> str | None:
         if target is None:
             return None
-        if len(result.videos) > 1:
-            target = target.with_stem(f"{target.stem}-{seed}")
-        _move(folder / name, target)
+        _move(folder / name, target := numbered(target, seed, len(result.videos)))
         return str(target)
 
     videos = []

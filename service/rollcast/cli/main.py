@@ -8,22 +8,42 @@ from typing import NoReturn
 
 import typer
 
-from rollcast.cli.options import with_models
 from rollcast.cli.process import set_library_defaults
 from rollcast.errors import RollcastError, one_line
 
-COMMANDS = ("export", "inspect", "render", "evaluate", "replay", "serve", "worker", "push", "demo")
+COMMANDS = {
+    "export": "Turn a checkpoint into a checked policy file.",
+    "inspect": "Show a policy file's manifest.",
+    "render": "Play episodes into a video, with no server.",
+    "evaluate": "Score policies or checkpoints on the same seeds.",
+    "replay": "Film a trace again, without its policy.",
+    "serve": "Serve actions over gRPC, and jobs over HTTP.",
+    "demo": "Serve the bundled policies, with a first video.",
+    "worker": "Run one render worker.",
+    "push": "Upload a policy file to a server.",
+    "jobs": "Submit, follow, list and download a server's jobs.",
+}
 
 
-def build_app() -> typer.Typer:
-    app = typer.Typer(
-        help="Export trained RL agents, serve their actions, and render their episodes.",
-        epilog="Every option is also a variable: --grpc-port is ROLLCAST_GRPC_PORT.",
-        add_completion=False,
-        pretty_exceptions_enable=False,
+def build_app(wanted: str) -> typer.Typer:
+    """Only the command that is wanted is imported, so that help comes quickly."""
+    app = _app(
+        "Export trained RL agents, serve their actions, and render their episodes.\n\n"
+        "Example: rollcast render logs/ppo/CartPole-v1_1 -o cartpole.mp4"
     )
-    for name in COMMANDS:
-        app.command(name)(with_models(getattr(import_module(f"rollcast.cli.{name}"), name)))
+    for name, summary in COMMANDS.items():
+        if name != wanted:
+            app.command(name, help=summary)(lambda: None)
+            continue
+        from rollcast.cli.options import add_command
+
+        module = import_module(f"rollcast.cli.{name}")
+        if subcommands := getattr(module, "SUBCOMMANDS", None):
+            app.add_typer(group := _app(summary), name=name)
+            for subname, command in subcommands.items():
+                add_command(group, subname, command)
+        else:
+            add_command(app, name, getattr(module, name))
     return app
 
 
@@ -31,8 +51,10 @@ def main() -> NoReturn:
     set_library_defaults()
     # As an exception, so that partial files are removed on the way out.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    arguments = sys.argv[1:] or ["--help"]
+    wanted = next((each for each in arguments if not each.startswith("-")), "")
     try:
-        sys.exit(build_app()(sys.argv[1:] or ["--help"], "rollcast", standalone_mode=False))
+        sys.exit(build_app(wanted)(arguments, "rollcast", standalone_mode=False))
     except typer.Abort:
         sys.exit(130)
     except typer.TyperException as error:
@@ -42,6 +64,15 @@ def main() -> NoReturn:
             raise
         hint = "" if isinstance(error, RollcastError) else "\nROLLCAST_DEBUG=1 shows where."
         _fail(one_line(error) + hint, 1)
+
+
+def _app(summary: str) -> typer.Typer:
+    return typer.Typer(
+        help=summary,
+        epilog="Every setting is also a variable: --grpc-port is ROLLCAST_GRPC_PORT.",
+        add_completion=False,
+        pretty_exceptions_enable=False,
+    )
 
 
 def _fail(message: str, status: int) -> NoReturn:

@@ -36,7 +36,11 @@ _PANELS = {
 }
 
 
-def with_models(command: Callable[..., None]) -> Callable[..., None]:
+def add_command(app: typer.Typer, name: str, command: Callable[..., None]) -> None:
+    app.command(name)(_with_models(command))
+
+
+def _with_models(command: Callable[..., None]) -> Callable[..., None]:
     """Replace each parameter that is a model with one option for each of its fields."""
     hints = get_type_hints(command)
     signature = inspect.signature(command)

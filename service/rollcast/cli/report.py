@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from rollcast.cli.terminal import table_lines
 from rollcast.errors import RollcastError
 
 if TYPE_CHECKING:
@@ -61,5 +62,4 @@ def _ranking(summaries: "list[Summary]") -> list[str]:
         ]
         for each in summaries
     ]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    return table_lines(rows)

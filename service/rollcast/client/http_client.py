@@ -86,6 +86,12 @@ class HttpClient:
     def cancel(self, job_id: str) -> Document:
         return self._json("POST", f"{_home(job_id)}/cancel")
 
+    def remove_job(self, job_id: str) -> None:
+        self._delete(_home(job_id))
+
+    def remove_policy(self, name: str) -> None:
+        self._delete(f"/policies/{quote(name, '')}")
+
     def download(self, job_id: str, file: str | PathLike[str], part: str = "video") -> None:
         """`part` is what follows the job's address, such as "videos/1", "trace" or "poster"."""
         with (
@@ -96,6 +102,10 @@ class HttpClient:
             shutil.copyfileobj(response, target)
             if response.length:
                 raise UnavailableError(f"{self._url} broke off the download. Try again.")
+
+    def _delete(self, path: str) -> None:
+        with self._open("DELETE", path) as response:
+            response.read()
 
     def _json(self, method: str, path: str, body: bytes | None = None) -> Document:
         with self._open(method, path, body) as response:

@@ -6,13 +6,14 @@ import logging
 import os
 import shutil
 import signal
+import time
 from contextlib import suppress
 from datetime import UTC, datetime
 from importlib import import_module
 from resource import struct_rusage
 from typing import Any, ClassVar
 
-from redis import Redis, RedisError
+from redis import AuthenticationError, Redis, RedisError
 from redis.client import Pipeline
 from rq import Queue, Worker
 from rq.executions import Execution
@@ -47,16 +48,28 @@ def work(backing: Backing, trust: Trust, limits: Limits, pulse: Pulse) -> None:
     faulthandler.enable()  # Before pygame loads, or it would turn every segfault into an abort.
     import_allowed(trust)
     _warm_up()
-    try:
-        connect(backing, retries=0).ping()
-    except RedisError as error:
-        raise UnavailableError(f"Cannot reach Redis: {one_line(error)}") from None
     redis = connect(backing, retries=_SECONDS_OF_OUTAGE_SURVIVED)
+    _wait_for(connect(backing, retries=0))
     with scratch_folder() as folder:
         RenderJob.task = Task(backing.data, folder / "job", trust, limits)
         worker = RenderWorker(redis, pulse)
         log.info("The worker is ready")
         worker.work(logging_level="WARNING")
+
+
+def _wait_for(redis: Redis) -> None:
+    """It may be starting along with this worker. A wrong password will not get better."""
+    for seconds in range(_SECONDS_OF_OUTAGE_SURVIVED + 1):
+        try:
+            redis.ping()
+            return
+        except RedisError as error:
+            complaint = f"Cannot reach Redis: {one_line(error)}"
+            if isinstance(error, AuthenticationError) or seconds == _SECONDS_OF_OUTAGE_SURVIVED:
+                raise UnavailableError(complaint) from None
+            if not seconds:
+                log.warning("%s Trying for a minute.", complaint)
+            time.sleep(1)
 
 
 def _warm_up() -> None:

@@ -1,0 +1,46 @@
+{{- define "rollcast.name" -}}
+{{- ternary .Release.Name (printf "%s-rollcast" .Release.Name) (contains "rollcast" .Release.Name) | trunc 45 | trimSuffix "-" -}}
+{{- end }}
+
+{{- define "rollcast.release" -}}
+app.kubernetes.io/name: rollcast
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{/* Takes the root and a component. */}}
+{{- define "rollcast.selector" -}}
+{{ include "rollcast.release" (first .) }}
+app.kubernetes.io/component: {{ last . }}
+{{- end }}
+
+{{/* Takes the root and a component, which also ends the name. */}}
+{{- define "rollcast.metadata" -}}
+{{- $ := first . -}}
+name: {{ include "rollcast.name" $ }}-{{ last . }}
+namespace: {{ $.Release.Namespace | quote }}
+labels:
+  {{- include "rollcast.selector" . | nindent 2 }}
+  app.kubernetes.io/version: {{ $.Chart.AppVersion | quote }}
+  app.kubernetes.io/managed-by: {{ $.Release.Service }}
+{{- end }}
+
+{{- define "rollcast.image" -}}
+{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
+{{- end }}
+
+{{- define "rollcast.tokenSecret" -}}
+{{ .Values.auth.existingSecret | default (printf "%s-generated" (include "rollcast.name" .)) }}
+{{- end }}
+
+{{/* Empty for an outside Redis that has no password. */}}
+{{- define "rollcast.redisSecret" -}}
+{{ .Values.redis.existingSecret | default (ternary "" (printf "%s-generated" (include "rollcast.name" .)) (ne .Values.redis.url "")) }}
+{{- end }}
+
+{{- define "rollcast.redisUrl" -}}
+{{ .Values.redis.url | default (printf "redis://%s-redis.%s.svc:6379" (include "rollcast.name" .) .Release.Namespace) }}
+{{- end }}
+
+{{- define "rollcast.scheme" -}}
+{{ ternary "https" "http" (ne .Values.tls.existingSecret "") }}
+{{- end }}

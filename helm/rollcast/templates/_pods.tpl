@@ -1,0 +1,108 @@
+{{/* Restricted Pod Security. Takes the root and the user's id. */}}
+{{- define "rollcast.pod" -}}
+{{- $ := first . -}}
+serviceAccountName: {{ include "rollcast.name" $ }}-account
+automountServiceAccountToken: false
+# Or each service would add ROLLCAST_* variables of its own.
+enableServiceLinks: false
+securityContext:
+  runAsNonRoot: true
+  runAsUser: {{ last . }}
+  runAsGroup: {{ last . }}
+  fsGroup: {{ last . }}
+  fsGroupChangePolicy: OnRootMismatch
+  seccompProfile: {type: RuntimeDefault}
+{{- with $.Values.image.pullSecrets }}
+imagePullSecrets:
+  {{- range . }}
+  - name: {{ . }}
+  {{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "rollcast.container" -}}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+{{- end }}
+
+{{/* Takes the root and a role. Gives its plain variables as a map. */}}
+{{- define "rollcast.variables" -}}
+{{- $ := first . }}{{ $role := last . }}{{ $values := $.Values -}}
+ROLLCAST_HOST: 0.0.0.0
+ROLLCAST_DATA: {{ $values.store.url | default "/data" }}
+ROLLCAST_LOG_FORMAT: json
+AWS_ENDPOINT_URL: {{ $values.store.endpoint | quote }}
+AWS_REGION: {{ $values.store.region | quote }}
+{{- if ne $role "act" }}
+{{- $url := include "rollcast.redisUrl" $ }}
+{{- if $values.redis.caSecret }}
+{{- $url = printf "%s%sssl_ca_certs=/etc/redis-ca/ca.crt" $url (ternary "&" "?" (contains "?" $url)) }}
+{{- end }}
+ROLLCAST_REDIS_URL: {{ $url | quote }}
+ROLLCAST_MAX_JOB_SECONDS: {{ $values.worker.maxJobSeconds }}
+{{- end }}
+{{- if ne $role "worker" }}
+ROLLCAST_ALLOW_ORIGIN: {{ join "," $values.auth.allowOrigins | quote }}
+{{- if $values.tls.existingSecret }}
+ROLLCAST_TLS_CERT: /etc/tls/tls.crt
+ROLLCAST_TLS_KEY: /etc/tls/tls.key
+{{- end }}
+{{- end }}
+{{- if eq $role "api" }}
+ROLLCAST_KEEP_JOBS_DAYS: {{ $values.store.keepJobsDays }}
+{{- else if eq $role "act" }}
+ROLLCAST_DEVICE: {{ ternary "cuda" "cpu" $values.act.gpu }}
+ROLLCAST_DRAIN_SECONDS: {{ $values.act.drainSeconds }}
+ROLLCAST_MAX_CONNECTION_SECONDS: {{ $values.act.maxConnectionSeconds }}
+{{- end }}
+{{- end }}
+
+{{/* Takes the root and a role. */}}
+{{- define "rollcast.env" -}}
+{{- $ := first . }}{{ $role := last . -}}
+{{- range $name, $value := mergeOverwrite (include "rollcast.variables" . | fromYaml) $.Values.env }}
+{{- if $value }}
+{{- /* toJson, because quote would write a large number as 1e+06. */}}
+- {name: {{ $name }}, value: {{ ternary $value (toJson $value) (kindIs "string" $value) | quote }}}
+{{- end }}
+{{- end }}
+{{- if and (ne $role "act") (include "rollcast.redisSecret" $) }}
+- name: ROLLCAST_REDIS_PASSWORD
+  valueFrom:
+    secretKeyRef: {name: {{ include "rollcast.redisSecret" $ }}, key: password}
+{{- end }}
+{{- if ne $role "worker" }}
+{{- range $key := list "token" "act-token" "render-token" "manage-token" }}
+- name: ROLLCAST_{{ $key | upper | replace "-" "_" }}
+  valueFrom:
+    secretKeyRef: {name: {{ include "rollcast.tokenSecret" $ }}, key: {{ $key }}, optional: {{ ne $key "token" }}}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{/* Takes the root and a role. Gives its volumes by name, each with where it is mounted. */}}
+{{- define "rollcast.volumes" -}}
+{{- $ := first . }}{{ $role := last . }}{{ $values := $.Values -}}
+scratch:
+  mountPath: /tmp
+  emptyDir: {sizeLimit: {{ (index $values $role).scratchSize }}}
+{{- if not $values.store.url }}
+store:
+  mountPath: /data
+  persistentVolumeClaim:
+    claimName: {{ $values.store.volume.existingClaim | default (printf "%s-store" (include "rollcast.name" $)) }}
+{{- end }}
+{{- if and $values.tls.existingSecret (ne $role "worker") }}
+tls:
+  mountPath: /etc/tls
+  secret: {secretName: {{ $values.tls.existingSecret }}}
+{{- end }}
+{{- if and $values.redis.caSecret (ne $role "act") }}
+redis-ca:
+  mountPath: /etc/redis-ca
+  secret: {secretName: {{ $values.redis.caSecret }}}
+{{- end }}
+{{- end }}

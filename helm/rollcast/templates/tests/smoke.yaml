@@ -1,0 +1,40 @@
+{{- $name := include "rollcast.name" . }}
+{{- $tls := .Values.tls.existingSecret }}
+apiVersion: v1
+kind: Pod
+metadata:
+  {{- include "rollcast.metadata" (list . "smoke") | nindent 2 }}
+  annotations:
+    helm.sh/hook: test
+spec:
+  {{- include "rollcast.pod" (list . 10001) | nindent 2 }}
+  restartPolicy: Never
+  activeDeadlineSeconds: 280
+  containers:
+    - name: smoke
+      image: {{ include "rollcast.image" . }}
+      {{- include "rollcast.container" . | nindent 6 }}
+      command: [python, -c, {{ .Files.Get "files/smoke.py" | quote }}]
+      env:
+        - {name: API_URL, value: "{{ include "rollcast.scheme" . }}://{{ $name }}-api.{{ .Release.Namespace }}.svc:8000"}
+        - {name: ACT_ADDRESS, value: "{{ $name }}-act-headless.{{ .Release.Namespace }}.svc:50051"}
+        - name: ROLLCAST_TOKEN
+          valueFrom:
+            secretKeyRef: {name: {{ include "rollcast.tokenSecret" . }}, key: token}
+        {{- if $tls }}
+        - {name: TLS_CA, value: /etc/tls/ca.crt}
+        {{- end }}
+      resources:
+        requests: {cpu: 100m, memory: 128Mi}
+        limits: {memory: 512Mi}
+      volumeMounts:
+        - {name: scratch, mountPath: /tmp}
+        {{- if $tls }}
+        - {name: tls, mountPath: /etc/tls}
+        {{- end }}
+  volumes:
+    - {name: scratch, emptyDir: {sizeLimit: 64Mi}}
+    {{- if $tls }}
+    - name: tls
+      secret: {secretName: {{ $tls }}, optional: true, items: [{key: ca.crt, path: ca.crt}]}
+    {{- end }}

@@ -1,0 +1,75 @@
+"""The chart and the program agree: the manifests' own commands do the main job."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from threading import Event
+
+import pytest
+
+from rollcast import Client, HttpClient, RollcastError
+from tests.deploy.chart import rendered, setting
+from tests.deploy.pods import Node
+from tests.support import policies
+from tests.support.videos import decode
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory, s3):
+    values = setting(
+        store__url="s3://rollcast/chart",
+        store__endpoint=s3.variables["AWS_ENDPOINT_URL"],
+        store__region=s3.variables["AWS_REGION"],
+        store__existingSecret="bucket",
+        store__keepJobsDays=30,
+        act__replicas=2,
+        worker__replicas=2,
+        env__ROLLCAST_MAX_EPISODE_STEPS=2_000_000,
+    )
+    secrets = {"bucket": {name: value for name, value in s3.variables.items() if "KEY" in name}}
+    with Node(tmp_path_factory.mktemp("node"), rendered(*values), secrets) as node:
+        node.start("StatefulSet", "rollcast-redis")
+        yield (
+            node,
+            {
+                role: node.start("Deployment", f"rollcast-{role}")
+                for role in ("act", "api", "worker")
+            },
+        )
+
+
+def test_the_charts_own_test_acts_and_renders(site):
+    (smoke,) = site[0].start("Pod", "rollcast-smoke")
+    assert smoke.process.wait(200) == 0
+
+
+def test_restarting_each_replica_under_load_fails_no_call_and_loses_no_job(site, tmp_path):
+    node, pods = site
+    token, done, jobs = pods["api"][0].variables["ROLLCAST_TOKEN"], Event(), []
+    http = HttpClient(node.endpoints("rollcast-api", 8000), token=token)
+    with pytest.raises(RollcastError, match="token"):
+        Client(node.endpoints("rollcast-act", 50051)).policies()
+    for file in (policies.CARTPOLE, *policies.saved(tmp_path, adder=policies.adder())):
+        http.push(file)
+
+    def play():
+        with Client(node.endpoints("rollcast-act-headless", 50051), token=token) as client:
+            agent, total = client.agent("adder", keep_state=False), 0
+            while not done.wait(0.01):
+                assert agent.act([1.0]) == (total := total + 1)
+
+    def render():
+        while not done.is_set():
+            jobs.append(http.wait(http.submit("cartpole", max_steps=60)["id"]))
+
+    with ThreadPoolExecutor(8) as threads:
+        load = [threads.submit(work) for work in [play] * 4 + [render] * 2]
+        try:
+            for pod in (*pods["act"], *pods["worker"]):
+                time.sleep(2)
+                pod.roll()
+        finally:
+            done.set()
+    assert [each.exception() for each in load] == [None] * 6
+    assert {(job["status"], job["runs"]) for job in jobs} == {("succeeded", 1)}
+    http.download(jobs[-1]["id"], tmp_path / "last.mp4")
+    assert decode(tmp_path / "last.mp4").frames == 61
