@@ -31,6 +31,7 @@ proto-check: $(VENV)/installed
 benchmark: $(VENV)/installed $(TRITON_VENV)/installed
 	$(BIN)/python -m benchmarks.act $(TRITON_VENV)
 	$(BIN)/python -m benchmarks.render
+	$(BIN)/python -m benchmarks.recovery
 
 soak: $(VENV)/installed
 	$(BIN)/python -m tests.faults.soak 300

@@ -29,7 +29,14 @@ async function act(rows, tick) {
 
 for (let tick = 0; tick < 3; tick++) {
   const leaning = [-0.1, 0.1, tick % 2 ? 0.1 : -0.1];
-  console.log(JSON.stringify(await act(leaning.map((angle) => [0, 0, angle, 10 * angle]), tick)));
+  console.log(
+    JSON.stringify(
+      await act(
+        leaning.map((angle) => [0, 0, angle, 10 * angle]),
+        tick,
+      ),
+    ),
+  );
 }
 requests.close();
 await responses.next();

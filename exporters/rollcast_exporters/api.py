@@ -17,6 +17,7 @@ from rollcast_exporters.containers.archive import Budget
 from rollcast_exporters.context import Context
 from rollcast_exporters.export import export
 from rollcast_exporters.frameworks import detect, own_module
+from rollcast_exporters.hub import fetched
 
 AnyPath = str | PathLike[str]
 
@@ -38,7 +39,7 @@ def export_checkpoint(
     if framework and module:
         raise InvalidInputError("Give --framework or --module, not both.")
     on_stage("Reading the checkpoint")
-    opened = open_checkpoint(Path(checkpoint), max_bytes)
+    opened = open_checkpoint(fetched(str(checkpoint)), max_bytes)
     reader = own_module.from_factory(module) if module else detect(opened, framework)
     return export(
         _context(opened, env, settings, allow_modules, allow_folders),

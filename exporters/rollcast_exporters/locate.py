@@ -10,7 +10,10 @@ INDEX = ".index"
 """A TensorFlow bundle goes by the path of this one of its files."""
 
 _SUFFIXES = (".zip", ".pt", ".pth", ".pkl", ".npz", ".npy", ".model", ".cleanrl_model", ".onnx")
-_SIDE_FILES = re.compile(r"(vec_?normalize|obs_rms|ret_rms)\.pkl|.*\.(ya?ml|json|txt|csv|md|stats)")
+_SIDE_FILES = re.compile(
+    r".*(vec_?normalize|obs_rms|ret_rms|replay_buffer).*\.pkl|evaluations\.npz"
+    r"|train_eval_metrics\.zip|.*\.(ya?ml|json|txt|csv|md|stats)"
+)
 _RUN_SUBFOLDERS = ("checkpoints", "policy_checkpoints")
 
 
@@ -24,6 +27,18 @@ def locate(path: Path) -> Path:
     # Savers that are given a name add their own suffix.
     with_suffix = (path.with_name(path.name + suffix) for suffix in ("", INDEX, ".zip", ".pkl"))
     return next((candidate for candidate in with_suffix if candidate.is_file()), path)
+
+
+def checkpoints_in(folder: Path) -> list[Path]:
+    """Every one that a training run saved, where `locate` wants the one that it ended on."""
+    found = [
+        file
+        for file in sorted(folder.iterdir())
+        if file.is_file() and (file.suffix in (*_SUFFIXES, INDEX) or file.name.isdecimal())
+        if not (file.name.startswith(".") or _SIDE_FILES.fullmatch(file.name))
+    ]
+    subfolders = [folder / name for name in _RUN_SUBFOLDERS if (folder / name).is_dir()]
+    return found + [file for each in subfolders for file in checkpoints_in(each)]
 
 
 def _in_folder(folder: Path) -> Path:

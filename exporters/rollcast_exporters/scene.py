@@ -64,8 +64,9 @@ def guess_atari_id(context: Context, suffix: str) -> str | None:
 
 
 def _guess(context: Context, candidates_in: Callable[[str], list[str]]) -> str | None:
-    path = context.checkpoint.path.resolve()
-    for name in (path.name, path.parent.name):
+    # A link may be better named than its target, as in the Hub's cache, or worse.
+    paths = context.checkpoint.path.absolute(), context.checkpoint.path.resolve()
+    for name in (part for path in paths for part in (path.name, path.parent.name)):
         spellings = (prefix + found for found in candidates_in(name) for prefix in ("", "ALE/"))
         if env_id := next((each for each in spellings if _is_known(context, each)), None):
             if context.env:

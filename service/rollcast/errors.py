@@ -96,7 +96,8 @@ def from_validation(error: "ValidationError", subject: str) -> InvalidInputError
     if first["type"] == "extra_forbidden":
         reason = "there is no such field"
     if first["type"] == "literal_error":
-        reason += f", not {str(first['input'])[:40]!r}"
+        given, known = str(first["input"])[:40], re.findall(r"'(\w+)'", reason)
+        reason += f", not {given!r}.{suggestion(given, known)}"
     field = re.sub(r"\.\d+$", "", field)  # The reason says which item of a list it was.
     where = f"{subject}: {field}" if field else subject
     return InvalidInputError(f"{where}: {reason}", field=field or None)

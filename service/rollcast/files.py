@@ -3,16 +3,20 @@
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 
-from rollcast.errors import InvalidInputError, NotFoundError
+from rollcast.errors import InvalidInputError, NotFoundError, suggestion
+
+_MOST_NEIGHBOURS = 1000
 
 
 def read_file(path: Path) -> bytes:
     try:
         return path.read_bytes()
     except FileNotFoundError:
-        raise NotFoundError(f"{path} does not exist.") from None
+        beside = (each.name for each in islice(path.parent.glob("*"), _MOST_NEIGHBOURS))
+        raise NotFoundError(f"{path} does not exist.{suggestion(path.name, beside)}") from None
     except OSError as error:
         raise InvalidInputError(f"Cannot read {path}: {error.strerror}.") from None
 

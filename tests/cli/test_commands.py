@@ -1,9 +1,11 @@
 import os
+import re
 import sys
 
 import pytest
 from stable_baselines3 import PPO
 
+from rollcast.cli.main import COMMANDS
 from tests.support import policies
 from tests.support.processes import REPOSITORY, rollcast, rollcast_json
 from tests.support.videos import decode
@@ -69,6 +71,19 @@ def test_evaluate_ranks_policies_and_writes_tables(tmp_path):
     assert [len((tmp_path / name).read_text().splitlines()) for name in tables[1::2]] == [11, 3]
 
 
+def test_the_bundled_pong_policy_is_small_and_wins():
+    assert policies.PONG.stat().st_size < 1_000_000
+    assert rollcast_json("evaluate", policies.PONG, "--episodes", 10)["summary"]["mean"] >= 10
+
+
+@pytest.mark.parametrize("command", [*COMMANDS, "jobs submit"])
+def test_help_has_an_example_and_imports_nothing_heavy(command):
+    python = [sys.executable, "-X", "importtime", "-m", "rollcast"]
+    done = rollcast(*command.split(), "--help", command=python)
+    assert "Example: rollcast" in done.stdout
+    assert not re.search(r"\| +(numpy|grpc|onnx|fastapi|torch)$", done.stderr, re.MULTILINE)
+
+
 def test_the_bundled_policy_balances_the_pole():
     assert rollcast_json("evaluate", CARTPOLE, "--episodes", 20)["summary"]["min"] == 500
 
@@ -97,10 +112,12 @@ def test_a_bad_checkpoint_gets_one_line_and_no_file(checkpoint, tmp_path, damage
         (["render", CARTPOLE, "-o", "v.mp4", "--episodes", "0"], "--episodes: Input should be"),
         (["render", CARTPOLE, "-o", "v.avi"], "suffix"),
         (["render", CARTPOLE], "--output"),
-        (["render", CARTPOLE, "-o", "v.mp4", "--overlays", "scor"], "--overlays: Input should be"),
+        (["render", CARTPOLE, "-o", "v.mp4", "--overlays", "scor"], "Did you mean 'score'?"),
         (["render", CARTPOLE, "-o", "v.mp4", "--scale", "9"], "--max-video-side"),
         (["replay", __file__, "-o", "v.mp4"], "is not a trace"),
-        (["rendr"], "No such command"),
+        (["rendr"], "Did you mean 'render'?"),
+        (["render", CARTPOLE, "--sede", "1"], "--seed"),
+        (["inspect", CARTPOLE.with_stem("cartpol")], "Did you mean 'cartpole.onnx'?"),
         (["serve", "--host", "0.0.0.0"], "--token"),
         (["worker"], "--redis-url"),
     ],

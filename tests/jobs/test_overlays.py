@@ -1,3 +1,4 @@
+import json
 from typing import get_args
 
 import numpy as np
@@ -61,6 +62,21 @@ def test_the_score_panel_counts_the_raw_score_the_steps_and_the_lives(tmp_path, 
     assert episode.score > 0
     assert written[1:6] == ["Score", "0", "seed 1", "step 0", "lives 5"]
     assert written[-4:] == [f"{episode.score:g}", "seed 1", f"step {episode.steps}", "lives 0"]
+
+
+def test_the_timeline_says_when_the_video_reaches_each_step(tmp_path):
+    options = LOSSLESS | {"overlays": ["score"], "hold": 0.1}
+    _, video = render(tmp_path, policies.atari(), episodes=2, max_steps=40, video=options)
+    drawn = panels(video, options, ATARI, "score")
+    changes = [
+        time
+        for time, a, b in zip(video.times[1:], drawn, drawn[1:], strict=False)
+        if (a != b).any()
+    ]
+    episodes = json.loads((tmp_path / "video-0.json").read_text())["episodes"]
+    assert [t for each in episodes for t in each["seconds"]] == pytest.approx(
+        [0, *changes], abs=0.002
+    )
 
 
 def test_the_actions_panel_names_the_actions_and_marks_the_chosen_one(tmp_path, written):

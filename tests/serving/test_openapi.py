@@ -8,7 +8,10 @@ import pytest
 from tests.support import policies
 from tests.support.processes import Server
 
-CHECKS = "not_a_server_error,content_type_conformance,response_schema_conformance"
+CHECKS = (
+    "not_a_server_error,status_code_conformance,content_type_conformance,"
+    "response_schema_conformance"
+)
 
 
 @pytest.fixture(scope="module")

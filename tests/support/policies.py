@@ -13,6 +13,7 @@ from rollcast.policy.file import with_manifest
 from rollcast.policy.manifest import Manifest
 
 CARTPOLE = Path(rollcast.__file__).parent / "bundled/cartpole.onnx"
+PONG = CARTPOLE.with_name("pong.onnx")
 PROVENANCE = {"framework": "test", "algorithm": "test", "source": "none", "source_sha256": ""}
 
 

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 from rollcast.cli.options import JsonFlag
 from rollcast.cli.serve import run_server
 from rollcast.errors import RollcastError
-from rollcast.jobs.spec import JobSpec
 from rollcast.stack.setup import Setup
 
 if TYPE_CHECKING:
@@ -13,25 +12,35 @@ if TYPE_CHECKING:
 
 BUNDLED = Path(__file__).parent.parent / "bundled"
 
+_OVERLAYS = ["score", "actions", "value"]
+# The first is short, so that there is soon something to watch.
+_FIRST_JOBS = (
+    {"policy": "pong", "max_steps": 400, "video": {"scale": 2, "overlays": _OVERLAYS}},
+    {"policy": "cartpole", "compare": ["random"], "episodes": 20, "keep": "best"},
+)
+
 
 def demo(setup: Setup, as_json: JsonFlag = False) -> None:
-    """Serve the bundled policy, render an episode of it, and print the video's address.
+    """Serve the bundled Pong and CartPole policies, and print the address of a first video.
 
     Example: rollcast demo --http-port 8080
     """
     import asyncio
 
-    async def render_first_video(running: "Server") -> None:
-        if running.board is None:
+    from rollcast.jobs.spec import JobSpec
+
+    async def render_first_videos(server: "Server") -> None:
+        if (board := server.board) is None:
             return
-        job = await asyncio.to_thread(running.board.submit, JobSpec(policy="cartpole"))
+        specs = map(JobSpec.model_validate, _FIRST_JOBS)
+        job, *_ = [await asyncio.to_thread(board.submit, spec) for spec in specs]
         while job.status in ("queued", "running"):
             await asyncio.sleep(0.2)
-            job = await asyncio.to_thread(running.board.get, job.id)
-        if job.result is None:
-            raise RollcastError(f"The first job did not succeed: {job.error or job.status}")
-        url = f"{running.http}/render-jobs/{job.id}/video"
-        message = f"Video  {url}  (cartpole scored {job.result.summary.mean:g})"
-        print(json.dumps({"video": url}) if as_json else message, flush=True)
+            job = await asyncio.to_thread(board.get, job.id)
+        if job.status == "failed":
+            raise RollcastError(f"The first job failed: {job.error}")
+        video, page = f"{server.http}/render-jobs/{job.id}/video", f"{server.http}/#/jobs/{job.id}"
+        lines = f"Video  {video}\nWatch  {page}"
+        print(json.dumps({"video": video}) if as_json else lines, flush=True)
 
-    run_server(setup, sorted(BUNDLED.glob("*.onnx")), as_json, render_first_video)
+    run_server(setup, sorted(BUNDLED.glob("*.onnx")), as_json, render_first_videos)

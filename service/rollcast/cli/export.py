@@ -5,13 +5,13 @@ import typer
 
 from rollcast.cli.inspect import show_manifest
 from rollcast.cli.options import JsonFlag
+from rollcast.cli.sources import SetOption, export_extra, parse_settings
 from rollcast.cli.terminal import progress_bar
-from rollcast.errors import InvalidInputError, MissingPackageError
 from rollcast.settings import DEFAULT_CHECKPOINT_BYTES, Trust
 
 
 def export(
-    checkpoint: Annotated[Path, typer.Argument(help="A checkpoint, or the folder of a run.")],
+    checkpoint: Annotated[str, typer.Argument(help="A file, a run's folder, or hf://owner/repo.")],
     output: Annotated[
         Path, typer.Option("--output", "-o", envvar="ROLLCAST_OUTPUT", help="The file to write.")
     ],
@@ -26,12 +26,7 @@ def export(
         str | None,
         typer.Option(envvar="ROLLCAST_MODULE", metavar="MODULE:FACTORY", help="Your own network."),
     ] = None,
-    settings: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--set", envvar="ROLLCAST_SET", metavar="KEY=VALUE", help="Change an assumption."
-        ),
-    ] = None,
+    settings: SetOption = None,
     max_checkpoint_bytes: Annotated[
         int, typer.Option(envvar="ROLLCAST_MAX_CHECKPOINT_BYTES", help="The most it may unpack to.")
     ] = DEFAULT_CHECKPOINT_BYTES,
@@ -41,13 +36,11 @@ def export(
 
     Example: rollcast export logs/ppo/CartPole-v1_1 -o cartpole.onnx
     """
-    overrides = dict(map(_parse_setting, settings or ()))
+    overrides = parse_settings(settings)
     with progress_bar() as show:
         show("Loading torch")
-        try:
+        with export_extra("Exporting"):
             from rollcast_exporters import export_checkpoint
-        except ModuleNotFoundError as error:
-            raise MissingPackageError.for_extra("Exporting", "export") from error
 
         manifest = export_checkpoint(
             checkpoint,
@@ -62,10 +55,3 @@ def export(
             on_stage=show,
         )
     show_manifest(output, manifest, as_json)
-
-
-def _parse_setting(text: str) -> tuple[str, str]:
-    key, equals, value = text.partition("=")
-    if not equals:
-        raise InvalidInputError(f"--set takes KEY=VALUE, not {text!r}.")
-    return key.strip().replace("-", "_"), value.strip()

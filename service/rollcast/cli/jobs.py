@@ -1,4 +1,7 @@
-"""`rollcast jobs`: render jobs on a server."""
+"""Submit, follow, list and download a server's render jobs.
+
+Example: rollcast jobs submit breakout -o game.mp4 --url http://127.0.0.1:8000
+"""
 
 import json
 from itertools import islice

@@ -24,6 +24,7 @@ from rollcast.video.options import FormatName, VideoSpec
 if TYPE_CHECKING:
     from rollcast.jobs.result import Result
     from rollcast.jobs.run import Workplace
+    from rollcast.policy.policy import Policy
 
     Work = Callable[[Workplace], Result]
 
@@ -62,18 +63,21 @@ class Showing(Model):
 
 
 def job_of(
-    files: Sequence[Path], reward_model: Path | None, play: PlaySpec, video: VideoSpec | None
+    files: Sequence[Path],
+    reward_model: Path | None,
+    play: PlaySpec,
+    video: VideoSpec | None,
+    load: Callable[[Path], "Policy"],
 ) -> "Work":
     from rollcast.jobs.run import run_job
-    from rollcast.policy.policy import Policy
 
     every = [*files, *filter(None, [reward_model])]
-    names = _names(every)
+    names = names_of(every)
     fields: dict[str, Any] = {"policy": names[0], "compare": names[1 : len(files)], "video": video}
     fields |= {"reward_model": names[-1] if reward_model else None}
     spec = validated(JobSpec, dict(play) | fields)
     loaded = {
-        name: Policy.load(file)
+        name: load(file)
         for name, file in zip(names, every, strict=True)
         if str(file) != RANDOM or file.is_file()
     }
@@ -106,7 +110,7 @@ def numbered(target: Path, seed: int, videos: int) -> Path:
     return target.with_stem(f"{target.stem}-{seed}") if videos > 1 else target
 
 
-def _names(files: Sequence[Path]) -> list[str]:
+def names_of(files: Sequence[Path]) -> list[str]:
     """Stems where those tell the files apart, and otherwise as much of each path as differs."""
     if len({file.stem for file in files}) == len(set(files)):
         return [file.stem for file in files]

@@ -33,13 +33,13 @@ def build_app(wanted: str) -> typer.Typer:
     )
     for name, summary in COMMANDS.items():
         if name != wanted:
-            app.command(name, help=summary)(lambda: None)
+            app.command(name, short_help=summary)(lambda: None)
             continue
         from rollcast.cli.options import add_command
 
         module = import_module(f"rollcast.cli.{name}")
         if subcommands := getattr(module, "SUBCOMMANDS", None):
-            app.add_typer(group := _app(summary), name=name)
+            app.add_typer(group := _app(module.__doc__ or summary), name=name)
             for subname, command in subcommands.items():
                 add_command(group, subname, command)
         else:
@@ -71,6 +71,8 @@ def _app(summary: str) -> typer.Typer:
         help=summary,
         epilog="Every setting is also a variable: --grpc-port is ROLLCAST_GRPC_PORT.",
         add_completion=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
         pretty_exceptions_enable=False,
     )
 

@@ -12,6 +12,7 @@ import typer
 from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
 
+from rollcast.cli.help import SectionedCommand
 from rollcast.errors import InvalidInputError, from_validation
 from rollcast.settings import variable_for
 
@@ -31,13 +32,16 @@ _PANELS = {
     "Logging": "Logs",
     "VideoSpec": "Video",
     "PlaySpec": "Episodes",
+    "Until": "Episodes",
+    "Serving": "Serving",
+    "Backing": "Store and queue",
     "Records": "Files",
     "Showing": "Files",
 }
 
 
 def add_command(app: typer.Typer, name: str, command: Callable[..., None]) -> None:
-    app.command(name)(_with_models(command))
+    app.command(name, cls=SectionedCommand)(_with_models(command))
 
 
 def _with_models(command: Callable[..., None]) -> Callable[..., None]:
@@ -110,7 +114,6 @@ def _option(model: type[BaseModel], name: str, field: FieldInfo) -> inspect.Para
         _flag(name),
         *_SHORT_FLAGS.get(name, ()),
         envvar=None if is_list else variable_for(name),
-        show_envvar=False,
         help=field.description,
         metavar=None if is_flag else _metavar(field.annotation),
         show_default=str(field.default) if has_default else False,

@@ -1,3 +1,4 @@
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -6,13 +7,14 @@ import typer
 from rollcast.cli.local_job import Records, RewardModelOption, Showing, job_of, run_here
 from rollcast.cli.options import JsonFlag
 from rollcast.cli.report import print_result
+from rollcast.cli.sources import SetOption, load_policy, parse_settings
 from rollcast.jobs.spec import PlaySpec
 from rollcast.settings import Limits, Trust
 from rollcast.video.options import VideoSpec
 
 
 def render(
-    policy: Annotated[Path, typer.Argument(help="A policy file, or `random` with --env.")],
+    policy: Annotated[Path, typer.Argument(help="A policy file, a checkpoint, or random.")],
     showing: Showing,
     play: PlaySpec,
     video: VideoSpec,
@@ -24,11 +26,14 @@ def render(
         typer.Option(envvar="ROLLCAST_COMPARE", help="Another policy, to show side by side."),
     ] = None,
     reward_model: RewardModelOption = None,
+    settings: SetOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Play episodes into a video, right here, with no server.
 
     Example: rollcast render breakout.onnx -o best.mp4 --episodes 20 --keep best --overlays score
     """
-    job = job_of([policy, *(compare or ())], reward_model, play, showing.fit(video))
-    print_result(run_here(job, trust.with_own_env(play.env), limits, records, showing), as_json)
+    trust = trust.with_own_env(play.env)
+    load = partial(load_policy, env=play.env, settings=parse_settings(settings), trust=trust)
+    job = job_of([policy, *(compare or ())], reward_model, play, showing.fit(video), load)
+    print_result(run_here(job, trust, limits, records, showing), as_json)

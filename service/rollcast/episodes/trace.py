@@ -48,7 +48,8 @@ class TraceWriter:
         self._separator = b"\n"
 
     def append(self, policy: str, episode: Episode) -> None:
-        self._file.write(self._separator + _to_json(policy, episode))
+        document = to_json(episode_document(policy, episode), inf_nan_mode="null")
+        self._file.write(self._separator + document)
         self._separator = b",\n"
 
 
@@ -81,7 +82,7 @@ def read_trace(path: Path) -> Trace:
         ) from None
 
 
-def _to_json(policy: str, episode: Episode) -> bytes:
+def episode_document(policy: str, episode: Episode) -> dict[str, Any]:
     """Actions and rewards are exact, so that they replay. What is only shown is rounded."""
     document = {
         "policy": policy,
@@ -94,7 +95,7 @@ def _to_json(policy: str, episode: Episode) -> bytes:
     for name, column in episode.columns.items():
         shown = column.astype(float).round(_DECIMALS) if name in _SHOWN else column
         document[name] = shown.tolist()
-    return to_json(document, inf_nan_mode="null")
+    return document
 
 
 def _from_document(document: dict[str, Any]) -> Trace:

@@ -22,7 +22,7 @@ class Choices:
         else:
             numbered = [f"a{i} = {c}" for i, n in enumerate(space.branches) for c in range(n)]
         named = action_names(env) or ()
-        self._names = list(named) if len(named) == len(numbered) else numbered
+        self.names = list(named) if len(named) == len(numbered) else numbered
 
     def read(self, decided: Columns) -> tuple[list[Choice], str]:
         """The rows, and what their numbers are."""
@@ -39,7 +39,7 @@ class Choices:
             lengths, unit = numbers, "probability"
         else:
             numbers, lengths, unit = np.full(len(chosen), None), chosen, ""
-        rows = zip(self._names, numbers.tolist(), lengths.tolist(), chosen.tolist(), strict=True)
+        rows = zip(self.names, numbers.tolist(), lengths.tolist(), chosen.tolist(), strict=True)
         choices = [Choice(name, number, (0, end), flag) for name, number, end, flag in rows]
         if isinstance(space, MultiBinary):  # A button needs no row for being up.
             return choices[1::2], unit
@@ -50,5 +50,5 @@ class Choices:
         span = np.where(high > low, high - low, 1)
         rest, now = (np.clip((each - low) / span, 0, 1) for each in (0, np.nan_to_num(action)))
         bars = zip(np.minimum(rest, now).tolist(), np.maximum(rest, now).tolist(), strict=True)
-        rows = zip(self._names, action.tolist(), bars, strict=True)
+        rows = zip(self.names, action.tolist(), bars, strict=True)
         return [Choice(name, number, bar, True) for name, number, bar in rows]

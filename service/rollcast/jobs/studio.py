@@ -1,7 +1,7 @@
 """Filming episodes into video files, and onto a screen."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -11,6 +11,7 @@ from rollcast.jobs.result import Divergence, VideoResult
 from rollcast.jobs.sizes import checked_layout
 from rollcast.jobs.take import Role, Take
 from rollcast.jobs.tally import Tally
+from rollcast.jobs.timeline import Timeline
 from rollcast.settings import Limits
 from rollcast.video.composer import Composer
 from rollcast.video.encoder import Encoder
@@ -27,6 +28,7 @@ class _Reel(NamedTuple):
     clock: Clock
     composer: Composer
     encoder: Encoder
+    timeline: Timeline
     seeds: list[int]
 
 
@@ -52,12 +54,17 @@ class Studio:
             ]
             reel = self._reel = self._reel or self._load_reel(takes[0], list(roles))
             moments = together([take.stills(self._tally.add_steps) for take in takes])
+            starts: list[list[float]] = [[] for _ in takes]  # Of each step, in the video's time.
             for stills, ticks in reel.clock.pace(moments):
+                for still, seconds in zip(stills, starts, strict=True):
+                    seconds += [reel.encoder.seconds] * (still.step + 1 - len(seconds))
                 picture = reel.composer.compose(stills)
                 reel.encoder.add(picture, ticks)
                 if self._screen:
                     self._screen(picture, float(ticks / reel.clock.rate))
         episodes = {name: take.episode() for name, take in zip(roles, takes, strict=True)}
+        for (name, episode), take, seconds in zip(episodes.items(), takes, starts, strict=True):
+            reel.timeline.append(name, episode, seconds, take.choices.names)
         reel.seeds.append(next(iter(episodes.values())).seed)
         if self._video.per_episode:
             self._finish_reel()
@@ -83,7 +90,8 @@ class Studio:
         path = self._folder / f"video-{len(self.videos)}.{self._video.format}"
         clock = Clock(self._video, first.camera.fps)
         encoder = self._open.enter_context(Encoder(path, self._video.format, clock.rate))
-        return _Reel(path, clock, Composer(layout, labels), encoder, [])
+        timeline = self._open.enter_context(closing(Timeline(path.with_suffix(".json"))))
+        return _Reel(path, clock, Composer(layout, labels), encoder, timeline, [])
 
     def _finish_reel(self) -> None:
         if reel := self._reel:

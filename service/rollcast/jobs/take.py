@@ -50,7 +50,7 @@ class Take:
         self.camera = Camera(env, "step" if video.pause else video.capture)
         self._lockstep = role.start(env)
         self.opening = self.camera.take()
-        self._choices = Choices(env) if "actions" in video.overlays else None
+        self.choices = Choices(env)
         seeing = role.manifest if "observation" in video.overlays else None
         self._sight = Sight(seeing) if seeing else None
         self._score = 0.0
@@ -59,21 +59,22 @@ class Take:
         lockstep, shots = self._lockstep, self.opening
         while not lockstep.has_ended(0):
             readings = self._situation(lockstep.live) if self._video.overlays else None
+            step = lockstep.log.steps
             on_steps(lockstep.step())
             readings = readings and self._with_decision(readings)
             *shown, newest = [*shots, *self.camera.take()]
-            yield from (self._timed(shot, readings) for shot in shown)
+            yield from (self._timed(shot, readings, step) for shot in shown)
             shots = [newest]
         last = self._with_outcome(readings) if readings else None
-        yield self._timed(newest, last)
+        yield self._timed(newest, last, lockstep.log.steps)
 
     def episode(self) -> Episode:
         return self._lockstep.episode(0)
 
-    def _timed(self, shot: Shot, readings: Readings | None) -> Timed[Still]:
+    def _timed(self, shot: Shot, readings: Readings | None, step: int) -> Timed[Still]:
         rate, simulated = self._video.fixed_rate, shot.frames / self.camera.fps
         return Timed(
-            Still(shot.picture, readings), 1 / rate if rate else simulated / self._video.speed
+            Still(shot.picture, readings, step), 1 / rate if rate else simulated / self._video.speed
         )
 
     def _situation(self, live: Live) -> Readings:
@@ -95,7 +96,9 @@ class Take:
         so_far = self._lockstep.log.read(0, before.step + 1)
         self._score += float(so_far["rewards"][-1])
         decided = {name: np.asarray(column[-1]) for name, column in so_far.items()}
-        choices, unit = self._choices.read(decided) if self._choices else ((), "")
+        choices, unit = (
+            self.choices.read(decided) if "actions" in self._video.overlays else ((), "")
+        )
         return before._replace(
             choices=choices,
             choice_unit=unit,

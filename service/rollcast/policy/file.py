@@ -24,6 +24,10 @@ class NotOnnxError(InvalidInputError):
     pass
 
 
+class NoManifestError(InvalidInputError):
+    pass
+
+
 def version_of(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:_VERSION_DIGITS]
 
@@ -59,7 +63,7 @@ def parse_model(data: bytes, label: str) -> onnx.ModelProto:
 def read_manifest(data: bytes, label: str) -> Manifest:
     metadata = {entry.key: entry.value for entry in parse_model(data, label).metadata_props}
     if METADATA_KEY not in metadata:
-        raise InvalidInputError(
+        raise NoManifestError(
             f"{label} is an ONNX file with no Rollcast manifest. Make one with `rollcast export`."
         )
     try:

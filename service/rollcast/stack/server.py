@@ -100,6 +100,7 @@ class Server:
         # Not at the top: a server that only acts has no use for simulators and encoders.
         from rollcast.stack.rendering import Rendering
         from rollcast.web.jobs import job_routes
+        from rollcast.web.page import page_routes
         from rollcast.web.policies import policy_routes
 
         setup, catalog = self._setup, self._acting.catalog if self._acting else None
@@ -110,6 +111,7 @@ class Server:
         self._routers += [
             policy_routes(self._store.policies, catalog, setup.trust, setup.limits),
             job_routes(rendering.board, setup.limits),
+            page_routes(),
         ]
 
     async def _keep_children_alive(self) -> None:

@@ -17,6 +17,8 @@ _MARGIN, _PADDING = 2, 8
 class Still(NamedTuple):
     picture: Array
     readings: Readings | None
+    step: int
+    """How many decisions came before it."""
 
 
 class Composer:
@@ -37,7 +39,7 @@ class Composer:
         bare = len(stills) == 1 and not self._layout.panels
         if bare and stills[0].picture.shape == self._picture.shape:
             return stills[0].picture
-        for index, (picture, readings) in enumerate(stills):
+        for index, (picture, readings, _) in enumerate(stills):
             fit(picture, self._layout.game.of(self._tiles[index]))
             if readings is not None and readings is not self._drawn[index]:
                 self._draw_panels(self._tiles[index], readings)

@@ -30,7 +30,7 @@ class Encoder:
     """Takes RGB pictures of one size. Time is counted in ticks of 1/`rate` seconds."""
 
     def __init__(self, path: Path, format_name: FormatName, rate: Fraction) -> None:
-        self._path, self._format, self._rate = path, FORMATS[format_name], rate
+        self._path, self._format = path, FORMATS[format_name]
         self._draft = path.with_suffix(".draft") if format_name == "gif" else None
         self._tick = 1 / rate
         self._durations: dict[int | None, int] = {}
@@ -46,6 +46,10 @@ class Encoder:
         assert isinstance(stream, av.VideoStream)
         self._stream = stream
 
+    @property
+    def seconds(self) -> float:
+        return self._ticks * self._tick.numerator / self._tick.denominator
+
     def add(self, picture: Array, ticks: int = 1) -> None:
         with _reported():
             frame = _as_frame(picture, self._format.pixels)
@@ -60,7 +64,7 @@ class Encoder:
     def finish(self, poster: Path) -> VideoFacts:
         """Close the file, prove that all of it decodes, and save its middle picture."""
         codec = self._stream.codec_context
-        facts = VideoFacts(self._frames, codec.width, codec.height, float(self._ticks / self._rate))
+        facts = VideoFacts(self._frames, codec.width, codec.height, self.seconds)
         with _reported():
             self._write(None)
             self._container.close()

@@ -1,5 +1,6 @@
 """The routes under /render-jobs."""
 
+from pathlib import Path
 from typing import Annotated
 
 from fastapi import APIRouter, Header, Query, Request, Response
@@ -82,6 +83,11 @@ def job_routes(board: JobBoard, limits: Limits) -> APIRouter:
     def get_poster(id: str, n: int) -> StreamingResponse:
         """The middle picture of a video, as PNG."""
         return download(board.file(id, str(find_video(id, n).poster)), None)
+
+    @router.get("/{id}/timelines/{n}")
+    def get_timeline(id: str, n: int) -> StreamingResponse:
+        """A video's episodes as the trace has them, with the second at which each step begins."""
+        return download(board.file(id, f"{Path(find_video(id, n).url).stem}.json"), None)
 
     @router.get("/{id}/episodes.csv")
     def get_episodes(id: str) -> Response:

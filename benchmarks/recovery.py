@@ -1,0 +1,91 @@
+"""How soon a killed worker's job runs again, how calls are shed, and how a large store lists."""
+
+import asyncio
+import time
+from itertools import islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import grpc
+import numpy as np
+import psutil
+
+from benchmarks.common import peak_megabytes, print_machine
+from rollcast.store.jobs import Outcome, Submission, first_id_at
+from rollcast.store.store import Store
+from rollcast.v1.policy_pb2_grpc import PolicyServiceStub
+from tests.support import policies
+from tests.support.messages import request
+from tests.support.processes import Server, wait_for
+
+STORED_JOBS = 100_000
+FLOOD_SECONDS = 5
+QUIET = ["--log-level", "error"]
+
+
+def rerun(folder: Path) -> None:
+    with Server(folder, policies.CARTPOLE, "--workers", 2, *QUIET) as server:
+        job_id = server.submit(policy="cartpole", episodes=10_000)
+        wait_for(lambda: server.job(job_id)["progress"]["steps"])
+        (busy,) = (each for each in server.descendants() if each.children())
+        busy.kill()
+        began = time.monotonic()
+        wait_for(lambda: server.job(job_id)["runs"] == 2)
+        print(f"A killed worker's job ran again after {time.monotonic() - began:.0f} s")
+
+
+async def flood(address: str) -> None:
+    message, times = request("slow", np.zeros((1, 4), np.float32)), {True: [], False: []}
+
+    async def call() -> None:
+        began = time.perf_counter()
+        code = await stub.Act(message).code()
+        assert code.name in ("OK", "RESOURCE_EXHAUSTED")
+        times[code.name == "OK"].append(time.perf_counter() - began)
+
+    async with grpc.aio.insecure_channel(address) as channel:
+        stub = PolicyServiceStub(channel)
+        for _ in range(30):
+            await call()
+        alone, began = np.median(times[True]), time.perf_counter()
+        times[True].clear()
+        async with asyncio.TaskGroup() as calls:
+            for n in range(int(10 * FLOOD_SECONDS / alone)):
+                await asyncio.sleep(began + n * alone / 10 - time.perf_counter())
+                calls.create_task(call())
+        for outcome, each in zip(("answered", "refused"), times.values(), strict=True):
+            p50, p99 = np.percentile(each, [50, 99]) * 1e3
+            print(f"At ten times capacity: {len(each)} {outcome}, p50 {p50:.0f}, p99 {p99:.0f} ms")
+        await call()
+        print(f"A call took {alone * 1e3:.0f} ms before, and {times[True][-1] * 1e3:.0f} ms after")
+
+
+def overload(folder: Path) -> None:
+    with Server.acting(folder, *policies.saved(folder, slow=policies.slow()), *QUIET) as server:
+        before = peak_megabytes(process := psutil.Process(server.process.pid))
+        asyncio.run(flood(server.grpc))
+        print(f"Peak memory went from {before:.0f} to {peak_megabytes(process):.0f} MB")
+
+
+def listing(folder: Path) -> None:
+    """The records are written directly: one a second, up to now."""
+    for n in range(STORED_JOBS):
+        job_id = first_id_at(time.time() - n).ljust(24, "0")
+        (home := folder / f"jobs/{job_id[:5]}/{job_id[5:7]}/{job_id}").mkdir(parents=True)
+        job = Submission(id=job_id, spec={"policy": "cartpole"}, versions={})
+        (home / "job.json").write_bytes(job.to_bytes())
+        (home / "outcome.json").write_bytes(Outcome(status="cancelled").to_bytes())
+    middle = next(islice(Store(folder).jobs.ids(), STORED_JOBS // 2, None))
+    with Server(folder, "--workers", 0, *QUIET) as server:
+        for name, query in (("first", ""), ("middle", f"?before={middle}")):
+            pages = [server.http.get(f"/render-jobs{query}") for _ in range(5)]
+            assert len(pages[0].json()["jobs"]) == 50
+            seconds = np.median([page.elapsed.total_seconds() for page in pages])
+            print(f"The {name} page of {STORED_JOBS:,} jobs took {seconds * 1e3:.0f} ms")
+
+
+if __name__ == "__main__":
+    print_machine()
+    for measure in (rerun, overload, listing):
+        with TemporaryDirectory() as temporary:
+            measure(Path(temporary))

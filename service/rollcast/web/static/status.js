@@ -1,0 +1,46 @@
+// A job in a few words.
+
+import { call, jobPath } from "./api.js";
+import { count, fill, h, number, reporting } from "./dom.js";
+
+export const isOpen = (job) => job.ended_at === null;
+
+export const title = ({ spec }) => [spec.policy, ...spec.compare].join(" vs ");
+
+export const badge = (job) => h("span", { class: `badge ${job.status}` }, job.status);
+
+export function outcome({ result, error, spec }) {
+  if (!result) return error ?? "It was cancelled before it ended.";
+  const { mean, episodes } = result.summary;
+  if (episodes === 1 && !spec.until)
+    return `Scored ${number(mean)} in ${count(result.episodes[0].steps, "step")}`;
+  const kept = result.episodes.find((episode) => episode.seed === result.kept);
+  const words = { true: "Found", false: "Not found. The best was", null: `The ${spec.keep} was` };
+  const filmed = kept
+    ? `. ${words[result.found]} ${number(kept.return)}, on seed ${kept.seed}`
+    : "";
+  return `Mean ${number(mean)} over ${count(episodes, "episode")}${filmed}`;
+}
+
+/** A bar and a button that stay in place, so that an update never takes the focus away. */
+export function liveProgress(job, errors) {
+  const bar = h("progress", { "aria-label": "Progress" });
+  const words = h("p", { class: "muted" });
+  const cancel = reporting(errors, () => call("POST", `${jobPath(job.id)}/cancel`));
+  const update = ({ status, progress: { stage, episodes, of_episodes, steps } }) => {
+    if (episodes) Object.assign(bar, { max: of_episodes, value: episodes });
+    else bar.removeAttribute("value");
+    const doing = `${stage === "filming" ? "Filming" : "Playing"}: ${count(steps, "step")}`;
+    const done = of_episodes > 1 ? `, ${number(episodes)} of ${number(of_episodes)} episodes` : "";
+    fill(words, status === "queued" ? "Waiting for a worker" : doing + done);
+  };
+  update(job);
+  const element = h(
+    "div",
+    { class: "live" },
+    bar,
+    words,
+    h("button", { onclick: cancel }, "Cancel"),
+  );
+  return { element, update };
+}
