@@ -1,161 +1,157 @@
 """Train the Pong policy that `rollcast demo` serves, and export it. It takes minutes on a CPU.
 
-A scripted player reads the ball and the paddle from the console's memory, and tries its shots on a
-saved state until one wins the point. A small network, which sees only pixels, learns to do as it
-does: first on the script's games, and then on its own (DAgger).
+A scripted player reads the ball and the paddle from the console's memory. A small network learns
+to do as it does: first on the script's games, and then on its own (DAgger). It sees only pixels,
+through a fixed first layer that finds the centres of the ball and the paddles. It decides at every
+frame: at every fourth, the paddle is too coarse to aim with.
 
 python examples/train_pong.py service/rollcast/bundled/pong.onnx
 """
 
-import subprocess
 import sys
+from collections import deque
 from copy import deepcopy
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
-import ale_py
+import ale_py  # noqa: F401 (it registers the Atari ids)
 import numpy as np
 import torch
-from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_atari_env
 from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecTransposeImage
+from torch import nn
+from torch.nn import functional
+
+from rollcast_exporters import export_module
 
 ENV_ID = "PongNoFrameskip-v4"
-GAMES, ROUNDS, STEPS_A_ROUND, UPDATES_A_ROUND, BATCH = 16, 6, 320, 800, 64
-RANDOM_SHARE, DISCOUNT, STEPS_JUDGED = 0.005, 0.99, 500
-COURT, CONTRAST = 87 / 255, 8
+GAMES, ROUNDS, STEPS_A_ROUND, UPDATES_A_ROUND, BATCH = 8, 6, 2000, 3000, 256
+RANDOM_SHARE, DISCOUNT, STEPS_JUDGED = 0.03, 0.995, 1800
 STAY, UP, DOWN = 0, 2, 3
 BALL_X, BALL_Y, PADDLE_Y = 49, 54, 51
-TOP_WALL, BOTTOM_WALL, PADDLE_X, WAITING_Y = 44, 207, 188, 86
-AIMS = (0, 2, -2, -12, 4, -14, -4, -10, -6, -8)
-LONGEST_SHOT = 100
+TOP_WALL, BOTTOM_WALL, PADDLE_X, WAITING_Y = 44, 207, 188, 145
+COURT_GRAY, COURT_ROWS = 87, slice(14, 77)
+OPPONENT, MIDDLE, PLAYER = slice(8, 11), slice(11, 73), slice(73, 76)
 
 
-def make_games(count: int, seed: int) -> VecEnv:
-    return VecTransposeImage(VecFrameStack(make_atari_env(ENV_ID, count, seed), 4))
+class Network(nn.Module):
+    """`recipe` and `pipeline` tell Rollcast what `make_games` does."""
+
+    recipe = {  # noqa: RUF012
+        "id": ENV_ID,
+        "atari": {"noops": [1, 30], "frame_skip": 1, "pool": False, "fire": True},
+    }
+    pipeline = (
+        {"step": "gray"},
+        {"step": "resize", "height": 84, "width": 84},
+        {"step": "transpose", "axes": [2, 0, 1]},
+        {"step": "stack", "frames": 4, "axis": "first"},
+    )
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.layers = nn.Sequential(
+            nn.Linear(192, 320), nn.ReLU(), nn.Linear(320, 320), nn.ReLU(), nn.Linear(320, 7)
+        )
+
+    def forward(self, screens: torch.Tensor) -> dict[str, torch.Tensor]:
+        outputs = self.layers(look(screens))
+        return {"logits": outputs[:, :6], "value": outputs[:, 6]}
 
 
-class Script:
-    def __init__(self, console: ale_py.ALEInterface) -> None:
-        self.console, self.plan, self.aim = console, [], AIMS[0]
-        self.before = self.memory()
-
-    def memory(self) -> np.ndarray:
-        return self.console.getRAM().astype(int)
-
-    def advise(self) -> int:
-        if not self.plan:
-            self.plan = self.best_shot()
-        self.before = self.memory()
-        return self.plan[0]
-
-    def saw(self, action: int, ended: bool) -> None:
-        self.plan = self.plan[1:] if action == self.plan[0] and not ended else []
-        self.aim = AIMS[0] if ended else self.aim
-
-    def best_shot(self) -> list[int]:
-        """The first aim that wins. Otherwise one that keeps the ball in play, for a while."""
-        shots = []
-        for self.aim in dict.fromkeys((self.aim, *AIMS)):
-            reward, actions = self.rehearse()
-            if reward > 0:
-                return actions
-            shots.append((reward, actions[: LONGEST_SHOT // 3]))
-        self.aim = AIMS[0]
-        return max(shots, key=lambda shot: shot[0])[1]
-
-    def rehearse(self) -> tuple[int, list[int]]:
-        saved, before, reward, actions = self.console.cloneState(), self.before, 0, []
-        buttons = self.console.getMinimalActionSet()
-        while not reward and len(actions) < LONGEST_SHOT:
-            actions.append(follow_the_ball(now := self.memory(), now - before, self.aim))
-            reward, before = sum(self.console.act(buttons[actions[-1]]) for _ in range(4)), now
-        self.console.restoreState(saved)
-        return reward, actions
+def look(screens: torch.Tensor) -> torch.Tensor:
+    """Where things are in each of the four frames, finely and coarsely, and how they move."""
+    ink = (screens[:, :, COURT_ROWS].float() - COURT_GRAY).relu()
+    heights = [centre(ink[..., columns].sum(3)) for columns in (OPPONENT, MIDDLE, PLAYER)]
+    places = torch.stack([*heights, centre(ink[..., MIDDLE].sum(2))], 2)
+    speeds = (40 * (places[:, 1:] - places[:, :-1])).clamp(-3, 3).flatten(1)
+    gaps = (10 * (heights[1] - heights[2])).clamp(-3, 3)
+    waves = [wave(places.flatten(1) * 2**n) for n in range(2, 7) for wave in (torch.sin, torch.cos)]
+    return torch.cat([places.flatten(1), speeds, gaps, *waves], 1)
 
 
-def follow_the_ball(now: np.ndarray, speed: np.ndarray, aim: int) -> int:
-    """Go to where the ball will soon be, allowing for the paddle's drift."""
-    target = WAITING_Y
-    if now[BALL_Y] and speed[BALL_X] > 0 and abs(speed[BALL_Y]) <= 20:
-        y = now[BALL_Y] + speed[BALL_Y] * min(2, max(0, (PADDLE_X - now[BALL_X]) / speed[BALL_X]))
-        target = aim + min(max(y, 2 * TOP_WALL - y), 2 * BOTTOM_WALL - y)
-    gap = target - (now[PADDLE_Y] + 0.9 * speed[PADDLE_Y])
-    return DOWN if gap > 5 else UP if gap < -5 else STAY
+def centre(profile: torch.Tensor) -> torch.Tensor:
+    """From 0 to 1, or 0 if nothing is there."""
+    length = profile.shape[-1]
+    return (profile * torch.arange(1, length + 1)).sum(-1) / profile.sum(-1).clamp(min=1) / length
 
 
-def collect(model: PPO, games: VecEnv, *, own_play: bool) -> list:
+def make_games() -> VecEnv:
+    games = make_atari_env(ENV_ID, GAMES, wrapper_kwargs={"frame_skip": 1})
+    return VecTransposeImage(VecFrameStack(games, 4))
+
+
+@torch.no_grad()
+def choose(network: Network, screens: np.ndarray) -> np.ndarray:
+    return network(torch.from_numpy(screens))["logits"].argmax(1).numpy()
+
+
+def memory(games: VecEnv) -> np.ndarray:
+    return np.array([game.ale.getRAM() for game in games.get_attr("unwrapped")], int).T
+
+
+def scripted(now: np.ndarray, speed: np.ndarray) -> np.ndarray:
+    """Meet the ball with the paddle's top edge, allowing for its drift. Otherwise wait."""
+    is_coming = (now[BALL_Y] > 0) & (speed[BALL_X] > 0) & (abs(speed[BALL_Y]) <= 20)
+    moves_left = ((PADDLE_X - now[BALL_X]) / speed[BALL_X].clip(1)).clip(0, 8)
+    y = now[BALL_Y] + moves_left * speed[BALL_Y]
+    y = np.minimum(np.maximum(y, 2 * TOP_WALL - y), 2 * BOTTOM_WALL - y)
+    target = np.where(is_coming, y + 2 * np.sign(speed[BALL_Y]), WAITING_Y)
+    gap = target - (now[PADDLE_Y] + 0.7 * speed[PADDLE_Y])
+    return np.select([gap > 4, gap < -4], [DOWN, UP], STAY)
+
+
+def collect(network: Network, games: VecEnv, *, own_play: bool) -> list[np.ndarray]:
     """What the network saw, what the script would have done, and the discounted return."""
     random, screens = np.random.default_rng(0), games.reset()
-    scripts = [Script(game.ale) for game in games.get_attr("unwrapped")]
+    memories = deque([memory(games)], maxlen=3)  # Things move at every second frame.
     seen, advised, returns = [], [], []
     for _ in range(STEPS_A_ROUND):
-        seen.append(screens)
-        advised.append([script.advise() for script in scripts])
-        actions = model.predict(screens, deterministic=True)[0] if own_play else advised[-1]
+        seen.append(look(torch.from_numpy(screens)).numpy())
+        advised.append(scripted(memories[-1], memories[-1] - memories[0]))
+        actions = choose(network, screens) if own_play else advised[-1]
         noise = random.choice([STAY, UP, DOWN], GAMES)
         actions = np.where(random.random(GAMES) < RANDOM_SHARE, noise, actions)
         screens, rewards, _, _ = games.step(actions)
         returns.append(rewards)
-        for script, action, reward in zip(scripts, actions, rewards, strict=True):
-            script.saw(action, ended=bool(reward))
+        memories.append(memory(games))
     for step in reversed(range(STEPS_A_ROUND - 1)):
         returns[step] = returns[step] + DISCOUNT * returns[step + 1] * (returns[step] == 0)
-    return list(zip(*map(np.concatenate, (seen, advised, returns)), strict=True))
+    return [np.concatenate(column) for column in (seen, advised, returns)]
 
 
-def lead(model: PPO, games: VecEnv) -> float:
+def lead(network: Network, games: VecEnv) -> float:
     """By how many points the network is ahead after a while, on average."""
     screens, total = games.reset(), 0.0
     for _ in range(STEPS_JUDGED):
-        screens, rewards, _, _ = games.step(model.predict(screens, deterministic=True)[0])
+        screens, rewards, _, _ = games.step(choose(network, screens))
         total += rewards.mean()
     return total
 
 
-def learn(model: PPO, samples: list, rate: float) -> None:
-    optimizer = model.policy.optimizer
-    optimizer.param_groups[0]["lr"] = rate
-    for _ in range(UPDATES_A_ROUND):
-        batch = [samples[index] for index in torch.randint(len(samples), (BATCH,))]
-        seen, advised, returns = (torch.as_tensor(np.array(c)) for c in zip(*batch, strict=True))
-        values, log_probabilities, _ = model.policy.evaluate_actions(seen, advised)
-        loss = (values.ravel() - returns).square().mean() - log_probabilities.mean()
+def learn(network: Network, rounds: list[list[np.ndarray]]) -> None:
+    seen, advised, returns = (torch.tensor(np.concatenate(c)) for c in zip(*rounds, strict=True))
+    optimizer = torch.optim.AdamW(network.parameters(), weight_decay=0.05, fused=True)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 3e-3, UPDATES_A_ROUND)
+    for rows in torch.randint(len(seen), (UPDATES_A_ROUND, BATCH)):
+        outputs = network.layers(seen[rows])
+        loss = functional.cross_entropy(outputs[:, :6], advised[rows], label_smoothing=0.01)
         optimizer.zero_grad()
-        loss.backward()
+        (loss + functional.mse_loss(outputs[:, 6], returns[rows].float())).backward()
         optimizer.step()
-
-
-def centre(conv: torch.nn.Conv2d, inputs: tuple[torch.Tensor]) -> torch.Tensor:
-    """Against the bare court the ball is too faint to learn from."""
-    return (inputs[0] - COURT) * CONTRAST
-
-
-@torch.no_grad()
-def fold_centring_into(conv: torch.nn.Conv2d) -> None:
-    conv.weight *= CONTRAST
-    conv.bias -= COURT * conv.weight.sum((1, 2, 3))
+        schedule.step()
 
 
 def main(output: str) -> None:
-    small = {"features_extractor_kwargs": {"features_dim": 48}}
-    model = PPO("CnnPolicy", make_games(1, 0), n_steps=64, policy_kwargs=small, seed=0)
-    first_layer = model.policy.features_extractor.cnn[0]
-    first_layer.register_forward_pre_hook(centre)
-    games, samples, judged = make_games(GAMES, 100), [], []
+    """The round that plays best is kept. No game here has the seeds 0 to 9."""
+    torch.manual_seed(0)
+    network, games, rounds, judged = Network(), make_games(), [], []
     for done in range(ROUNDS):
         games.seed(100 * (done + 1))
-        samples += collect(model, games, own_play=done >= 3)
-        learn(model, samples, rate=1e-3 * min(1, 1.5 * (1 - done / ROUNDS)))
+        rounds.append(collect(network, games, own_play=done > 0))
+        learn(network, rounds)
         games.seed(1000)
-        judged.append((lead(model, games), deepcopy(model.policy.state_dict())))
+        judged.append((lead(network, games), deepcopy(network)))
         print(f"After round {done + 1} it leads by {judged[-1][0]:+.1f}", flush=True)
-    model.policy.load_state_dict(max(judged, key=lambda each: each[0])[1])
-    fold_centring_into(first_layer)
-    with TemporaryDirectory() as folder:
-        model.save(checkpoint := Path(folder) / "pong.zip")
-        export = ["export", str(checkpoint), "-o", output, "--env", ENV_ID, "--set", "mode=greedy"]
-        subprocess.run([sys.executable, "-m", "rollcast", *export], check=True)
+    export_module(max(judged, key=lambda each: each[0])[1], output)
 
 
 if __name__ == "__main__":

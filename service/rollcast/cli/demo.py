@@ -15,7 +15,7 @@ BUNDLED = Path(__file__).parent.parent / "bundled"
 _OVERLAYS = ["score", "actions", "value"]
 # The first is short, so that there is soon something to watch.
 _FIRST_JOBS = (
-    {"policy": "pong", "max_steps": 400, "video": {"scale": 2, "overlays": _OVERLAYS}},
+    {"policy": "pong", "max_steps": 1500, "video": {"scale": 2, "overlays": _OVERLAYS}},
     {"policy": "cartpole", "compare": ["random"], "episodes": 20, "keep": "best"},
 )
 
