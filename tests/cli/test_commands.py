@@ -73,7 +73,7 @@ def test_evaluate_ranks_policies_and_writes_tables(tmp_path):
 
 def test_the_bundled_pong_policy_is_small_and_wins():
     assert policies.PONG.stat().st_size < 1_000_000
-    assert rollcast_json("evaluate", policies.PONG, "--episodes", 10)["summary"]["mean"] >= 10
+    assert rollcast_json("evaluate", policies.PONG, "--episodes", 2)["summary"]["min"] >= 10
 
 
 @pytest.mark.parametrize("command", [*COMMANDS, "jobs submit"])

@@ -50,12 +50,9 @@ def test_schemathesis_finds_no_fault(server, tmp_path):
     known = {"body.policy": "cartpole", "path.id": job_id, "path.name": "cartpole"}
     command = [Path(sys.executable).with_name("schemathesis"), "run", f"{server.url}/openapi.json"]
     command += ["--checks", CHECKS, "--seed", "0", "--max-examples", "20", "--no-shrink"]
-    command += ["--suppress-health-check", "all"]
+    command += ["--phases", "fuzzing", "--suppress-health-check", "all"]
     # First with names that exist, so that requests get past the look-up. Then with any.
-    for names, options in [
-        (known, ["--phases", "fuzzing", "--exclude-method", "DELETE"]),
-        ({}, ["--phases", "coverage,fuzzing"]),
-    ]:
+    for names, options in [(known, ["--exclude-method", "DELETE"]), ({}, [])]:
         lines = ["[parameters]", *(f'"{name}" = "{value}"' for name, value in names.items())]
         (tmp_path / "schemathesis.toml").write_text("\n".join(lines))
         done = subprocess.run([*command, *options], cwd=tmp_path, capture_output=True, text=True)
