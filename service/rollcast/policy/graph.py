@@ -14,7 +14,7 @@ from rollcast.policy.devices import Compute, open_session
 STATE, NEXT_STATE, MASK = "state", "next_state", "action_mask"
 
 # Larger batches run no faster, and their activations would pile up.
-_CHUNK_BYTES = {"cpu": 1 << 20, "cuda": 32 << 20}
+_CHUNK_BYTES = {"cpu": 512 << 10, "cuda": 32 << 20}
 _SMALL_NETWORK_BYTES = 256 * 1024
 _LEAST_GPU_BATCH = 8
 _OUT_OF_MEMORY = re.compile("Available memory of|Failed to allocate|bad_alloc")
