@@ -69,9 +69,12 @@ class Replicas(Generic[Channel]):
 
     def to_ask(self) -> list[Replica]:
         """Each one twice: the first call may meet a replica behind its name that is just going."""
-        return 2 * (self._all[self._turn :] + self._all[: self._turn])
+        return 2 * self._from_this_turn()
 
     def in_turn(self) -> list[Replica]:
         """All of them. Each call starts one further on."""
-        self._turn = turn = (self._turn + 1) % len(self._all)
-        return self._all[turn:] + self._all[:turn]
+        self._turn = (self._turn + 1) % len(self._all)
+        return self._from_this_turn()
+
+    def _from_this_turn(self) -> list[Replica]:
+        return self._all[self._turn :] + self._all[: self._turn]
