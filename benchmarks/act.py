@@ -17,7 +17,7 @@ from benchmarks.common import make_policy, peak_megabytes, print_machine, print_
 from benchmarks.load import Load, Measured, measure, started
 from benchmarks.triton import Triton
 from rollcast.v1 import policy_pb2 as pb
-from rollcast.wire import write_tensor
+from rollcast_client.tensors import write_tensor
 
 ROUNDS = 5
 LOADS = {

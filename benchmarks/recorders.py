@@ -28,8 +28,8 @@ def pong_job(steps: int, **video: str) -> dict:
 
 def record_with_rollcast(folder: Path, steps: int) -> dict:
     from rollcast import Policy
-    from rollcast.jobs.run import Workplace, run_job
-    from rollcast.jobs.spec import JobSpec
+    from rollcast.rendering.run import Workplace, run_job
+    from rollcast.rendering.spec import JobSpec
 
     loaded, before = {"cnn": Policy.load(folder / "cnn.onnx")}, cpu_seconds()
     result = run_job(JobSpec(**pong_job(steps), mode="sample"), loaded, Workplace(folder))
@@ -59,8 +59,8 @@ def record_with_peer(folder: Path, steps: int) -> dict:
 
 def evaluate_with_rollcast(folder: Path, _: int) -> dict:
     from rollcast import Policy
-    from rollcast.jobs.run import Workplace, run_job
-    from rollcast.jobs.spec import JobSpec
+    from rollcast.rendering.run import Workplace, run_job
+    from rollcast.rendering.spec import JobSpec
 
     loaded, began = {"mlp": Policy.load(folder / "mlp.onnx")}, time.perf_counter()
     spec = JobSpec(policy="mlp", episodes=EPISODES, video=None)

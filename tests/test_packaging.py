@@ -21,6 +21,7 @@ def built_wheel(folder):
     top_level = {name.partition("/")[0] for name in zipfile.ZipFile(wheel).namelist()}
     assert {name for name in top_level if "dist-info" not in name} == {
         "rollcast",
+        "rollcast_client",
         "rollcast_exporters",
     }
     return wheel

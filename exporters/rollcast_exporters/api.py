@@ -7,11 +7,11 @@ from pathlib import Path
 
 from torch import nn
 
-from rollcast.episodes.families.atari import bundled_rom, is_rom_file
+from rollcast.envs.backends.atari import bundled_rom, is_rom_file
 from rollcast.errors import InvalidInputError
-from rollcast.files import read_file
 from rollcast.policy.manifest import Manifest
 from rollcast.settings import DEFAULT_CHECKPOINT_BYTES, Trust
+from rollcast_client.files import read_file
 from rollcast_exporters.checkpoint import Checkpoint, open_checkpoint
 from rollcast_exporters.containers.archive import Budget
 from rollcast_exporters.context import Context

@@ -5,15 +5,15 @@ from collections.abc import Iterable
 import numpy as np
 import torch
 
-from rollcast.columns import Array
-from rollcast.episodes.play import Player
 from rollcast.errors import RollcastError
-from rollcast.policy.choice import split_branches
-from rollcast.policy.graph import MASK, STATE
-from rollcast.policy.history import History
+from rollcast.policy.distributions import split_branches
 from rollcast.policy.manifest import GraphCheck
 from rollcast.policy.policy import Policy
+from rollcast.policy.session import MASK, STATE
 from rollcast.policy.spaces import ActionSpace, Box
+from rollcast.policy.transforms import History
+from rollcast.rollout.runner import Player
+from rollcast_client.types import Array
 from rollcast_exporters import samples
 from rollcast_exporters.graph import PREFERENCES, PolicyGraph
 from rollcast_exporters.samples import Rows

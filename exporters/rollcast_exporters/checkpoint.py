@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from rollcast.columns import Array
 from rollcast.errors import InvalidInputError
-from rollcast.files import read_file
 from rollcast.policy.file import NotOnnxError, parse_model
+from rollcast_client.files import read_file
+from rollcast_client.types import Array
 from rollcast_exporters.containers import numpy_file, torch_file
 from rollcast_exporters.containers.archive import ZIP_MAGIC, Archive, Budget
 from rollcast_exporters.containers.joblib_file import read_joblib

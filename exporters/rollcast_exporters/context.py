@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
-from rollcast.episodes.trust import import_allowed
+from rollcast.envs.allow_list import import_allowed
 from rollcast.errors import InvalidInputError, suggestion
 from rollcast.policy.manifest import Assumption, Provenance
 from rollcast.settings import Trust

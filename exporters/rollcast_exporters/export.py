@@ -4,16 +4,16 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import cast
 
-from rollcast.columns import Mode
-from rollcast.episodes.drivers import MasksMissingError
-from rollcast.episodes.environments import Environment
-from rollcast.episodes.play import Player
+from rollcast.envs.factory import Environment
 from rollcast.errors import InvalidInputError, MissingPackageError, RollcastError, one_line
-from rollcast.files import replacing
 from rollcast.policy.file import with_manifest
 from rollcast.policy.manifest import Manifest, PlayCheck
 from rollcast.policy.policy import Policy
-from rollcast.policy.steps import UnknownWordError
+from rollcast.policy.transforms import UnknownWordError
+from rollcast.rollout.runner import Player
+from rollcast.rollout.sources import MasksMissingError
+from rollcast_client.files import replacing
+from rollcast_client.types import Mode
 from rollcast_exporters.check import check_graph
 from rollcast_exporters.context import Context
 from rollcast_exporters.graph import PolicyGraph, to_onnx

@@ -12,14 +12,14 @@ import torch
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 from torch import Tensor, nn
 
-from rollcast.columns import Array
 from rollcast.errors import InvalidInputError, one_line
 from rollcast.policy.arrays import ANY_LENGTH
-from rollcast.policy.choice import Gaussian, parameter_width
-from rollcast.policy.graph import MASK, NEXT_STATE, STATE
+from rollcast.policy.distributions import Gaussian, parameter_width
 from rollcast.policy.pipeline import Input, Pipeline
+from rollcast.policy.session import MASK, NEXT_STATE, STATE
 from rollcast.policy.spaces import Box, branches
-from rollcast.policy.steps import Normalize
+from rollcast.policy.transforms import Normalize
+from rollcast_client.types import Array
 from rollcast_exporters.layers import constant
 from rollcast_exporters.source import Source, Tensors
 

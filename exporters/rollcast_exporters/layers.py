@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rollcast.columns import Array
+from rollcast_client.types import Array
 from rollcast_exporters.context import FRAMEWORK_DEFAULT, Context
 
 Weights = Mapping[str, Array]

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from rollcast.errors import InvalidInputError
-from rollcast.files import read_file
+from rollcast_client.files import read_file
 
 INDEX = ".index"
 """A TensorFlow bundle goes by the path of this one of its files."""

@@ -5,11 +5,11 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from rollcast.columns import OBSERVATION, Mode
 from rollcast.errors import InvalidInputError
-from rollcast.policy.choice import Choice, Deterministic, Gaussian, Softmax, parameter_width
-from rollcast.policy.graph import NEXT_STATE
+from rollcast.policy.distributions import Choice, Deterministic, Gaussian, Softmax, parameter_width
+from rollcast.policy.session import NEXT_STATE
 from rollcast.policy.spaces import ActionSpace, Box, Discrete, MultiBinary
+from rollcast_client.types import OBSERVATION, Mode
 from rollcast_exporters.layers import Recurrent, bernoulli_as_pairs
 from rollcast_exporters.source import Source, Tensors, rehearse
 from rollcast_exporters.surroundings import Surroundings

@@ -3,7 +3,7 @@
 import gymnasium as gym
 import numpy as np
 
-from rollcast.episodes.spaces import action_space_from_gymnasium
+from rollcast.envs.spaces import action_space_from_gymnasium
 from rollcast.errors import InvalidInputError
 from rollcast.policy import spaces
 from rollcast_exporters.containers.standin import attributes, class_name, origin_of

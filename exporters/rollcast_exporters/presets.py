@@ -2,10 +2,9 @@
 
 from typing import NamedTuple
 
-from rollcast.policy.image_steps import Crop, Gray, Resize, ToBytes
 from rollcast.policy.recipe import AtariRules
 from rollcast.policy.spaces import Box
-from rollcast.policy.steps import Step
+from rollcast.policy.transforms import Crop, Gray, Resize, Step, ToBytes
 
 ATARI_SCREEN = Box.image(210, 160, 3)
 

@@ -5,13 +5,14 @@ from itertools import accumulate
 
 import numpy as np
 
-from rollcast.columns import Array, as_ids
-from rollcast.episodes.drivers import PolicyDriver
-from rollcast.episodes.environments import Environment
-from rollcast.episodes.lockstep import Lockstep
+from rollcast.envs.factory import Environment
 from rollcast.policy.policy import Policy
 from rollcast.policy.spaces import Box, LeafSpace, Text, branches, leaves
-from rollcast.policy.steps import Tokenize
+from rollcast.policy.transforms import Tokenize
+from rollcast.rollout.runner import Lockstep
+from rollcast.rollout.sources import PolicyDriver
+from rollcast_client.types import Array
+from rollcast_client.validation import as_ids
 
 Rows = dict[str, Array]
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import gymnasium as gym
 import yaml
 
-from rollcast.episodes.environments import Environment, UnknownEnvironmentError
-from rollcast.episodes.families.atari import Atari
-from rollcast.episodes.families.family import Family
-from rollcast.episodes.spaces import action_names, action_space_from_gymnasium, from_gymnasium
+from rollcast.envs.backends.atari import Atari
+from rollcast.envs.backends.base import Family
+from rollcast.envs.factory import Environment, UnknownEnvironmentError
+from rollcast.envs.spaces import action_names, action_space_from_gymnasium, from_gymnasium
 from rollcast.errors import InvalidInputError, MissingPackageError, RollcastError
 from rollcast.policy.recipe import (
     PadObservation,
@@ -22,7 +22,7 @@ from rollcast.policy.recipe import (
     Wrapper,
 )
 from rollcast.policy.spaces import ActionSpace, Space
-from rollcast.policy.steps import Step, Zero
+from rollcast.policy.transforms import Step, Zero
 from rollcast_exporters.context import Context
 
 _CONTACT_FORCES = 84

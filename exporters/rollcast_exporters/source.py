@@ -7,12 +7,12 @@ import onnx
 import torch
 from torch import Tensor, nn
 
-from rollcast.columns import Array, Mode
 from rollcast.errors import InvalidInputError, one_line
-from rollcast.policy.choice import Choice
+from rollcast.policy.distributions import Choice
 from rollcast.policy.manifest import Kind
 from rollcast.policy.pipeline import Pipeline
 from rollcast.policy.spaces import ActionSpace
+from rollcast_client.types import Array, Mode
 from rollcast_exporters.checkpoint import Checkpoint
 from rollcast_exporters.context import Context
 from rollcast_exporters.surroundings import Surroundings

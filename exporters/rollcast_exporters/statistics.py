@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from rollcast.columns import Array
 from rollcast.errors import InvalidInputError
-from rollcast.files import read_file
-from rollcast.policy.steps import Normalize
+from rollcast.policy.transforms import Normalize
+from rollcast_client.files import read_file
+from rollcast_client.types import Array
 from rollcast_exporters.checkpoint import decode
 from rollcast_exporters.containers.standin import attributes
 from rollcast_exporters.context import Context

@@ -4,15 +4,24 @@ from dataclasses import dataclass
 from math import prod
 from typing import Literal, cast
 
-from rollcast.columns import OBSERVATION
-from rollcast.episodes.families.registered import is_mujoco
-from rollcast.episodes.families.retro import Retro
+from rollcast.envs.backends.gymnasium import is_mujoco
+from rollcast.envs.backends.retro import Retro
 from rollcast.errors import InvalidInputError
-from rollcast.policy.image_steps import Gray, Resize
 from rollcast.policy.pipeline import Input
 from rollcast.policy.recipe import Recipe, RepeatAction
 from rollcast.policy.spaces import Box, Dict, Discrete, Space, leaves
-from rollcast.policy.steps import Normalize, OneHot, Reshape, Stack, Step, Timestep, Transpose
+from rollcast.policy.transforms import (
+    Gray,
+    Normalize,
+    OneHot,
+    Reshape,
+    Resize,
+    Stack,
+    Step,
+    Timestep,
+    Transpose,
+)
+from rollcast_client.types import OBSERVATION
 from rollcast_exporters.context import FRAMEWORK_DEFAULT, Context
 from rollcast_exporters.presets import ATARI_PRESETS, ATARI_SCREEN
 from rollcast_exporters.scene import (

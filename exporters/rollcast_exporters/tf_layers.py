@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rollcast.columns import Array
+from rollcast_client.types import Array
 from rollcast_exporters import layers
 from rollcast_exporters.layers import Activation, Recurrent, Weights, constant
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 
 from torch import nn
 
-from rollcast.columns import Array
+from rollcast_client.types import Array
 from rollcast_exporters import tf_layers
 from rollcast_exporters.layers import Activation, Constant
 from rollcast_exporters.tf_layers import Lstm, Pair

@@ -8,22 +8,22 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from rollcast.client.async_client import AsyncClient
-    from rollcast.client.client import Client
-    from rollcast.client.http_client import HttpClient
-    from rollcast.episodes.environments import make_env
+    from rollcast.envs.factory import make_env
     from rollcast.errors import RollcastError
     from rollcast.policy.policy import Policy
+    from rollcast_client.async_client import AsyncClient
+    from rollcast_client.client import Client
+    from rollcast_client.http_client import HttpClient
 
 __all__ = ["AsyncClient", "Client", "HttpClient", "Policy", "RollcastError", "make_env"]
 
 _HOMES = {
-    "AsyncClient": "rollcast.client.async_client",
-    "Client": "rollcast.client.client",
-    "HttpClient": "rollcast.client.http_client",
+    "AsyncClient": "rollcast_client.async_client",
+    "Client": "rollcast_client.client",
+    "HttpClient": "rollcast_client.http_client",
     "Policy": "rollcast.policy.policy",
     "RollcastError": "rollcast.errors",
-    "make_env": "rollcast.episodes.environments",
+    "make_env": "rollcast.envs.factory",
 }
 
 

@@ -2,13 +2,10 @@
 
 import shlex
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 from urllib.parse import unquote
 
 from pydantic import (
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
@@ -17,47 +14,15 @@ from pydantic import (
 )
 
 from rollcast.errors import LimitError, TooLargeError
+from rollcast.utils.logs import start_logging
+from rollcast.utils.model import AnyCase, Listed, Model
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 DEFAULT_CHECKPOINT_BYTES = 4 * GIB
 
 Device = Literal["auto", "cpu", "cuda"]
 Port = Annotated[int, Field(ge=0, le=65535)]
-
-
-def _lower(value: Any) -> Any:
-    return value.strip().lower() if isinstance(value, str) else value
-
-
-def _not_a_flag(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError("Input should be a number, not true or false")
-    return value
-
-
-def _split_at_commas(value: Any) -> Any:
-    items = [value] if isinstance(value, str) else value
-    if isinstance(items, list | tuple) and all(isinstance(item, str) for item in items):
-        return tuple(part.strip() for item in items for part in item.split(",") if part.strip())
-    return value
-
-
-AnyCase = BeforeValidator(_lower)
-Number = BeforeValidator(_not_a_flag)
-Listed = BeforeValidator(_split_at_commas)
 Tokens = Annotated[tuple[str, ...], Listed]
-Count = Annotated[int, Field(ge=1, lt=2**31), Number]
-
-
-class Model(BaseModel):
-    """Immutable plain data that refuses unknown fields."""
-
-    model_config = ConfigDict(
-        frozen=True,
-        extra="forbid",
-        allow_inf_nan=False,
-        defer_build=True,
-    )
 
 
 def variable_for(setting: str) -> str:
@@ -175,3 +140,23 @@ class Limits(Model):
             raise (LimitError if field else TooLargeError)(
                 f"{what}: {amount:,} is over the limit of {allowed:,} ({flag}).", field=field
             )
+
+
+class Setup(Model):
+    serving: Serving
+    security: Security
+    backing: Backing
+    trust: Trust
+    limits: Limits
+    logging: Logging
+
+    def start_logging(self) -> None:
+        security = self.security
+        tokens = (
+            security.token,
+            *security.act_token,
+            *security.render_token,
+            *security.manage_token,
+        )
+        secrets = [*(token.strip() for token in tokens if token), *self.backing.secrets]
+        start_logging(self.logging.log_format, self.logging.log_level, secrets)

@@ -5,7 +5,7 @@ import pytest
 from scipy.special import log_softmax
 
 from rollcast import RollcastError, make_env
-from rollcast.policy.choice import MoveAndSpeak, split_branches
+from rollcast.policy.distributions import MoveAndSpeak, split_branches
 from tests.support.exporting import assumed, exported, returns
 from tests.support.needs import listed_in
 

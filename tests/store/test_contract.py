@@ -8,8 +8,8 @@ from itertools import islice
 import pytest
 
 from rollcast import RollcastError
-from rollcast.store.blobs import Blobs
 from rollcast.store.jobs import Outcome, Submission, first_id_at, new_job_id
+from rollcast.store.objects import Blobs
 from rollcast.store.policies import Reference
 from rollcast.store.store import Store
 from tests.support import policies

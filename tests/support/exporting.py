@@ -1,8 +1,8 @@
 import numpy as np
 
 from rollcast import Policy
-from rollcast.episodes.environments import Environment
-from rollcast.episodes.play import Player
+from rollcast.envs.factory import Environment
+from rollcast.rollout.runner import Player
 from rollcast.settings import Trust
 from rollcast_exporters import export_checkpoint
 

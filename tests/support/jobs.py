@@ -1,7 +1,7 @@
 """Jobs run in this process, as `rollcast render` runs them."""
 
-from rollcast.jobs.run import Workplace, run_job
-from rollcast.jobs.spec import JobSpec
+from rollcast.rendering.run import Workplace, run_job
+from rollcast.rendering.spec import JobSpec
 from rollcast.settings import Limits, Trust
 from tests.support import policies
 from tests.support.videos import decode

@@ -5,7 +5,7 @@ from queue import SimpleQueue
 import numpy as np
 
 from rollcast.v1 import policy_pb2 as pb
-from rollcast.wire import read_tensor, write_tensor
+from rollcast_client.tensors import read_tensor, write_tensor
 
 
 def tensor(array):

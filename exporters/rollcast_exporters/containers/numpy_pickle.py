@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from rollcast.columns import Array
+from rollcast_client.types import Array
 
 
 class PickledDtype:

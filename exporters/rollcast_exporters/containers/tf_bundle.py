@@ -8,7 +8,7 @@ import google_crc32c
 import ml_dtypes
 import numpy as np
 
-from rollcast.columns import Array
+from rollcast_client.types import Array
 from rollcast_exporters.containers.archive import Budget
 from rollcast_exporters.containers.errors import reading
 

@@ -9,7 +9,7 @@ from typing import IO, Any, ClassVar
 import ml_dtypes
 import numpy as np
 
-from rollcast.columns import Array
+from rollcast_client.types import Array
 from rollcast_exporters.containers.archive import ZIP_MAGIC, Archive, Budget
 from rollcast_exporters.containers.errors import reading
 from rollcast_exporters.containers.standin import attributes, class_name

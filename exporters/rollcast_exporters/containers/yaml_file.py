@@ -6,7 +6,7 @@ from typing import Any
 import yaml
 
 from rollcast.errors import InvalidInputError
-from rollcast.files import read_file
+from rollcast_client.files import read_file
 from rollcast_exporters.containers.errors import reading
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 from torch import Tensor, nn
 
-from rollcast.policy.choice import EpsilonGreedy, Gaussian
+from rollcast.policy.distributions import EpsilonGreedy, Gaussian
 from rollcast.policy.spaces import Box
 from rollcast_exporters import layers
 from rollcast_exporters.checkpoint import Checkpoint

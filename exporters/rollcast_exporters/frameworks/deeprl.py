@@ -5,11 +5,11 @@ import re
 import numpy as np
 from torch import nn
 
-from rollcast.columns import Array
 from rollcast.errors import InvalidInputError
-from rollcast.files import read_file
-from rollcast.policy.choice import EpsilonGreedy, parameter_width
-from rollcast.policy.steps import Normalize
+from rollcast.policy.distributions import EpsilonGreedy, parameter_width
+from rollcast.policy.transforms import Normalize
+from rollcast_client.files import read_file
+from rollcast_client.types import Array
 from rollcast_exporters import layers
 from rollcast_exporters.checkpoint import Checkpoint
 from rollcast_exporters.containers.unpickle import unpickle

@@ -4,8 +4,8 @@ import re
 
 from torch import nn
 
-from rollcast.columns import Array
-from rollcast.policy.steps import Normalize
+from rollcast.policy.transforms import Normalize
+from rollcast_client.types import Array
 from rollcast_exporters import layers
 from rollcast_exporters.checkpoint import Checkpoint
 from rollcast_exporters.containers.standin import attributes, class_name

@@ -3,7 +3,7 @@
 from torch import nn
 
 from rollcast.errors import InvalidInputError
-from rollcast.policy.choice import (
+from rollcast.policy.distributions import (
     Choice,
     Deterministic,
     EpsilonGreedy,

@@ -11,14 +11,14 @@ import torch
 from pydantic import ValidationError
 from torch import Tensor, nn
 
-from rollcast.columns import OBSERVATION
-from rollcast.episodes.spaces import action_space_from_gymnasium, from_gymnasium
-from rollcast.episodes.trust import import_allowed
+from rollcast.envs.allow_list import import_allowed
+from rollcast.envs.spaces import action_space_from_gymnasium, from_gymnasium
 from rollcast.errors import InvalidInputError, from_validation, one_line
 from rollcast.policy.pipeline import Input
 from rollcast.policy.recipe import Recipe
 from rollcast.policy.spaces import Box, Dict, leaves
 from rollcast.settings import Trust
+from rollcast_client.types import OBSERVATION
 from rollcast_exporters.context import Context
 from rollcast_exporters.frameworks.named_outputs import source_by_outputs
 from rollcast_exporters.scene import guess_env_id, set_scene

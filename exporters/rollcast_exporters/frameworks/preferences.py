@@ -6,13 +6,13 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from rollcast.columns import OBSERVATION
 from rollcast.errors import InvalidInputError
-from rollcast.policy.choice import Deterministic
-from rollcast.policy.graph import NEXT_STATE
+from rollcast.policy.distributions import Deterministic
 from rollcast.policy.pipeline import Input
+from rollcast.policy.session import NEXT_STATE
 from rollcast.policy.spaces import Box
-from rollcast.policy.steps import Zero
+from rollcast.policy.transforms import Zero
+from rollcast_client.types import OBSERVATION
 from rollcast_exporters import layers
 from rollcast_exporters import tf_layers as tf
 from rollcast_exporters.checkpoint import Checkpoint

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from rollcast.columns import Array, Mode
 from rollcast.errors import InvalidInputError
-from rollcast.policy.choice import Choice, Gaussian, Softmax, parameter_width
+from rollcast.policy.distributions import Choice, Gaussian, Softmax, parameter_width
 from rollcast.policy.pipeline import Input
 from rollcast.policy.spaces import ActionSpace, Box, Discrete
-from rollcast.policy.steps import Normalize, OneHot, Step
+from rollcast.policy.transforms import Normalize, OneHot, Step
+from rollcast_client.types import Array, Mode
 from rollcast_exporters import layers
 from rollcast_exporters import tf_layers as tf
 from rollcast_exporters.checkpoint import Checkpoint, decode

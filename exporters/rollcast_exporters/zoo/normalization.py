@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from rollcast.columns import OBSERVATION
 from rollcast.errors import InvalidInputError
-from rollcast.files import read_file
-from rollcast.policy.steps import Normalize
+from rollcast.policy.transforms import Normalize
+from rollcast_client.files import read_file
+from rollcast_client.types import OBSERVATION
 from rollcast_exporters.containers.standin import attributes, class_name
 from rollcast_exporters.containers.unpickle import unpickle
 from rollcast_exporters.context import Context

@@ -3,11 +3,11 @@
 import re
 from math import prod
 
-from rollcast.columns import OBSERVATION
 from rollcast.errors import InvalidInputError
 from rollcast.policy.pipeline import Input, Pipeline
 from rollcast.policy.spaces import Box, Dict, LeafSpace, Space, leaves
-from rollcast.policy.steps import Reshape, Stack, Step, TimeFeature, Transpose
+from rollcast.policy.transforms import Reshape, Stack, Step, TimeFeature, Transpose
+from rollcast_client.types import OBSERVATION
 from rollcast_exporters.context import Context
 from rollcast_exporters.presets import ATARI_SCREEN
 from rollcast_exporters.scene import Scene

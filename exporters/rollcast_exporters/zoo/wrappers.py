@@ -7,9 +7,8 @@ from typing import Any
 import gymnasium as gym
 
 from rollcast.errors import InvalidInputError
-from rollcast.policy.image_steps import Gray, Resize, ToBytes
 from rollcast.policy.recipe import AtariRules, Recipe, RepeatAction, Wrapper
-from rollcast.policy.steps import Step, Zero
+from rollcast.policy.transforms import Gray, Resize, Step, ToBytes, Zero
 from rollcast_exporters.context import Context
 
 _VELOCITIES = {

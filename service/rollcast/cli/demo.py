@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 from rollcast.cli.options import JsonFlag
 from rollcast.cli.serve import run_server
 from rollcast.errors import RollcastError
-from rollcast.stack.setup import Setup
+from rollcast.settings import Setup
 
 if TYPE_CHECKING:
-    from rollcast.stack.server import Server
+    from rollcast.server.server import Server
 
 BUNDLED = Path(__file__).parent.parent / "bundled"
 
@@ -27,7 +27,7 @@ def demo(setup: Setup, as_json: JsonFlag = False) -> None:
     """
     import asyncio
 
-    from rollcast.jobs.spec import JobSpec
+    from rollcast.rendering.spec import JobSpec
 
     async def render_first_videos(server: "Server") -> None:
         if (board := server.board) is None:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from rollcast.cli.curve import check_plottable, print_curve, save_curve
+from rollcast.cli.learning_curve import check_plottable, print_curve, save_curve
 from rollcast.cli.local_job import Records, RewardModelOption, job_of, names_of, run_here
 from rollcast.cli.options import JsonFlag
 from rollcast.cli.report import print_result
@@ -15,7 +15,7 @@ from rollcast.cli.sources import (
     training_step,
     with_folders_opened,
 )
-from rollcast.jobs.spec import PlaySpec
+from rollcast.rendering.spec import PlaySpec
 from rollcast.settings import Limits, Trust
 
 

@@ -5,7 +5,7 @@ import typer
 
 from rollcast.cli.options import JsonFlag
 from rollcast.cli.terminal import print_table
-from rollcast.files import read_file
+from rollcast_client.files import read_file
 
 if TYPE_CHECKING:
     from rollcast.policy.manifest import Manifest

@@ -16,12 +16,12 @@ from rollcast.cli.remote import Remote
 from rollcast.cli.report import print_result
 from rollcast.cli.terminal import print_table, progress_bar, show_progress
 from rollcast.errors import RollcastError
-from rollcast.files import check_writable
-from rollcast.jobs.spec import PlaySpec
+from rollcast.rendering.spec import PlaySpec
 from rollcast.video.options import VideoSpec
+from rollcast_client.files import check_writable
 
 if TYPE_CHECKING:
-    from rollcast.client.http_client import Document, HttpClient
+    from rollcast_client.http_client import Document, HttpClient
 
 JobId = Annotated[str, typer.Argument(metavar="JOB", help="A job's id.")]
 Output = Annotated[
@@ -111,7 +111,7 @@ def cancel(job_id: JobId, remote: Remote, as_json: JsonFlag = False) -> None:
 
 
 def _follow(client: "HttpClient", job_id: str, output: Path | None, as_json: bool) -> None:
-    from rollcast.jobs.result import Progress, Result
+    from rollcast.rendering.result import Progress, Result
 
     with progress_bar() as show:
 

@@ -15,16 +15,17 @@ from rollcast.cli.options import validated
 from rollcast.cli.process import USER_ENVIRONMENT
 from rollcast.cli.terminal import progress_bar, show_progress
 from rollcast.errors import InvalidInputError
-from rollcast.files import check_writable, replacing
-from rollcast.jobs.spec import RANDOM, JobSpec, PlaySpec
-from rollcast.scratch import scratch_folder
-from rollcast.settings import Limits, Model, Trust
+from rollcast.rendering.spec import RANDOM, JobSpec, PlaySpec
+from rollcast.settings import Limits, Trust
+from rollcast.utils.model import Model
+from rollcast.utils.tempdir import scratch_folder
 from rollcast.video.options import FormatName, VideoSpec
+from rollcast_client.files import check_writable, replacing
 
 if TYPE_CHECKING:
-    from rollcast.jobs.result import Result
-    from rollcast.jobs.run import Workplace
     from rollcast.policy.policy import Policy
+    from rollcast.rendering.result import Result
+    from rollcast.rendering.run import Workplace
 
     Work = Callable[[Workplace], Result]
 
@@ -69,7 +70,7 @@ def job_of(
     video: VideoSpec | None,
     load: Callable[[Path], "Policy"],
 ) -> "Work":
-    from rollcast.jobs.run import run_job
+    from rollcast.rendering.run import run_job
 
     every = [*files, *filter(None, [reward_model])]
     names = names_of(every)
@@ -92,7 +93,7 @@ def run_here(
     showing: Showing = Showing(),
 ) -> "Result":
     """The result's addresses are the files that were asked for."""
-    from rollcast.jobs.run import Workplace
+    from rollcast.rendering.run import Workplace
 
     with ExitStack() as stack:
         for target in filter(None, (showing.output, showing.poster, *dict(records).values())):
@@ -132,8 +133,8 @@ def _open_window(stack: ExitStack, *, stop_with_it: bool) -> Callable[[Any, floa
 
 
 def _deliver_records(result: "Result", folder: Path, records: Records) -> None:
-    from rollcast.jobs.result import TRACE_FILE
-    from rollcast.jobs.tables import as_csv
+    from rollcast.rendering.result import TRACE_FILE
+    from rollcast.rendering.tables import as_csv
 
     if records.trace:
         _move(folder / TRACE_FILE, records.trace)

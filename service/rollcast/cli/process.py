@@ -2,7 +2,7 @@
 
 import os
 
-from rollcast.machine import usable_cpus
+from rollcast.utils.system import usable_cpus
 
 USER_ENVIRONMENT = dict(os.environ)
 """As it was before the defaults below."""

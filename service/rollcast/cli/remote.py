@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 
 from pydantic import Field
 
-from rollcast.settings import Model
+from rollcast.utils.model import Model
 
 if TYPE_CHECKING:
-    from rollcast.client.http_client import HttpClient
+    from rollcast_client.http_client import HttpClient
 
 
 class Remote(Model):
@@ -17,6 +17,6 @@ class Remote(Model):
     tls_ca: Path | None = Field(None, description="Trust certificates from this authority.")
 
     def connect(self) -> "HttpClient":
-        from rollcast.client.http_client import HttpClient
+        from rollcast_client.http_client import HttpClient
 
         return HttpClient(self.url, token=self.token, tls_ca=self.tls_ca)

@@ -8,7 +8,7 @@ from rollcast.cli.local_job import Records, RewardModelOption, Showing, job_of, 
 from rollcast.cli.options import JsonFlag
 from rollcast.cli.report import print_result
 from rollcast.cli.sources import SetOption, load_policy, parse_settings
-from rollcast.jobs.spec import PlaySpec
+from rollcast.rendering.spec import PlaySpec
 from rollcast.settings import Limits, Trust
 from rollcast.video.options import VideoSpec
 

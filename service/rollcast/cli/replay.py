@@ -8,12 +8,12 @@ from rollcast.cli.local_job import Showing, run_here
 from rollcast.cli.options import JsonFlag
 from rollcast.cli.report import print_result
 from rollcast.errors import InvalidInputError
-from rollcast.jobs.spec import MOST_SIDE_BY_SIDE
+from rollcast.rendering.spec import MOST_SIDE_BY_SIDE
 from rollcast.settings import Limits, Trust
 from rollcast.video.options import VideoSpec
 
 if TYPE_CHECKING:
-    from rollcast.episodes.trace import Trace
+    from rollcast.rollout.trace import Trace
 
 
 def replay(
@@ -35,8 +35,8 @@ def replay(
 
     Example: rollcast replay trace.json -o game.gif --seed 7 --speed 2
     """
-    from rollcast.episodes.trace import read_trace
-    from rollcast.jobs import run
+    from rollcast.rendering import run
+    from rollcast.rollout.trace import read_trace
 
     chosen = _select(read_trace(trace), seed, policy)
     episodes = (episode for each in chosen.episodes.values() for episode in each.values())

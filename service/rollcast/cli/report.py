@@ -6,7 +6,7 @@ from rollcast.cli.terminal import table_lines
 from rollcast.errors import RollcastError
 
 if TYPE_CHECKING:
-    from rollcast.jobs.result import Result, Summary
+    from rollcast.rendering.result import Result, Summary
 
 _EPISODES_LISTED = 20
 

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from rollcast.cli.options import JsonFlag
-from rollcast.machine import reuse_message_buffers
-from rollcast.stack.setup import Setup
+from rollcast.settings import Setup
+from rollcast.utils.system import reuse_message_buffers
 
 if TYPE_CHECKING:
-    from rollcast.stack.server import Server
+    from rollcast.server.server import Server
 
 
 def serve(
@@ -34,7 +34,7 @@ def run_server(
     then: Callable[["Server"], Awaitable[None]] | None = None,
 ) -> None:
     reuse_message_buffers()
-    from rollcast.stack.server import Server
+    from rollcast.server.server import Server
 
     async def when_ready(server: Server) -> None:
         addresses = {"gRPC": server.grpc, "HTTP": server.http}

@@ -13,8 +13,8 @@ import typer
 
 from rollcast.cli.terminal import progress_bar
 from rollcast.errors import InvalidInputError, MissingPackageError
-from rollcast.scratch import scratch_folder
 from rollcast.settings import Trust
+from rollcast.utils.tempdir import scratch_folder
 
 if TYPE_CHECKING:
     from rollcast.policy.policy import Policy

@@ -6,7 +6,7 @@ from contextlib import contextmanager, redirect_stdout
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from rollcast.jobs.result import Progress
+    from rollcast.rendering.result import Progress
 
 
 @contextmanager

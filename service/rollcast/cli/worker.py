@@ -1,8 +1,9 @@
 from pydantic import Field
 
 from rollcast.errors import InvalidInputError
-from rollcast.logs import start_logging
-from rollcast.settings import Backing, Limits, Logging, Model, Port, Trust
+from rollcast.settings import Backing, Limits, Logging, Port, Trust
+from rollcast.utils.logs import start_logging
+from rollcast.utils.model import Model
 
 
 class Probe(Model):
@@ -19,7 +20,7 @@ def worker(backing: Backing, probe: Probe, trust: Trust, limits: Limits, logging
         raise InvalidInputError(
             "A worker needs the server's queue: give both the same --redis-url."
         )
-    from rollcast.jobs.pulse import Pulse
+    from rollcast.jobs.liveness import Pulse
     from rollcast.jobs.worker import work
 
     start_logging(logging.log_format, logging.log_level, backing.secrets)

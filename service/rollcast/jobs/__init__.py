@@ -1,1 +1,1 @@
-"""Render jobs: their specification, their queue and the workers that run them."""
+"""Running jobs through a queue on Redis."""

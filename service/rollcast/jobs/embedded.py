@@ -13,10 +13,10 @@ from typing import NamedTuple
 from redis import RedisError
 
 from rollcast.errors import UnavailableError
-from rollcast.jobs.redis_url import connect
-from rollcast.scratch import scratch_folder
+from rollcast.jobs.connection import connect
 from rollcast.settings import Backing
-from rollcast.tether import Child
+from rollcast.utils.process import Child
+from rollcast.utils.tempdir import scratch_folder
 
 log = logging.getLogger(__name__)
 

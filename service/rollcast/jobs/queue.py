@@ -12,7 +12,7 @@ from rq.exceptions import InvalidJobOperation, NoSuchJobError
 from rq.job import Job, JobStatus
 
 from rollcast.errors import UnavailableError, one_line
-from rollcast.jobs.result import Progress
+from rollcast.rendering.result import Progress
 
 QUEUE_NAME = "render"
 SERIALIZER = "json"  # RQ's default is pickle.

@@ -19,22 +19,22 @@ from rq import Queue, Worker
 from rq.executions import Execution
 from rq.job import Job
 
-from rollcast.episodes.trace import TracedPolicy
-from rollcast.episodes.trust import import_allowed
+from rollcast.envs.allow_list import import_allowed
 from rollcast.errors import RollcastError, UnavailableError, one_line
-from rollcast.jobs.pulse import Pulse
+from rollcast.jobs.connection import connect
+from rollcast.jobs.executor import Task, out_of_time
+from rollcast.jobs.liveness import Pulse
 from rollcast.jobs.queue import QUEUE_NAME, SERIALIZER, note_mishap
-from rollcast.jobs.redis_url import connect
-from rollcast.jobs.result import Progress, Result
-from rollcast.jobs.spec import JobSpec
-from rollcast.jobs.task import Task, out_of_time
-from rollcast.policy.devices import limit_working_memory
 from rollcast.policy.manifest import Manifest
-from rollcast.scratch import scratch_folder
+from rollcast.policy.session import limit_working_memory
+from rollcast.rendering.result import Progress, Result
+from rollcast.rendering.spec import JobSpec
+from rollcast.rollout.trace import TracedPolicy
 from rollcast.settings import Backing, Limits, Trust
 from rollcast.store.jobs import Outcome, Submission
 from rollcast.store.policies import Version
-from rollcast.tether import die_with_parent
+from rollcast.utils.process import die_with_parent
+from rollcast.utils.tempdir import scratch_folder
 
 log = logging.getLogger(__name__)
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from rollcast.columns import OBSERVATION, Array
 from rollcast.errors import InvalidInputError
+from rollcast_client.types import OBSERVATION, Array
 
 ANY_LENGTH = -1
 

@@ -4,12 +4,12 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from rollcast.columns import Mode
-from rollcast.policy.choice import Choice, EpsilonGreedy, Gaussian, Softmax
+from rollcast.policy.distributions import Choice, EpsilonGreedy, Gaussian, Softmax
 from rollcast.policy.pipeline import Input
 from rollcast.policy.recipe import Recipe
 from rollcast.policy.spaces import MAX_ELEMENTS, ActionSpace, Box, Discrete, Space
-from rollcast.settings import Model
+from rollcast.utils.model import Model
+from rollcast_client.types import Mode
 
 FORMAT_VERSION = 1
 

@@ -6,13 +6,12 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from rollcast.columns import OBSERVATION, Array
 from rollcast.errors import InvalidInputError, one_line
 from rollcast.policy.arrays import ANY_LENGTH, ArraySpec
-from rollcast.policy.history import History
 from rollcast.policy.spaces import MAX_ELEMENTS, Space, leaves
-from rollcast.policy.steps import Stack, Step, Tokenize
-from rollcast.settings import Model
+from rollcast.policy.transforms import History, Stack, Step, Tokenize
+from rollcast.utils.model import Model
+from rollcast_client.types import OBSERVATION, Array
 
 _NO_FRAMES = np.empty(0)
 

@@ -1,4 +1,4 @@
-"""The one path from observation to action. Act, jobs and the export check all run through it."""
+"""The one path from observation to action. Serving, jobs and the export check all use it."""
 
 from collections.abc import Collection, Mapping, Sequence
 from os import PathLike
@@ -7,21 +7,20 @@ from typing import Self
 
 import numpy as np
 
-from rollcast.agents import Agent, Crowd
-from rollcast.columns import OUTPUTS, Array, Mode, Seeds, as_ids
 from rollcast.errors import InvalidInputError, one_line
-from rollcast.files import read_file
 from rollcast.policy.arrays import ArraySpec, all_finite, check_named
-from rollcast.policy.choice import MoveAndSpeak, parameter_width, split_branches
-from rollcast.policy.crowd import LocalCrowd
-from rollcast.policy.devices import Compute, choose_device
+from rollcast.policy.batch import Decision, Tick
+from rollcast.policy.distributions import MoveAndSpeak, parameter_width, split_branches
 from rollcast.policy.file import read_manifest, version_of
-from rollcast.policy.graph import MASK, NEXT_STATE, STATE, Graph
-from rollcast.policy.noise import Noise
 from rollcast.policy.pipeline import Pipeline
+from rollcast.policy.rng import Noise
+from rollcast.policy.session import MASK, NEXT_STATE, STATE, Compute, Graph, choose_device
 from rollcast.policy.state import DECISIONS, KEY, STEPS, StateLayout, counters
-from rollcast.policy.tick import Decision, Tick
 from rollcast.settings import Device
+from rollcast_client.agents import Agent, Call, Crowd
+from rollcast_client.files import read_file
+from rollcast_client.types import OUTPUTS, Array, Mode, Seeds
+from rollcast_client.validation import as_ids
 
 
 class Policy:
@@ -202,3 +201,27 @@ class Policy:
                 raise InvalidInputError(
                     f"{name} has shape {list(outputs[name].shape)}, not {[count, *shape]}."
                 )
+
+
+class LocalCrowd(Crowd):
+    _state: Array
+
+    def __init__(
+        self, policy: Policy, ids: Array, seed: Seeds, mode: Mode | None, outputs: Sequence[str]
+    ) -> None:
+        super().__init__(ids, seed)
+        self._policy = policy
+        self._mode = mode
+        self._wanted = outputs
+
+    def _act(self, call: Call) -> Array:
+        policy, state = self._policy, self._state
+        observations, reset, mask, preprocessed = call
+        if reset is not None:
+            state = policy.states.reset(state, reset, self._ids, self._seeds)
+        decision = policy.decide(
+            policy.tick(observations, state, mode=self._mode, mask=mask, preprocessed=preprocessed)
+        )
+        outputs = {name: decision.extra(name) for name in self._wanted}
+        self._settle(decision.state, outputs, policy.version)
+        return decision.actions

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, JsonValue, NonNegativeInt, PositiveInt
 
-from rollcast.settings import Model
+from rollcast.utils.model import Model
 
 Probability = Annotated[float, Field(ge=0, le=1)]
 FrameCount = Annotated[int, Field(ge=1, le=1000)]

@@ -6,9 +6,9 @@ from typing import Annotated, Literal, Self
 import numpy as np
 from pydantic import AfterValidator, Field, PositiveInt, model_validator
 
-from rollcast.columns import OBSERVATION, Array
 from rollcast.policy.arrays import ArraySpec
-from rollcast.settings import Model
+from rollcast.utils.model import Model
+from rollcast_client.types import OBSERVATION, Array
 
 MAX_ELEMENTS = 1 << 24
 

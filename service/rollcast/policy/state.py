@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from rollcast.columns import Array
 from rollcast.errors import InvalidInputError
 from rollcast.policy.arrays import ArraySpec, all_finite
-from rollcast.policy.noise import make_keys
+from rollcast.policy.rng import make_keys
+from rollcast_client.types import Array
 
 # Every version of every policy shares the header, so an agent can move between versions. It is
 # the version's eight bytes, then the noise key and two counters as little-endian uint64.

@@ -1,1 +1,1 @@
-"""The batcher and the gRPC service."""
+"""Answering requests for actions. It knows neither protobuf nor HTTP."""

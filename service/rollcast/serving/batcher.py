@@ -6,8 +6,8 @@ from time import perf_counter
 from typing import NamedTuple
 
 from rollcast.errors import OverloadedError
+from rollcast.policy.batch import Decision, Tick
 from rollcast.policy.policy import Policy
-from rollcast.policy.tick import Decision, Tick
 from rollcast.serving.metrics import ActMetrics
 from rollcast.serving.pace import Pace
 from rollcast.settings import Limits

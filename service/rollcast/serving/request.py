@@ -6,14 +6,15 @@ from typing import NamedTuple, Self
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from rollcast.columns import Array, Mode, as_flags, as_ids, as_seeds
 from rollcast.errors import InvalidInputError
 from rollcast.policy.arrays import match_names
 from rollcast.policy.policy import Policy
 from rollcast.policy.state import HEADER_BYTES
 from rollcast.settings import Limits
 from rollcast.v1 import policy_pb2 as pb
-from rollcast.wire import MODES, read_tensor
+from rollcast_client.tensors import MODES, read_tensor
+from rollcast_client.types import Array, Mode
+from rollcast_client.validation import as_flags, as_ids, as_seeds
 
 _MODE_NAMES: dict[int, Mode | None] = {code: mode for mode, code in MODES.items()}
 

@@ -10,15 +10,15 @@ from typing import NamedTuple, Self
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from rollcast.columns import Array
 from rollcast.errors import InvalidInputError
+from rollcast.policy.batch import Tick
 from rollcast.policy.policy import Policy
-from rollcast.policy.tick import Tick
 from rollcast.serving.batcher import Batcher
-from rollcast.serving.catalog import Catalog
+from rollcast.serving.cache import Catalog
 from rollcast.serving.request import Columns
 from rollcast.v1 import policy_pb2 as pb
-from rollcast.wire import as_wire_dtype
+from rollcast_client.tensors import as_wire_dtype
+from rollcast_client.types import Array
 
 _NEVER_ROUTINE = {"reset", "mask", "state", "leave", "upgrade"}
 _MOST_TICK_BYTES = 11

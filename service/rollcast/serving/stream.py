@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rollcast.columns import Array
 from rollcast.errors import RollcastError, UnavailableError
-from rollcast.serving.actor import Actor
+from rollcast.serving.handler import Actor
 from rollcast.serving.request import Columns, read_state
-from rollcast.serving.roster import Roster
 from rollcast.serving.routine import Answered, Routine
+from rollcast.serving.state_table import Roster
 from rollcast.v1 import policy_pb2 as pb
-from rollcast.wire import write_tensor
+from rollcast_client.tensors import write_tensor
+from rollcast_client.types import Array
 
 _MOVE_ON = UnavailableError(
     "The server is draining this stream. Open another, and send the state in `draining`."

@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple
 from pydantic import Field
 
 from rollcast.errors import NotFoundError, UnavailableError
-from rollcast.store.blobs import Blobs
+from rollcast.store.objects import Blobs
 from rollcast.store.records import Record
 
 _ID = re.compile(r"[0-9a-f]{24}")

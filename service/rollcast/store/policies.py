@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from rollcast.errors import InvalidInputError, NotFoundError, suggestion
-from rollcast.policy.devices import Compute
 from rollcast.policy.file import version_of_file
 from rollcast.policy.manifest import Manifest
 from rollcast.policy.policy import Policy
-from rollcast.store.blobs import Blobs
+from rollcast.policy.session import Compute
+from rollcast.store.objects import Blobs
 from rollcast.store.records import Record
 
 LATEST = "latest"

@@ -4,8 +4,8 @@ import json
 from typing import Self
 
 from rollcast.errors import RollcastError, one_line
-from rollcast.settings import Model
-from rollcast.store.blobs import Blobs
+from rollcast.store.objects import Blobs
+from rollcast.utils.model import Model
 
 FORMAT_VERSION = 1
 

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from rollcast.store.blobs import Blobs
 from rollcast.store.jobs import JobStore
+from rollcast.store.objects import Blobs
 from rollcast.store.policies import PolicyStore
 from rollcast.store.records import Record
 

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from rollcast.columns import Array
+from rollcast_client.types import Array
 
 Colour = tuple[int, int, int]
 

@@ -10,11 +10,11 @@ import av
 import cv2
 import numpy as np
 
-from rollcast.columns import Array
 from rollcast.errors import RollcastError, one_line
 from rollcast.video.formats import FORMATS
 from rollcast.video.gif import write_gif
 from rollcast.video.options import FormatName
+from rollcast_client.types import Array
 
 _BT601 = 6  # The matrix that OpenCV converts with. Players guess another unless told.
 

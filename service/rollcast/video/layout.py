@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from rollcast.columns import Array
 from rollcast.video.options import OverlayName, VideoSpec
 from rollcast.video.overlays import OVERLAYS
+from rollcast_client.types import Array
 
 # In points. A point is a pixel until the game is taller than `_UNZOOMED_HEIGHT`.
 _PANEL_WIDTH = 240

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from rollcast.errors import InvalidInputError
-from rollcast.settings import AnyCase, Count, Listed, Model, Number
+from rollcast.utils.model import AnyCase, Count, Listed, Model, Number
 
 FormatName = Literal["mp4", "webm", "gif", "mkv"]
 OverlayName = Literal[

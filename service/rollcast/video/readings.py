@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from rollcast.columns import Array
+from rollcast_client.types import Array
 
 
 class Choice(NamedTuple):

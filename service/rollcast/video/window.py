@@ -12,8 +12,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Self
 
-from rollcast.columns import Array
 from rollcast.errors import UnavailableError
+from rollcast_client.types import Array
 
 _HEADER = struct.Struct("<IId")
 _READY = b"ready\n"

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor, nn
 
-from rollcast.episodes.families.retro import Retro
-from rollcast.policy.steps import Normalize
+from rollcast.envs.backends.retro import Retro
+from rollcast.policy.transforms import Normalize
 from rollcast_exporters import tf_layers as tf
 from rollcast_exporters.context import Context
 from rollcast_exporters.layers import Weights, assumed_activation

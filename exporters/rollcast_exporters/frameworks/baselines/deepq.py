@@ -2,7 +2,7 @@
 
 from torch import nn
 
-from rollcast.policy.choice import EpsilonGreedy
+from rollcast.policy.distributions import EpsilonGreedy
 from rollcast_exporters import tf_layers as tf
 from rollcast_exporters.checkpoint import BUNDLE, ZIPPED_BUNDLE, Checkpoint
 from rollcast_exporters.context import Context

@@ -4,7 +4,7 @@ import re
 
 from torch import nn
 
-from rollcast.columns import Array
+from rollcast_client.types import Array
 from rollcast_exporters import tf_layers as tf
 from rollcast_exporters.checkpoint import Checkpoint
 from rollcast_exporters.context import Context

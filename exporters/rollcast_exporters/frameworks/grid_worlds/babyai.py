@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from rollcast.errors import InvalidInputError
-from rollcast.policy.choice import Choice, MoveAndSpeak, Softmax
-from rollcast.policy.graph import NEXT_STATE
+from rollcast.policy.distributions import Choice, MoveAndSpeak, Softmax
 from rollcast.policy.recipe import GridView
+from rollcast.policy.session import NEXT_STATE
 from rollcast.policy.spaces import ActionSpace, Box, Discrete, MultiDiscrete
 from rollcast_exporters import layers
 from rollcast_exporters.checkpoint import Checkpoint

@@ -4,10 +4,10 @@ import re
 
 from torch import nn
 
-from rollcast.files import read_file
 from rollcast.policy.pipeline import Input
 from rollcast.policy.recipe import Recipe, Wrapper
 from rollcast.policy.spaces import Box, Dict, LeafSpace, Text, leaves
+from rollcast_client.files import read_file
 from rollcast_exporters import layers
 from rollcast_exporters.context import Context
 from rollcast_exporters.frameworks.grid_worlds.language import read_json, tokenizer

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from torch.nn.utils import rnn
 
 from rollcast.errors import InvalidInputError
-from rollcast.files import read_file
-from rollcast.policy.steps import Tokenize
+from rollcast.policy.transforms import Tokenize
+from rollcast_client.files import read_file
 from rollcast_exporters.checkpoint import decode
 from rollcast_exporters.containers.errors import reading
 from rollcast_exporters.context import Context

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from rollcast.policy.choice import Softmax
-from rollcast.policy.graph import NEXT_STATE
+from rollcast.policy.distributions import Softmax
+from rollcast.policy.session import NEXT_STATE
 from rollcast.policy.spaces import Box, Discrete
 from rollcast_exporters import layers
 from rollcast_exporters.checkpoint import Checkpoint

@@ -7,14 +7,14 @@ import onnx
 import torch
 from torch import Tensor, nn
 
-from rollcast.columns import OBSERVATION
 from rollcast.errors import InvalidInputError
-from rollcast.policy.choice import InGraph
+from rollcast.policy.distributions import InGraph
 from rollcast.policy.file import METADATA_KEY
-from rollcast.policy.graph import NEXT_STATE
 from rollcast.policy.pipeline import Input
 from rollcast.policy.recipe import Recipe
+from rollcast.policy.session import NEXT_STATE
 from rollcast.policy.spaces import Box, Dict, Space
+from rollcast_client.types import OBSERVATION
 from rollcast_exporters.context import Context
 from rollcast_exporters.frameworks.named_outputs import DECIDING_OUTPUTS, source_by_outputs
 from rollcast_exporters.frameworks.onnx_model.foreign import (

@@ -5,10 +5,10 @@ import torch
 from torch import Tensor, nn
 
 from rollcast.errors import InvalidInputError
-from rollcast.policy.choice import Choice, InGraph, Softmax
-from rollcast.policy.graph import MASK, NEXT_STATE
+from rollcast.policy.distributions import Choice, InGraph, Softmax
 from rollcast.policy.pipeline import Input
 from rollcast.policy.recipe import Recipe
+from rollcast.policy.session import MASK, NEXT_STATE
 from rollcast.policy.spaces import ActionSpace, Box, Dict, Discrete, MultiDiscrete
 from rollcast_exporters.context import Context
 from rollcast_exporters.frameworks.onnx_model.foreign import ForeignGraph, input_ports, is_random

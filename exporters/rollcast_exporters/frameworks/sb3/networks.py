@@ -17,10 +17,10 @@ from stable_baselines3.sac.policies import SACPolicy
 from stable_baselines3.td3.policies import TD3Policy
 from torch import Tensor, nn
 
-from rollcast.columns import OBSERVATION, Array
 from rollcast.errors import InvalidInputError
-from rollcast.policy.choice import Choice, Deterministic, EpsilonGreedy, Gaussian, Softmax
-from rollcast.policy.graph import NEXT_STATE
+from rollcast.policy.distributions import Choice, Deterministic, EpsilonGreedy, Gaussian, Softmax
+from rollcast.policy.session import NEXT_STATE
+from rollcast_client.types import OBSERVATION, Array
 from rollcast_exporters.frameworks.sb3.rebuild import SUPPORTED
 from rollcast_exporters.frameworks.sb3.saved import SavedModel
 from rollcast_exporters.layers import LstmCell, bernoulli_as_pairs, tensor

@@ -11,9 +11,9 @@ from sb3_contrib.ars.policies import ARSPolicy
 from stable_baselines3.common import torch_layers
 from stable_baselines3.common.policies import BasePolicy
 
-from rollcast.columns import Array
-from rollcast.episodes.spaces import to_gymnasium
+from rollcast.envs.spaces import to_gymnasium
 from rollcast.errors import InvalidInputError
+from rollcast_client.types import Array
 from rollcast_exporters.containers.standin import origin_of
 from rollcast_exporters.context import Context
 from rollcast_exporters.frameworks.sb3.saved import SavedModel

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from rollcast.columns import Array
 from rollcast.policy.spaces import Box
+from rollcast_client.types import Array
 from rollcast_exporters.checkpoint import Checkpoint
 from rollcast_exporters.containers.entries import Entries
 from rollcast_exporters.containers.torch_file import read_torch

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from rollcast.columns import Array
 from rollcast.video.canvas import AMBER, BLUE, FAINT, GREEN, MUTED, TRACK, Canvas, Colour
 from rollcast.video.overlays.panel import heading, say_absent, short
 from rollcast.video.readings import Readings
+from rollcast_client.types import Array
 
 _STEPS_SHOWN = 100
 _AXIS_WIDTH, _TICK_SIZE = 38, 10

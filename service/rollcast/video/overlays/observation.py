@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from rollcast.columns import Array
 from rollcast.video.canvas import BLUE, FAINT, MUTED, Canvas
 from rollcast.video.overlays.panel import heading, say_absent
 from rollcast.video.readings import Readings
+from rollcast_client.types import Array
 
 _MOST_BARS = 110
 

@@ -1,0 +1,1 @@
+"""The Python client of Rollcast. It needs only grpcio, protobuf and numpy."""

@@ -1,0 +1,137 @@
+"""A server's HTTP side: uploading policies, and running jobs."""
+
+import json
+import os
+import shutil
+import ssl
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from http.client import HTTPException, HTTPResponse
+from os import PathLike
+from pathlib import Path
+from typing import Any
+from urllib.error import HTTPError, URLError
+from urllib.parse import quote, urlsplit
+from urllib.request import Request, urlopen
+
+from rollcast_client.errors import InvalidInputError, RollcastError, UnavailableError, from_http
+from rollcast_client.files import read_file, replacing
+
+Document = dict[str, Any]
+
+_SECONDS_BETWEEN_LOOKS = 0.25
+_SECONDS_OF_OUTAGE_SURVIVED = 60
+
+
+class HttpClient:
+    """Jobs and policies are the JSON documents that the routes give.
+
+    `token` defaults to ROLLCAST_TOKEN. `tls_ca` is the file of an authority to trust.
+    """
+
+    def __init__(
+        self,
+        url: str = "http://127.0.0.1:8000",
+        *,
+        token: str | None = None,
+        tls_ca: str | PathLike[str] | None = None,
+        timeout: float = 300,
+    ) -> None:
+        self._url = (url if "://" in url else f"http://{url}").rstrip("/")
+        if urlsplit(self._url).scheme not in ("http", "https"):
+            raise InvalidInputError(f"{url} is not an http:// or https:// address.")
+        self._token = (token or os.environ.get("ROLLCAST_TOKEN", "")).strip()
+        self._timeout = timeout
+        authority = read_file(Path(tls_ca)).decode(errors="replace") if tls_ca else None
+        try:
+            self._tls = ssl.create_default_context(cadata=authority)
+        except (ssl.SSLError, TypeError):
+            raise InvalidInputError(f"{tls_ca} is not a PEM certificate.") from None
+
+    def push(self, file: str | PathLike[str], name: str | None = None) -> Document:
+        """Upload a policy file, by default under its stem."""
+        path = Path(file)
+        return self._json("PUT", f"/policies/{quote(name or path.stem, '')}", read_file(path))
+
+    def submit(self, policy: str, **spec: Any) -> Document:
+        """`spec` holds a job's other fields."""
+        body = json.dumps({"policy": policy} | spec).encode()
+        return self._json("POST", "/render-jobs", body)
+
+    def job(self, job_id: str) -> Document:
+        return self._json("GET", _home(job_id))
+
+    def jobs(self) -> Iterator[Document]:
+        """Newest first."""
+        page: Document = {"next": "/render-jobs"}
+        while page["next"]:
+            page = self._json("GET", page["next"])
+            yield from page["jobs"]
+
+    def wait(self, job_id: str, on_progress: Callable[[Document], None] | None = None) -> Document:
+        """The job once it has ended, however it did. It waits out a server's restart."""
+        job, heard_at = self.job(job_id), time.monotonic()
+        while job["status"] in ("queued", "running"):
+            if on_progress:
+                on_progress(job)
+            time.sleep(_SECONDS_BETWEEN_LOOKS)
+            try:
+                job, heard_at = self.job(job_id), time.monotonic()
+            except UnavailableError:
+                if time.monotonic() - heard_at > _SECONDS_OF_OUTAGE_SURVIVED:
+                    raise
+        return job
+
+    def cancel(self, job_id: str) -> Document:
+        return self._json("POST", f"{_home(job_id)}/cancel")
+
+    def remove_job(self, job_id: str) -> None:
+        self._delete(_home(job_id))
+
+    def remove_policy(self, name: str) -> None:
+        self._delete(f"/policies/{quote(name, '')}")
+
+    def download(self, job_id: str, file: str | PathLike[str], part: str = "video") -> None:
+        """`part` is what follows the job's address, such as "videos/1", "trace" or "poster"."""
+        with (
+            replacing(Path(file)) as draft,
+            draft.open("wb") as target,
+            self._open("GET", f"{_home(job_id)}/{quote(part)}") as response,
+        ):
+            shutil.copyfileobj(response, target)
+            if response.length:
+                raise UnavailableError(f"{self._url} broke off the download. Try again.")
+
+    def _delete(self, path: str) -> None:
+        with self._open("DELETE", path) as response:
+            response.read()
+
+    def _json(self, method: str, path: str, body: bytes | None = None) -> Document:
+        with self._open(method, path, body) as response:
+            if response.headers.get_content_type() != "application/json":
+                raise RollcastError(f"{self._url} does not answer as Rollcast does. Check --url.")
+            return dict(json.load(response))
+
+    @contextmanager
+    def _open(self, method: str, path: str, body: bytes | None = None) -> Iterator[HTTPResponse]:
+        request = Request(self._url + path, body, method=method)
+        if self._token:
+            request.add_unredirected_header("Authorization", f"Bearer {self._token}")
+        try:
+            with urlopen(request, timeout=self._timeout, context=self._tls) as response:
+                yield response
+        except HTTPError as error:
+            if error.headers.get_content_type() != "application/problem+json":
+                raise from_http(error.code, f"{self._url}: {error}", None) from None
+            problem = json.load(error)
+            raise from_http(error.code, problem["detail"], problem.get("field")) from None
+        except (URLError, ConnectionError, TimeoutError, HTTPException) as error:
+            reason = getattr(error, "reason", error)
+            raise UnavailableError(
+                f"No answer from Rollcast at {self._url}: {reason}. Check --url and --token."
+            ) from None
+
+
+def _home(job_id: str) -> str:
+    return f"/render-jobs/{quote(job_id, '')}"

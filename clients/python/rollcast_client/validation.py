@@ -1,0 +1,74 @@
+"""Checking what a caller passes in, and turning it into arrays with one row per agent."""
+
+from collections.abc import Mapping, Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from rollcast_client.errors import InvalidInputError
+from rollcast_client.types import OBSERVATION, Array, Seeds
+
+
+def as_array(values: Any, field: str) -> Array:
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        array = None
+    if array is None or array.dtype.kind not in "biufU":
+        returned_by_reset = isinstance(values, tuple) and isinstance(values[-1], dict)
+        hint = " Is this the (observation, info) pair of env.reset()?" if returned_by_reset else ""
+        raise InvalidInputError(
+            f"{field} must be a regular array of numbers or text.{hint}", field=field
+        )
+    return array
+
+
+def as_named_arrays(observations: Any) -> dict[str, Array]:
+    if isinstance(observations, Mapping):
+        return {name: as_array(values, name) for name, values in observations.items()}
+    return {OBSERVATION: as_array(observations, OBSERVATION)}
+
+
+def as_flags(reset: Any, count: int) -> Array:
+    flags = as_array(reset, "reset")
+    if flags.shape != (count,) or flags.dtype.kind == "U":
+        raise InvalidInputError(
+            f"reset needs one flag for each of the {count} agents, but has shape {flags.shape}.",
+            field="reset",
+        )
+    return flags.astype(bool, copy=False)
+
+
+def as_seeds(seed: Seeds, count: int) -> Array | None:
+    if seed is None:
+        return None
+    seeds = as_unsigned(seed, "seed")
+    if len(seeds) not in (1, count):
+        raise InvalidInputError(
+            f"Give one seed, or one for each of the {count} agents, not {len(seeds)}.", field="seed"
+        )
+    return seeds
+
+
+def as_ids(count: int, ids: Sequence[int] | Array | None) -> Array:
+    if count < 1:
+        raise InvalidInputError("There must be at least one agent.", field="count")
+    if ids is None:
+        return np.arange(count, dtype=np.uint64)
+    column = as_unsigned(ids, "agent_ids")
+    ordered = np.sort(column)
+    if len(column) != count or (ordered[1:] == ordered[:-1]).any():
+        raise InvalidInputError(
+            f"agent_ids needs a distinct id for each of the {count} agents.", field="agent_ids"
+        )
+    return column
+
+
+def as_unsigned(numbers: Any, field: str) -> Array:
+    if isinstance(numbers, np.ndarray) and numbers.dtype == np.uint64 and numbers.ndim == 1:
+        return numbers
+    items = np.asarray(numbers, object).ravel()
+    if not all(isinstance(item, Integral) and 0 <= int(item) < 2**64 for item in items):
+        raise InvalidInputError(f"{field} takes whole numbers from 0 to 2**64 - 1.", field=field)
+    return items.astype(np.uint64)

@@ -1,0 +1,58 @@
+"""Who may call, and for what."""
+
+import hmac
+import ssl
+from pathlib import Path
+from typing import Literal, NamedTuple, get_args
+
+from rollcast.errors import ForbiddenError, InvalidInputError, UnauthenticatedError
+from rollcast.settings import Security
+from rollcast_client.files import read_file
+
+Right = Literal["act", "render", "manage"]
+
+
+class Tls(NamedTuple):
+    certificate: Path
+    key: Path
+
+
+class Access:
+    def __init__(self, security: Security) -> None:
+        self._rights: dict[str, set[Right]] = {}
+        for right in get_args(Right):
+            for token in (security.token or "", *getattr(security, f"{right}_token")):
+                if token.strip():  # A secret made with `echo` ends in a newline.
+                    self._rights.setdefault(token.strip(), set()).add(right)
+        self.tokens = list(self._rights)
+        self.origins = [origin.rstrip("/").lower() for origin in security.allow_origin]
+        self.tls = _checked_tls(security.tls_cert, security.tls_key)
+
+    def check(self, authorization: str | None, right: Right | None) -> None:
+        """With no `right`, any token will do."""
+        if not self.tokens:
+            return
+        scheme, _, given = (authorization or "").partition(" ")
+        presented = given.strip().encode()
+        matches = [each for each in self.tokens if hmac.compare_digest(presented, each.encode())]
+        if scheme.lower() != "bearer" or not matches:
+            raise UnauthenticatedError("This server needs its token, as `Authorization: Bearer …`.")
+        if right and right not in self._rights[matches[0]]:
+            raise ForbiddenError(f"This token has no right to {right} (--{right}-token).")
+
+
+def _checked_tls(certificate: Path | None, key: Path | None) -> Tls | None:
+    if not (certificate or key):
+        return None
+    if not (certificate and key):
+        raise InvalidInputError("TLS needs both --tls-cert and --tls-key.")
+    for path in (certificate, key):
+        read_file(path)
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(certificate, key, password="")
+    except ssl.SSLError as error:
+        raise InvalidInputError(
+            f"{certificate} and {key} are not a PEM certificate and its unencrypted key: "
+            f"{error.reason or error.strerror}."
+        ) from None
+    return Tls(certificate, key)

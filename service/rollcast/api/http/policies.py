@@ -1,0 +1,116 @@
+"""The routes under /policies."""
+
+from asyncio import Lock
+from datetime import datetime
+
+from fastapi import APIRouter, Request, Response
+from fastapi.concurrency import run_in_threadpool
+
+from rollcast.api.http.request_body import documented_body, documented_json, read_json, spooled
+from rollcast.policy.manifest import Manifest
+from rollcast.policy.validate import vet
+from rollcast.serving.cache import Catalog
+from rollcast.settings import Limits, Trust
+from rollcast.store.policies import PolicyStore, Reference, check_name
+from rollcast.utils.model import Model
+
+
+class VersionEntry(Model):
+    version: str
+    uploaded_at: datetime
+    size: int
+
+
+class PolicyEntry(Model):
+    name: str
+    version: str
+
+
+class PolicyDetail(PolicyEntry, VersionEntry):
+    aliases: dict[str, str]
+    manifest: Manifest
+
+
+class PolicyList(Model):
+    policies: list[PolicyEntry]
+
+
+class VersionList(Model):
+    versions: list[VersionEntry]
+    aliases: dict[str, str]
+
+
+class AliasTarget(Model):
+    version: str
+
+
+def policy_routes(
+    store: PolicyStore, catalog: Catalog | None, trust: Trust, limits: Limits
+) -> APIRouter:
+    """`catalog` is this process's own, if it acts too. Other processes find changes by looking."""
+    router = APIRouter(prefix="/policies", tags=["policies"])
+    one_trial_at_a_time = Lock()
+
+    async def take_effect() -> None:
+        if catalog:
+            await catalog.refresh()
+
+    @router.get("")
+    def list_policies() -> PolicyList:
+        entries = [PolicyEntry(name=name, version=v) for name, v in store.latest().items()]
+        return PolicyList(policies=entries)
+
+    @router.get("/{name}")
+    def describe_policy(name: str) -> PolicyDetail:
+        """`name` may carry `@version` or `@alias`."""
+        reference = Reference.parse(name)
+        record = store.describe(reference.name, store.resolve(reference))
+        fields = {key: value for key, value in record if key != "format_version"}
+        return PolicyDetail(name=reference.name, aliases=store.aliases(reference.name), **fields)
+
+    @router.put(
+        "/{name}",
+        status_code=201,
+        responses={200: {"model": PolicyDetail, "description": "This version was there already"}},
+        openapi_extra=documented_body(
+            "application/octet-stream", {"type": "string", "format": "binary"}
+        ),
+    )
+    async def upload_policy(name: str, request: Request, response: Response) -> PolicyDetail:
+        """The body is a policy file. It goes live under `latest` once it has loaded and run."""
+        check_name(name)
+        async with spooled(request, limits, "max_policy_bytes") as file:
+            async with one_trial_at_a_time:
+                manifest = await run_in_threadpool(vet, file, trust)
+            version, is_new = await run_in_threadpool(store.add, name, file, manifest)
+        await take_effect()
+        if catalog and manifest.kind == "policy":
+            await catalog.find(name)
+        response.status_code = 201 if is_new else 200
+        return await run_in_threadpool(describe_policy, f"{name}@{version}")
+
+    @router.delete("/{name}", status_code=204)
+    async def remove_policy(name: str) -> None:
+        await run_in_threadpool(store.remove, name)
+        await take_effect()
+
+    @router.get("/{name}/versions")
+    def list_versions(name: str) -> VersionList:
+        """Newest first."""
+        versions = [
+            VersionEntry(version=record.version, uploaded_at=record.uploaded_at, size=record.size)
+            for record in store.versions(name)
+        ]
+        return VersionList(versions=versions, aliases=store.aliases(name))
+
+    @router.put("/{name}/aliases/{alias}", openapi_extra=documented_json(AliasTarget))
+    async def point_alias(name: str, alias: str, request: Request) -> PolicyDetail:
+        """Pointing `latest` at an earlier version rolls back."""
+        target = await read_json(request, AliasTarget, limits)
+        reference = Reference(check_name(name), check_name(target.version, "version"))
+        version = await run_in_threadpool(store.resolve, reference)
+        await run_in_threadpool(store.point, name, alias, version)
+        await take_effect()
+        return await run_in_threadpool(describe_policy, f"{name}@{version}")
+
+    return router

@@ -1,0 +1,53 @@
+"""Every error as an RFC 9457 problem document."""
+
+from http import HTTPStatus
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from starlette.exceptions import HTTPException
+
+from rollcast.errors import InvalidInputError, RollcastError
+from rollcast.serving.handler import as_reportable
+from rollcast.utils.model import Model
+
+MEDIA_TYPE = "application/problem+json"
+
+_HEADERS = {
+    401: {"WWW-Authenticate": "Bearer"},
+    429: {"Retry-After": "1"},
+    503: {"Retry-After": "5"},
+}
+
+
+class Problem(Model):
+    type: str = "about:blank"
+    title: str
+    status: int
+    detail: str
+    field: str | None = None
+
+
+def problem_response(error: RollcastError) -> JSONResponse:
+    status = error.http_status
+    return _response(status, str(error), error.field, _HEADERS.get(status, {}))
+
+
+def handle_errors(app: FastAPI) -> None:
+    async def on_error(request: Request, error: Exception) -> JSONResponse:
+        if isinstance(error, HTTPException):
+            detail = f"{request.method} {request.url.path[:200]}: {error.detail}."
+            return _response(error.status_code, detail, None, dict(error.headers or {}))
+        if isinstance(error, RequestValidationError):
+            first = error.errors()[0]
+            field = str(first["loc"][-1])
+            error = InvalidInputError(f"{field}: {first['msg']}", field=field)
+        return problem_response(as_reportable(error))
+
+    for kind in (RollcastError, HTTPException, RequestValidationError):
+        app.add_exception_handler(kind, on_error)
+
+
+def _response(status: int, detail: str, field: str | None, headers: dict[str, str]) -> JSONResponse:
+    problem = Problem(title=HTTPStatus(status).phrase, status=status, detail=detail, field=field)
+    return JSONResponse(problem.model_dump(exclude_none=True), status, headers, MEDIA_TYPE)

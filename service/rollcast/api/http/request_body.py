@@ -1,0 +1,67 @@
+"""Request bodies: bounded, and read as people really send them."""
+
+import codecs
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+from fastapi import Request
+from pydantic import BaseModel, ValidationError
+from starlette.requests import ClientDisconnect
+
+from rollcast.errors import InvalidInputError, UnavailableError, from_validation
+from rollcast.settings import Limits
+from rollcast.utils.tempdir import scratch_folder
+
+Body = TypeVar("Body", bound=BaseModel)
+
+SCHEMAS = "#/components/schemas/"
+
+
+async def _chunks(request: Request, limits: Limits, limit: str) -> AsyncIterator[bytes]:
+    declared, size = request.headers.get("content-length", ""), 0
+    limits.enforce(limit, int(declared) if declared.isdecimal() else 0, "The body's bytes")
+    try:
+        async for chunk in request.stream():
+            limits.enforce(limit, size := size + len(chunk), "The body's bytes")
+            yield chunk
+    except ClientDisconnect:
+        raise InvalidInputError("The connection closed before the body ended.") from None
+
+
+async def read_body(request: Request, limits: Limits, limit: str) -> bytes:
+    return b"".join([chunk async for chunk in _chunks(request, limits, limit)])
+
+
+@asynccontextmanager
+async def spooled(request: Request, limits: Limits, limit: str) -> AsyncIterator[Path]:
+    """The body as a file, for one that may be too large to hold."""
+    try:
+        with scratch_folder() as folder:
+            with (path := folder / "body").open("wb") as file:
+                async for chunk in _chunks(request, limits, limit):
+                    file.write(chunk)
+            yield path
+    except OSError as error:
+        raise UnavailableError(f"The server cannot keep the upload: {error.strerror}.") from error
+
+
+async def read_json(request: Request, model: type[Body], limits: Limits) -> Body:
+    """Whatever the content type says: `curl -d` calls JSON a form."""
+    body = await read_body(request, limits, "max_job_bytes")
+    try:
+        return model.model_validate_json(body.removeprefix(codecs.BOM_UTF8))
+    except ValidationError as error:
+        raise from_validation(error, "Bad request") from None
+
+
+def documented_body(media_type: str, schema: dict[str, Any]) -> dict[str, Any]:
+    """OpenAPI for a body that a route reads itself."""
+    return {"requestBody": {"required": True, "content": {media_type: {"schema": schema}}}}
+
+
+def documented_json(model: type[BaseModel]) -> dict[str, Any]:
+    schema = model.model_json_schema(ref_template=SCHEMAS + "{model}")
+    schema.pop("$defs", None)  # Responses hold the same models, which puts them in the components.
+    return documented_body("application/json", schema)

@@ -1,1 +1,0 @@
-"""The Python client. It needs only grpcio, protobuf and numpy."""

@@ -1,0 +1,1 @@
+"""Making the Gymnasium environment that a recipe describes."""

@@ -1,0 +1,83 @@
+"""Atari games by any spelling of their id, or from a ROM file."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import ale_py
+import gymnasium as gym
+from pydantic import ValidationError
+
+from rollcast.envs.backends.atari_emulator import Console
+from rollcast.envs.backends.atari_env import AtariGame
+from rollcast.envs.backends.base import Env, Family
+from rollcast.errors import InvalidInputError, from_validation
+from rollcast.policy.recipe import AtariRules, Recipe
+from rollcast_client.files import read_file
+
+_ROM_SUFFIXES = (".bin", ".a26")
+_ROM_SIZES = (2048, 4096, 8192, 12288, 16384, 32768)
+_ID = re.compile(
+    r"(?P<game>(ALE/)?[A-Za-z0-9]+?)(?P<ram>-ram)?"
+    r"(?P<skip>Deterministic|NoFrameskip)?-v(?P<version>\d)"
+)
+
+
+class Atari(Family):
+    most_at_once = 8
+
+    def current_id(self, env_id: str) -> str | None:
+        return env_id if _settings(env_id) else None
+
+    def make(self, env_id: str, recipe: Recipe, render_mode: str | None) -> Env:
+        rules, settings = recipe.atari or AtariRules(), _settings(env_id)
+        if rules.frame_skip > 1:
+            settings["frameskip"] = 1  # Otherwise an id that skips by itself would skip twice.
+        if rules.sticky is not None:
+            settings["repeat_action_probability"] = rules.sticky
+        if rules.max_frames is not None:
+            settings["max_num_frames_per_episode"] = rules.max_frames
+        try:
+            console = Console.model_validate(settings | recipe.arguments)
+        except ValidationError as error:
+            raise from_validation(error, f"The arguments of {env_id}") from None
+        rom = _checked(Path(env_id)) if is_rom_file(env_id) else bundled_rom(console.game)
+        if rom is None:
+            raise InvalidInputError(f"ale-py has no game called {console.game!r}.", field="env")
+        return AtariGame(rom, console, rules, render_mode)
+
+
+def bundled_rom(game: str) -> Path | None:
+    return ale_py.roms.get_rom_path(game) if game in ale_py.roms.get_all_rom_ids() else None
+
+
+def is_rom_file(env_id: str) -> bool:
+    """A bare name such as `breakout.bin` is no file: it means the ROM that ale-py has."""
+    path = Path(env_id)
+    return path.suffix in _ROM_SUFFIXES and (path.name != env_id or not bundled_rom(path.stem))
+
+
+def _settings(env_id: str) -> dict[str, Any]:
+    """The console's settings that an id stands for; none if it is not an Atari id."""
+    if env_id.endswith(_ROM_SUFFIXES):
+        return {"game": Path(env_id).stem}
+    if not (parts := _ID.fullmatch(env_id)):
+        return {}
+    skip = "NoFrameskip" if parts["skip"] else ""
+    spec = gym.registry.get(f"{parts['game']}{skip}-v{parts['version'].replace('3', '4')}")
+    if not spec or spec.entry_point != "ale_py.env:AtariEnv":
+        return {}
+    settings = spec.kwargs | ({"obs_type": "ram"} if parts["ram"] else {})
+    if parts["skip"] == "Deterministic":  # At a skip of 4, Space Invaders' lasers are invisible.
+        settings["frameskip"] = 3 if parts["game"] == "SpaceInvaders" else 4
+    return settings
+
+
+def _checked(rom: Path) -> Path:
+    """The emulator ends the whole process over a ROM that it does not know."""
+    plausible = len(read_file(rom)) in _ROM_SIZES and bundled_rom(rom.stem)
+    if not plausible and not ale_py.ALEInterface.isSupportedROM(rom):
+        raise InvalidInputError(
+            f"{rom} is not the ROM of a game that ale-py can score.", field="env"
+        )
+    return rom

@@ -1,0 +1,40 @@
+"""MiniGrid and BabyAI."""
+
+from importlib import import_module
+
+import gymnasium as gym
+import numpy as np
+
+from rollcast.envs.backends.base import Env, require_extra
+from rollcast.envs.backends.gymnasium import Registered
+from rollcast.policy.recipe import GridView
+from rollcast_client.types import Array
+
+_MISSION_LETTERS, _LETTER_CODES = 96, 28
+
+
+class GridWorlds(Registered):
+    def current_id(self, env_id: str) -> str | None:
+        if not env_id.startswith(("MiniGrid-", "BabyAI-")):
+            return None
+        require_extra(env_id, "minigrid", "minigrid")
+        import_module("minigrid")
+        return super().current_id(env_id)
+
+
+def grid_view(env: Env, wrapper: GridView) -> Env:
+    from minigrid.wrappers import FlatObsWrapper, ImgObsWrapper, RGBImgPartialObsWrapper
+
+    views = {"image": ImgObsWrapper, "pixels": RGBImgPartialObsWrapper}
+    viewed: Env = views.get(wrapper.view, FlatObsWrapper)(env)
+    if wrapper.view != "flat_27":
+        return viewed
+
+    def without_commas(flat: Array) -> Array:
+        image, mission = np.split(flat, [-_MISSION_LETTERS * _LETTER_CODES])
+        return np.concatenate([image, mission.reshape(_MISSION_LETTERS, -1)[:, :-1].ravel()])
+
+    shape = without_commas(viewed.observation_space.sample()).shape
+    return gym.wrappers.TransformObservation(
+        viewed, without_commas, gym.spaces.Box(0, 255, shape, np.uint8)
+    )

@@ -1,0 +1,122 @@
+"""The Gymnasium wrappers that a recipe can name."""
+
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from rollcast.envs.backends.base import RESET_AGENT, Env, Info, StepResult
+from rollcast.envs.backends.minigrid import grid_view
+from rollcast.policy import recipe
+from rollcast_client.types import Array
+
+
+def wrap(env: Env, wrapper: recipe.Wrapper) -> Env:
+    match wrapper:
+        case recipe.RepeatAction():
+            return RepeatAction(env, wrapper)
+        case recipe.PreventStuck():
+            return PreventStuck(env, wrapper)
+        case recipe.RandomActions(probability=probability):
+            return RandomActions(env, probability)
+        case recipe.ScaleReward(factor=factor):
+            return gym.wrappers.TransformReward(env, lambda reward: float(reward) * factor)
+        case recipe.GridView():
+            return grid_view(env, wrapper)
+        case recipe.PadObservation(zeros=zeros):
+            return _pad_observation(env, zeros)
+        case recipe.SkipResets(count=count):
+            return SkipResets(env, count)
+
+
+class RepeatAction(gym.Wrapper[Any, Any, Any, Any]):
+    def __init__(self, env: Env, rule: recipe.RepeatAction) -> None:
+        super().__init__(env)
+        self._rule = rule
+        self._previous: Any = None
+
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
+        self._previous = None
+        return self.env.reset(seed=seed, options=options)
+
+    def step(self, action: Any) -> StepResult:
+        actions = [action] * self._rule.frames
+        sticky = self._rule.sticky
+        if sticky and self._previous is not None and self.np_random.random() < sticky:
+            actions[0] = self._previous
+        self._previous, total = action, 0.0
+        for each in actions:
+            observation, reward, terminated, truncated, info = self.env.step(each)
+            total += float(reward)
+            if terminated or truncated or info.get(RESET_AGENT):
+                break
+        return observation, total, terminated, truncated, info
+
+
+class PreventStuck(gym.Wrapper[Any, Any, Any, Any]):
+    def __init__(self, env: Env, rule: recipe.PreventStuck) -> None:
+        super().__init__(env)
+        self._rule = rule
+        self._recent: deque[int] = deque(maxlen=rule.repeats)
+
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
+        self._recent.clear()
+        return self.env.reset(seed=seed, options=options)
+
+    def step(self, action: int) -> StepResult:
+        self._recent.append(action)
+        stuck = self._recent.count(action) == self._rule.repeats
+        return self.env.step(self._rule.action if stuck else action)
+
+
+class RandomActions(gym.Wrapper[Any, Any, Any, Any]):
+    """It draws from the action space's own generator, so the simulator's is left alone."""
+
+    def __init__(self, env: Env, probability: float) -> None:
+        super().__init__(env)
+        self._probability = probability
+
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
+        if seed is not None:
+            self.action_space.seed(seed + 2**63)  # Not the sequence that the simulator draws.
+        return self.env.reset(seed=seed, options=options)
+
+    def step(self, action: Any) -> StepResult:
+        space = self.action_space
+        return self.env.step(
+            space.sample() if space.np_random.random() < self._probability else action
+        )
+
+
+class SkipResets(gym.Wrapper[Any, Any, Any, Any]):
+    def __init__(self, env: Env, count: int) -> None:
+        super().__init__(env)
+        self._count = count
+
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
+        if seed is not None:
+            with _off_camera(self.env):
+                for index in range(self._count):
+                    self.env.reset(seed=None if index else seed, options=options)
+        return self.env.reset(options=options)
+
+
+@contextmanager
+def _off_camera(env: Env) -> Iterator[None]:
+    hook = env.get_wrapper_attr("on_frame") if env.has_wrapper_attr("on_frame") else None
+    env.set_wrapper_attr("on_frame", None, force=False)
+    yield
+    env.set_wrapper_attr("on_frame", hook, force=False)
+
+
+def _pad_observation(env: Env, zeros: int) -> Env:
+    def pad(observation: Array) -> Array:
+        return np.concatenate([observation, np.zeros(zeros, observation.dtype)])
+
+    space = env.observation_space
+    assert isinstance(space, gym.spaces.Box), "only a Box observation can be padded"
+    padded = gym.spaces.Box(-np.inf, np.inf, pad(space.low).shape, space.low.dtype.type)
+    return gym.wrappers.TransformObservation(env, pad, padded)

@@ -1,1 +1,0 @@
-"""Making environments and playing episodes in them."""

@@ -1,0 +1,1 @@
+"""A job's spec, its result and its three stages. It knows neither Redis nor the store."""

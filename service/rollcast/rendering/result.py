@@ -1,0 +1,126 @@
+"""What a job found."""
+
+from collections.abc import Sequence
+from math import fsum
+from typing import Literal, Self
+
+import numpy as np
+from pydantic import ConfigDict, Field
+
+from rollcast.rollout.episode import Ending, Episode
+from rollcast.rollout.statistics import bootstrap_interval, interquartile_mean
+from rollcast.utils.model import Model
+
+TRACE_FILE = "trace.json"
+
+
+class EpisodeResult(Model):
+    model_config = ConfigDict(serialize_by_alias=True, validate_by_name=True)
+
+    policy: str
+    seed: int
+    score: float = Field(alias="return")
+    steps: int
+    rewarded_steps: int
+    ended_by: Ending
+    trajectory_sha256: str
+    predicted_return: float | None
+
+    @classmethod
+    def of(cls, policy: str, episode: Episode) -> Self:
+        predicted = episode.predicted_rewards
+        return cls(
+            policy=policy,
+            seed=episode.seed,
+            score=episode.score,
+            steps=episode.steps,
+            rewarded_steps=int(np.count_nonzero(episode.rewards)),
+            ended_by=episode.ended_by,
+            trajectory_sha256=episode.trajectory_sha256,
+            predicted_return=None if predicted is None else fsum(predicted.tolist()),
+        )
+
+
+class Summary(Model):
+    """Of one policy's returns."""
+
+    policy: str
+    episodes: int
+    mean: float
+    std: float
+    min: float
+    median: float
+    max: float
+    iqm: float
+    iqm_low: float
+    iqm_high: float
+    mean_steps: float
+    reward_frequency: float
+
+    @classmethod
+    def of(cls, episodes: Sequence[EpisodeResult]) -> Self:
+        scores = np.array([episode.score for episode in episodes])
+        steps = sum(episode.steps for episode in episodes)
+        low, high = bootstrap_interval(scores)
+        return cls(
+            policy=episodes[0].policy,
+            episodes=len(episodes),
+            mean=scores.mean(),
+            std=scores.std(),
+            min=scores.min(),
+            median=float(np.median(scores)),
+            max=scores.max(),
+            iqm=float(interquartile_mean(scores)),
+            iqm_low=low,
+            iqm_high=high,
+            mean_steps=steps / len(episodes),
+            reward_frequency=sum(episode.rewarded_steps for episode in episodes) / steps,
+        )
+
+
+class VideoResult(Model):
+    url: str
+    poster: str | None
+    seeds: list[int]
+    frames: int
+    width: int
+    height: int
+    seconds: float
+
+
+class Divergence(Model):
+    """Given the same actions, the simulator had done something else by this step."""
+
+    policy: str
+    seed: int
+    step: int
+
+
+class Result(Model):
+    episodes: list[EpisodeResult]
+    summary: Summary
+    """The first policy's."""
+    ranking: list[Summary]
+    """Every policy's, the highest mean first."""
+    kept: int | None = None
+    """The seed that `keep` or `until` chose."""
+    found: bool | None = None
+    """Whether `until` was reached."""
+    videos: list[VideoResult] = Field(default_factory=list)
+    diverged: list[Divergence] = Field(default_factory=list)
+
+    @classmethod
+    def of(cls, by_policy: Sequence[Sequence[EpisodeResult]]) -> Self:
+        summaries = [Summary.of(episodes) for episodes in by_policy]
+        return cls(
+            episodes=[episode for episodes in by_policy for episode in episodes],
+            summary=summaries[0],
+            ranking=sorted(summaries, key=lambda each: (each.mean, each.iqm), reverse=True),
+        )
+
+
+class Progress(Model):
+    stage: Literal["playing", "filming"] = "playing"
+    episodes: int = 0
+    of_episodes: int = 0
+    steps: int = 0

@@ -1,0 +1,1 @@
+"""Playing episodes, and recording what happened in them."""

@@ -1,0 +1,1 @@
+"""The parts of `rollcast serve`, put together for each role."""

@@ -1,0 +1,39 @@
+"""Running until told to stop."""
+
+import asyncio
+import signal
+from collections.abc import Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any
+
+import uvloop
+
+from rollcast.utils.system import usable_cpus
+
+_CTRL_C_SECONDS = 2
+
+
+def run_until_signalled(
+    work: Callable[[Callable[[], float]], Coroutine[Any, Any, None]], drain_seconds: float
+) -> None:
+    """Cancel `work` on a signal. It is given a function that says how long it may then take."""
+    patience = min(drain_seconds, _CTRL_C_SECONDS)
+
+    async def run() -> None:
+        loop = asyncio.get_running_loop()
+        loop.set_default_executor(ThreadPoolExecutor(min(32, usable_cpus() + 8)))
+        task = asyncio.create_task(work(lambda: patience))
+
+        def stop(number: int) -> None:
+            nonlocal patience
+            if not task.cancelling():  # A second Ctrl-C must not cut the clean-up short.
+                patience = drain_seconds if number == signal.SIGTERM else patience
+                task.cancel()
+
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            loop.add_signal_handler(number, stop, number)
+        with suppress(asyncio.CancelledError):
+            await task
+
+    uvloop.run(run())

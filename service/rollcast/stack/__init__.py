@@ -1,1 +1,0 @@
-"""The parts of a server, put together for its role."""

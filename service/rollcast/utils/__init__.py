@@ -1,0 +1,1 @@
+"""Files, processes, logging and the base model. Nothing here knows about policies."""

@@ -1,0 +1,39 @@
+"""The base of every pydantic model, and validators for values as people type them."""
+
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+
+def _lower(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _not_a_flag(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("Input should be a number, not true or false")
+    return value
+
+
+def _split_at_commas(value: Any) -> Any:
+    items = [value] if isinstance(value, str) else value
+    if isinstance(items, list | tuple) and all(isinstance(item, str) for item in items):
+        return tuple(part.strip() for item in items for part in item.split(",") if part.strip())
+    return value
+
+
+AnyCase = BeforeValidator(_lower)
+Number = BeforeValidator(_not_a_flag)
+Listed = BeforeValidator(_split_at_commas)
+Count = Annotated[int, Field(ge=1, lt=2**31), Number]
+
+
+class Model(BaseModel):
+    """Immutable plain data that refuses unknown fields."""
+
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        defer_build=True,
+    )

@@ -1,0 +1,1 @@
+from tests.api.conftest import client, data, server  # noqa: F401

@@ -1,0 +1,72 @@
+import hashlib
+import struct
+
+import pytest
+
+from rollcast import Policy, make_env
+from rollcast.envs.factory import Environment
+from rollcast.rollout.runner import Player
+from rollcast.settings import Trust
+from tests.support import policies
+
+OWN = Trust(allow_module=("tests.support.own_environments",))
+
+
+def play(policy, seeds, mode=None, max_steps=10**6):
+    environment = Environment.find(policy.manifest.environment, OWN)
+    return list(Player(policy, environment, mode, max_steps).play(seeds))
+
+
+def play_by_hand(policy, seed):
+    env, agent = make_env(policy), policy.agent(seed=seed, mode="sample")
+    observation, _ = env.reset(seed=seed)
+    digest, over = hashlib.sha256(), False
+    while not over:
+        action = agent.act(observation)
+        observation, reward, terminated, truncated, info = env.step(action)
+        digest.update(struct.pack("<dd", action, reward))
+        over = terminated or truncated
+        if info.get("reset_agent"):
+            agent.reset()
+    return digest.hexdigest()
+
+
+@pytest.mark.parametrize(
+    "data", [policies.CARTPOLE.read_bytes(), policies.atari()], ids=["cartpole", "atari"]
+)
+def test_episodes_in_lockstep_are_those_that_the_public_interface_plays(data):
+    policy, seeds = policies.load(data), range(3, 7)
+    hashes = [episode.trajectory_sha256 for episode in play(policy, seeds, "sample")]
+    assert hashes == [play_by_hand(policy, seed) for seed in seeds]
+    assert len(set(hashes)) == len(seeds)
+
+
+def test_more_episodes_than_fit_one_wave_keep_their_order():
+    episodes = play(Policy.load(policies.CARTPOLE), range(150), max_steps=3)
+    assert [(e.seed, e.steps, e.ended_by) for e in episodes] == [
+        (s, 3, "max_steps") for s in range(150)
+    ]
+
+
+def test_a_policy_that_never_fires_ends_at_a_cap_and_says_so():
+    idle = policies.atari(0, rules={"frame_skip": 4})
+    (capped,) = play(policies.load(idle), [0], max_steps=200)
+    short = policies.with_environment(
+        idle, id="BreakoutNoFrameskip-v4", arguments={"max_num_frames_per_episode": 300}
+    )
+    (cut,) = play(policies.load(short), [0])
+    assert (capped.steps, capped.ended_by, capped.score) == (200, "max_steps", 0)
+    assert (cut.steps, cut.ended_by) == (300, "truncated")
+
+
+def test_an_episode_is_a_whole_game_with_raw_rewards():
+    (episode,) = play(policies.load(policies.atari(game="MsPacman", actions=9)), [0])
+    assert episode.ended_by == "terminated"
+    assert episode.rewards.max() >= 10
+    assert episode.steps > 350  # One life lasts about 200 decisions.
+
+
+def test_masks_come_from_the_environment():
+    policy = policies.load(policies.echo(masked=True, environment={"id": "Flicker-v0"}))
+    (episode,) = play(policy, [0], "sample")
+    assert episode.actions.tolist() == [0, 1, 2, 3, 0, 1, 2, 3, 0, 1]

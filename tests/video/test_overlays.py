@@ -1,0 +1,143 @@
+import json
+from typing import get_args
+
+import numpy as np
+import pytest
+
+from rollcast import make_env
+from rollcast.rollout.trace import read_trace
+from rollcast.video import canvas
+from rollcast.video.canvas import Canvas
+from rollcast.video.layout import Layout, Size
+from rollcast.video.options import OverlayName, VideoSpec
+from rollcast.video.overlays import OVERLAYS
+from tests.support import policies
+from tests.support.jobs import RANDOM_POLE, render, run
+
+EVERY = get_args(OverlayName)
+LOSSLESS = {"format": "mkv"}
+ATARI, POLE = Size(160, 210), Size(600, 400)
+
+
+@pytest.fixture
+def written(monkeypatch):
+    """Every text that is drawn, in order."""
+    texts, draw = [], Canvas.text
+
+    def record(self, x, y, text, *args, **options):
+        texts.append(text)
+        draw(self, x, y, text, *args, **options)
+
+    monkeypatch.setattr(Canvas, "text", record)
+    return texts
+
+
+def panels(video, options, picture, name):
+    box = Layout(VideoSpec(**options), picture, 1).panels[name]
+    return [box.of(each) for each in video.pictures]
+
+
+def where(picture, colour):
+    return np.argwhere((picture == colour).all(-1))
+
+
+def test_every_overlay_has_a_drawing():
+    assert tuple(OVERLAYS) == EVERY
+
+
+def test_overlays_lie_beside_the_game_and_never_over_it(tmp_path):
+    files = {"test": policies.CARTPOLE.read_bytes(), "judge": policies.reward_model()}
+    spec, options = {"max_steps": 20, "reward_model": "judge"}, LOSSLESS | {"overlays": EVERY}
+    _, bare = render(tmp_path, files, **spec, video=LOSSLESS)
+    _, full = render(tmp_path, files, **spec, video=options)
+    np.testing.assert_array_equal(np.array(full.pictures)[:, :400, :600], bare.pictures)
+    for name in set(EVERY) - {"mission"}:
+        first, *_, last = panels(full, options, POLE, name)
+        assert (first != last).any(), name
+
+
+def test_the_score_panel_counts_the_raw_score_the_steps_and_the_lives(tmp_path, written):
+    result = run(tmp_path, policies.atari(), seed=1, video={"overlays": ["score"]})
+    (episode,) = result.episodes
+    assert episode.score > 0
+    assert written[1:6] == ["Score", "0", "seed 1", "step 0", "lives 5"]
+    assert written[-4:] == [f"{episode.score:g}", "seed 1", f"step {episode.steps}", "lives 0"]
+
+
+def test_the_timeline_says_when_the_video_reaches_each_step(tmp_path):
+    options = LOSSLESS | {"overlays": ["score"], "hold": 0.1}
+    _, video = render(tmp_path, policies.atari(), episodes=2, max_steps=40, video=options)
+    drawn = panels(video, options, ATARI, "score")
+    changes = [
+        time
+        for time, a, b in zip(video.times[1:], drawn, drawn[1:], strict=False)
+        if (a != b).any()
+    ]
+    episodes = json.loads((tmp_path / "video-0.json").read_text())["episodes"]
+    assert [t for each in episodes for t in each["seconds"]] == pytest.approx(
+        [0, *changes], abs=0.002
+    )
+
+
+def test_the_actions_panel_names_the_actions_and_marks_the_chosen_one(tmp_path, written):
+    options = LOSSLESS | {"overlays": ["actions"], "capture": "step"}
+    _, video = render(tmp_path, policies.atari(), max_steps=30, video=options)
+    actions = read_trace(tmp_path / "trace.json").episodes[0]["test"].actions
+    drawn = panels(video, options, ATARI, "actions")[:-1]
+    heights = [np.median(where(panel, canvas.DEEP_BLUE)[:, 0]) // 1 for panel in drawn]
+    rows = np.round((np.array(heights) - min(heights)) / np.ptp(heights) * 3)
+    assert rows.tolist() == actions.tolist()
+    assert {"NOOP", "FIRE", "RIGHT", "LEFT", "0.25", "probability"} <= set(written)
+
+
+def test_a_graph_follows_its_series(tmp_path, written):
+    files = {"test": policies.flicker(), "judge": policies.reward_model()}
+    options = LOSSLESS | {"overlays": ["predicted_reward"]}
+    _, video = render(tmp_path, files, reward_model="judge", video=options)
+    last = panels(video, options, Size(51, 33), "predicted_reward")[-1].astype(int)
+    curve = np.argwhere(np.abs(last - canvas.AMBER).max(-1)[:, :150] < 60)
+    assert np.corrcoef(curve.T)[0, 1] < -0.9  # It rises to the right.
+    assert written[-4:-2] == ["Predicted reward", "10.00"]
+
+
+def test_the_observation_panel_shows_what_the_network_sees(tmp_path):
+    options = LOSSLESS | {"overlays": ["observation"], "scale": 2}
+    _, video = render(tmp_path, policies.atari(rules={}), max_steps=1, video=options)
+    panel = panels(video, options, ATARI, "observation")[0]
+    policy = policies.load(policies.atari(rules={}))
+    screen, _ = make_env(policy).reset(seed=0)
+    tick = policy.tick({"observation": screen[None]}, policy.example_tick(1).state)
+    seen = policy.decide(tick).graph_inputs["observation"][0, :, :, -1]
+    assert set(np.unique(seen)) <= set(np.unique(panel[np.ptp(panel, axis=-1) == 0]))
+
+
+def test_the_mission_panel_shows_the_mission(tmp_path, written):
+    spec = {"policy": "random", "env": "MiniGrid-Empty-5x5-v0", "max_steps": 1}
+    run(tmp_path, **spec, video={"overlays": ["mission"]})
+    assert "get to the green goal square" in " ".join(written)
+
+
+def test_policies_play_side_by_side_on_one_seed_under_their_names(tmp_path, written):
+    files, spec = {"test": policies.CARTPOLE.read_bytes()}, {"seed": 1, "max_steps": 40}
+    _, both = render(tmp_path, files, compare=["random"], **spec, video=LOSSLESS)
+    assert written == ["test", "random"]
+    _, left = render(tmp_path, files, **spec, video=LOSSLESS)
+    _, right = render(tmp_path, **RANDOM_POLE, **spec, video=LOSSLESS)
+    layout = Layout(VideoSpec(), POLE, 2)
+    games = [[layout.game.of(tile.of(each)) for each in both.pictures] for tile in layout.tiles]
+    assert right.frames < left.frames
+    waiting = [right.pictures[-1]] * (left.frames - right.frames)
+    np.testing.assert_array_equal(games, [left.pictures, right.pictures + waiting])
+
+
+@pytest.mark.parametrize("policy_count", [1, 2, 3, 4])
+@pytest.mark.parametrize("picture", [Size(1, 1), ATARI, POLE, Size(640, 641)])
+def test_no_two_parts_of_a_layout_overlap(picture, policy_count):
+    layout = Layout(VideoSpec(overlays=EVERY), picture, policy_count)
+    covered = np.zeros(layout.size[::-1], int)
+    parts = [layout.game, layout.label, *layout.panels.values()]
+    for tile in layout.tiles:
+        for box in parts:
+            box.of(tile.of(covered))[...] += 1
+    assert covered.max() == 1
+    assert covered.sum() == policy_count * sum(box.width * box.height for box in parts)
