@@ -28,14 +28,14 @@ def pong_job(steps: int, **video: str) -> dict:
 
 def record_with_rollcast(folder: Path, steps: int) -> dict:
     from rollcast import Policy
-    from rollcast.rendering.run import Workplace, run_job
+    from rollcast.rendering.run import RunContext, run_job
     from rollcast.rendering.spec import JobSpec
 
     loaded, before = {"cnn": Policy.load(folder / "cnn.onnx")}, cpu_seconds()
-    result = run_job(JobSpec(**pong_job(steps), mode="sample"), loaded, Workplace(folder))
+    result = run_job(JobSpec(**pong_job(steps), mode="sample"), loaded, RunContext(folder))
     cpu = cpu_seconds() - before
     assert sum(episode.steps for episode in result.episodes) == steps
-    run_job(JobSpec(**pong_job(steps, format="mkv"), mode="sample"), loaded, Workplace(folder))
+    run_job(JobSpec(**pong_job(steps, format="mkv"), mode="sample"), loaded, RunContext(folder))
     return {"cpu": cpu} | quality(folder / "video-0.mp4", pictures(folder / "video-0.mkv"))
 
 
@@ -59,12 +59,12 @@ def record_with_peer(folder: Path, steps: int) -> dict:
 
 def evaluate_with_rollcast(folder: Path, _: int) -> dict:
     from rollcast import Policy
-    from rollcast.rendering.run import Workplace, run_job
+    from rollcast.rendering.run import RunContext, run_job
     from rollcast.rendering.spec import JobSpec
 
     loaded, began = {"mlp": Policy.load(folder / "mlp.onnx")}, time.perf_counter()
     spec = JobSpec(policy="mlp", episodes=EPISODES, video=None)
-    summary = run_job(spec, loaded, Workplace(folder)).summary
+    summary = run_job(spec, loaded, RunContext(folder)).summary
     return {"seconds": time.perf_counter() - began, "mean": summary.mean}
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import psutil
 
 from benchmarks.common import peak_megabytes, print_machine
-from rollcast.store.jobs import Outcome, Submission, first_id_at
+from rollcast.store.jobs import JobOutcome, JobRecord, first_id_at
 from rollcast.store.store import Store
 from rollcast.v1.policy_pb2_grpc import PolicyServiceStub
 from tests.support import policies
@@ -72,9 +72,9 @@ def listing(folder: Path) -> None:
     for n in range(STORED_JOBS):
         job_id = first_id_at(time.time() - n).ljust(24, "0")
         (home := folder / f"jobs/{job_id[:5]}/{job_id[5:7]}/{job_id}").mkdir(parents=True)
-        job = Submission(id=job_id, spec={"policy": "cartpole"}, versions={})
+        job = JobRecord(id=job_id, spec={"policy": "cartpole"}, versions={})
         (home / "job.json").write_bytes(job.to_bytes())
-        (home / "outcome.json").write_bytes(Outcome(status="cancelled").to_bytes())
+        (home / "outcome.json").write_bytes(JobOutcome(status="cancelled").to_bytes())
     middle = next(islice(Store(folder).jobs.ids(), STORED_JOBS // 2, None))
     with Server(folder, "--workers", 0, *QUIET) as server:
         for name, query in (("first", ""), ("middle", f"?before={middle}")):

@@ -10,7 +10,7 @@ from torch import nn
 from rollcast.envs.backends.atari import bundled_rom, is_rom_file
 from rollcast.errors import InvalidInputError
 from rollcast.policy.manifest import Manifest
-from rollcast.settings import DEFAULT_CHECKPOINT_BYTES, Trust
+from rollcast.settings import DEFAULT_CHECKPOINT_BYTES, AllowList
 from rollcast_client.files import read_file
 from rollcast_exporters.checkpoint import Checkpoint, open_checkpoint
 from rollcast_exporters.containers.archive import Budget
@@ -76,11 +76,11 @@ def _context(
     modules: Sequence[str],
     folders: Sequence[AnyPath],
 ) -> Context:
-    trust = Trust(allow_module=tuple(modules), allow_folder=tuple(map(Path, folders)))
+    allow_list = AllowList(allow_module=tuple(modules), allow_folder=tuple(map(Path, folders)))
     if env and is_rom_file(env):
         # A copy of a ROM that ale-py has goes by name, so that the policy plays anywhere.
         rom = Path(env).resolve()
         bundled = bundled_rom(rom.stem)
         env = bundled.name if bundled and read_file(bundled) == read_file(rom) else str(rom)
     overrides = {key: str(value) for key, value in (settings or {}).items()}
-    return Context(checkpoint, env, overrides, trust.with_own_env(env))
+    return Context(checkpoint, env, overrides, allow_list.with_own_env(env))

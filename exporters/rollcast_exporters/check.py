@@ -11,8 +11,8 @@ from rollcast.policy.manifest import GraphCheck
 from rollcast.policy.policy import Policy
 from rollcast.policy.session import MASK, STATE
 from rollcast.policy.spaces import ActionSpace, Box
-from rollcast.policy.transforms import History
-from rollcast.rollout.runner import Player
+from rollcast.policy.transforms import TransformContext
+from rollcast.rollout.runner import EpisodeRunner
 from rollcast_client.types import Array
 from rollcast_exporters import samples
 from rollcast_exporters.graph import PREFERENCES, PolicyGraph
@@ -28,7 +28,7 @@ class MismatchError(RollcastError):
 
 
 def check_graph(
-    policy: Policy, graph: PolicyGraph, source: Source, player: Player | None
+    policy: Policy, graph: PolicyGraph, source: Source, player: EpisodeRunner | None
 ) -> GraphCheck:
     """Each row carries the state that the graph had reached, so a sequence is checked whole."""
     sequence = samples.played(policy, player.environment) if player else samples.synthetic(policy)
@@ -38,7 +38,9 @@ def check_graph(
     largest_error = 0.0
     for size in _BATCH_SIZES:
         found = _joined(
-            policy.graph.run({name: column[start : start + size] for name, column in rows.items()})
+            policy.session.run(
+                {name: column[start : start + size] for name, column in rows.items()}
+            )
             for start in range(0, count, size)
         )
         for name, errors in _errors(found, expected, input_sizes, source.action_space).items():
@@ -60,7 +62,7 @@ def check_graph(
 
 def _source_outputs(rows: Rows, graph: PolicyGraph, source: Source) -> tuple[Rows, Array]:
     """What the source computes, normalising in float64 as it did; and each row's largest input."""
-    no_history = History(np.empty(0), np.empty(0))
+    no_history = TransformContext(np.empty(0), np.empty(0))
     inputs = {
         declared.name: folded(rows[kept.name], no_history) if folded else rows[kept.name]
         for declared, kept, folded in zip(

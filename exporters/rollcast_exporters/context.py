@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 from pydantic import TypeAdapter, ValidationError
 
 from rollcast.envs.allow_list import import_allowed
-from rollcast.errors import InvalidInputError, suggestion
+from rollcast.errors import InvalidInputError, did_you_mean
 from rollcast.policy.manifest import Assumption, Provenance
-from rollcast.settings import Trust
+from rollcast.settings import AllowList
 from rollcast_exporters.checkpoint import Checkpoint
 
 FRAMEWORK_DEFAULT = "the framework's default; weights do not record it"
@@ -19,11 +19,15 @@ Value = TypeVar("Value", bool, int, float, str)
 
 class Context:
     def __init__(
-        self, checkpoint: Checkpoint, env: str | None, overrides: Mapping[str, str], trust: Trust
+        self,
+        checkpoint: Checkpoint,
+        env: str | None,
+        overrides: Mapping[str, str],
+        allow_list: AllowList,
     ) -> None:
         self.checkpoint = checkpoint
         self.env = env
-        self.trust = trust
+        self.allow_list = allow_list
         self.overrides = dict(overrides)
         self._known_keys: set[str] = set()
         self._file_keys: set[str] = set()
@@ -70,7 +74,7 @@ class Context:
     def own_class(self, dotted_name: str) -> Any:
         """A class that the checkpoint names, if a module that the user allowed has it."""
         module, _, name = dotted_name.rpartition(".")
-        for allowed in import_allowed(self.trust):
+        for allowed in import_allowed(self.allow_list):
             if isinstance(found := getattr(allowed, name, None), type):
                 return found
         home = "the module that defines it" if module == "__main__" else module
@@ -83,7 +87,8 @@ class Context:
         """The finished account. An override that nothing asked about is an error."""
         for key in sorted(self.overrides.keys() - self._known_keys):
             raise InvalidInputError(
-                f"--set {key} means nothing for this checkpoint.{suggestion(key, self._known_keys)}"
+                f"--set {key} means nothing for this checkpoint."
+                f"{did_you_mean(key, self._known_keys)}"
                 f" Its settings are: {', '.join(sorted(self._known_keys))}."
             )
         return Provenance(

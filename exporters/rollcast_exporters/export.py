@@ -4,15 +4,15 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import cast
 
-from rollcast.envs.factory import Environment
-from rollcast.errors import InvalidInputError, MissingPackageError, RollcastError, one_line
+from rollcast.envs.factory import EnvFactory
+from rollcast.errors import InvalidInputError, MissingPackageError, RollcastError, format_error
 from rollcast.policy.file import with_manifest
 from rollcast.policy.manifest import Manifest, PlayCheck
 from rollcast.policy.policy import Policy
 from rollcast.policy.transforms import UnknownWordError
-from rollcast.rollout.runner import Player
+from rollcast.rollout.runner import EpisodeRunner
 from rollcast.rollout.sources import MasksMissingError
-from rollcast_client.files import replacing
+from rollcast_client.files import atomic_write
 from rollcast_client.types import Mode
 from rollcast_exporters.check import check_graph
 from rollcast_exporters.context import Context
@@ -29,7 +29,7 @@ def export(
     checkpoint = context.checkpoint
     if output.exists() and checkpoint.path.exists() and output.samefile(checkpoint.path):
         raise InvalidInputError(f"{output} is the checkpoint itself. Write to another file.")
-    with replacing(output) as scratch:
+    with atomic_write(output) as scratch:
         source = _read(framework, context)
         rehearse(source.network, source.surroundings, source.state_size)
         graph = PolicyGraph(source)
@@ -59,7 +59,7 @@ def _read(framework: Framework, context: Context) -> Source:
     except RollcastError:
         raise
     except Exception as error:  # Any part of an untrusted file can be missing or misshapen.
-        cause = f"it has no {error}" if isinstance(error, KeyError) else one_line(error)
+        cause = f"it has no {error}" if isinstance(error, KeyError) else format_error(error)
         raise InvalidInputError(
             f"{context.checkpoint} is damaged, or is a kind of {framework.name} checkpoint that "
             f"is not supported: {cause}"
@@ -86,13 +86,13 @@ def _manifest(
     )
 
 
-def _trial(policy: Policy, context: Context) -> tuple[Player | None, PlayCheck | None]:
+def _trial(policy: Policy, context: Context) -> tuple[EpisodeRunner | None, PlayCheck | None]:
     """One short episode, if the environment is at hand. The notes already say why it is not."""
     try:
-        environment = Environment.find(policy.manifest.environment, context.trust)
+        environment = EnvFactory.resolve(policy.manifest.environment, context.allow_list)
     except (InvalidInputError, MissingPackageError):
         return None, None
-    player = Player(policy, environment, None, _TRIAL_STEPS)
+    player = EpisodeRunner(policy, environment, None, _TRIAL_STEPS)
     try:
         (episode,) = player.play([0])
     except (MissingPackageError, MasksMissingError, UnknownWordError) as error:
@@ -102,7 +102,7 @@ def _trial(policy: Policy, context: Context) -> tuple[Player | None, PlayCheck |
         environment=environment.id,
         seed=episode.seed,
         mode=policy.manifest.default_mode,
-        score=round(episode.score, 3),
+        score=round(episode.episode_return, 3),
         steps=episode.steps,
         ended_by=episode.ended_by,
     )

@@ -12,10 +12,10 @@ import torch
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 from torch import Tensor, nn
 
-from rollcast.errors import InvalidInputError, one_line
+from rollcast.errors import InvalidInputError, format_error
 from rollcast.policy.arrays import ANY_LENGTH
 from rollcast.policy.distributions import Gaussian, parameter_width
-from rollcast.policy.pipeline import Input, Pipeline
+from rollcast.policy.pipeline import InputPipeline, Pipeline
 from rollcast.policy.session import MASK, NEXT_STATE, STATE
 from rollcast.policy.spaces import Box, branches
 from rollcast.policy.transforms import Normalize
@@ -48,7 +48,7 @@ class PolicyGraph(nn.Module):
         self.network = source.network.eval()
         self.head = GreedyHead(source)
         taken = {*_OUTPUTS, *[STATE] * bool(source.state_size), *[MASK] * source.takes_mask}
-        self.pipeline: list[Input] = []
+        self.pipeline: list[InputPipeline] = []
         """What is left for the server to run."""
         self.folded: list[Normalize | None] = []
         for declared in source.surroundings.pipeline:
@@ -56,7 +56,7 @@ class PolicyGraph(nn.Module):
             self.folded.append(last if isinstance(last, Normalize) else None)
             name = f"obs_{declared.name}" if declared.name in taken else declared.name
             steps = declared.steps[:-1] if self.folded[-1] else declared.steps
-            self.pipeline.append(Input(name=name, keys=declared.keys, steps=steps))
+            self.pipeline.append(InputPipeline(name=name, keys=declared.keys, steps=steps))
         self.preludes = nn.ModuleList(Standardize(s) if s else nn.Identity() for s in self.folded)
         self._source = source
         self._specs = Pipeline(source.surroundings.observation_space, self.pipeline).outputs
@@ -160,7 +160,7 @@ def to_onnx(graph: PolicyGraph) -> onnx.ModelProto:
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:
-        cause = one_line(error.__cause__ or error)
+        cause = format_error(error.__cause__ or error)
         raise InvalidInputError(f"Torch cannot turn this network into ONNX: {cause}") from error
     assert program is not None
     _name_values(program.model.graph, list(examples), output_names)

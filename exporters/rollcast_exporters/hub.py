@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from rollcast.errors import InvalidInputError, NotFoundError, UnavailableError, one_line
+from rollcast.errors import InvalidInputError, NotFoundError, UnavailableError, format_error
 
 # A path has already lost one of the two slashes.
 _ADDRESS = re.compile(r"hf:/+(?P<repo>[^/@]+/[^/@]+)(@(?P<revision>[^/]+))?/?(?P<file>.*)")
@@ -30,5 +30,5 @@ def fetched(checkpoint: str) -> Path:
             f"The Hub has no such repository or revision of {repo}. A private one needs HF_TOKEN."
         ) from None
     except Exception as error:
-        raise UnavailableError(f"Cannot download {repo}: {one_line(error)}") from error
+        raise UnavailableError(f"Cannot download {repo}: {format_error(error)}") from error
     return Path(folder, address["file"])

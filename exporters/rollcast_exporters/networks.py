@@ -6,7 +6,13 @@ import torch
 from torch import Tensor, nn
 
 from rollcast.errors import InvalidInputError
-from rollcast.policy.distributions import Choice, Deterministic, Gaussian, Softmax, parameter_width
+from rollcast.policy.distributions import (
+    ActionDistribution,
+    Categorical,
+    Deterministic,
+    Gaussian,
+    parameter_width,
+)
 from rollcast.policy.session import NEXT_STATE
 from rollcast.policy.spaces import ActionSpace, Box, Discrete, MultiBinary
 from rollcast_client.types import OBSERVATION, Mode
@@ -14,8 +20,8 @@ from rollcast_exporters.layers import Recurrent, bernoulli_as_pairs
 from rollcast_exporters.source import Source, Tensors, rehearse
 from rollcast_exporters.surroundings import Surroundings
 
-_USUAL_CHOICES: dict[str, Choice] = {
-    "logits": Softmax(),
+_USUAL_CHOICES: dict[str, ActionDistribution] = {
+    "logits": Categorical(),
     "mean": Gaussian(),
     "action": Deterministic(),
 }
@@ -114,7 +120,7 @@ def assemble(
     surroundings: Surroundings,
     *,
     mode: Mode,
-    choice: Choice | None = None,
+    choice: ActionDistribution | None = None,
     action_space: ActionSpace | None = None,
 ) -> Source:
     """The action space is the checkpoint's, or else the environment's, or else the head's."""

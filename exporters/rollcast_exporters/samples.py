@@ -5,12 +5,12 @@ from itertools import accumulate
 
 import numpy as np
 
-from rollcast.envs.factory import Environment
+from rollcast.envs.factory import EnvFactory
 from rollcast.policy.policy import Policy
 from rollcast.policy.spaces import Box, LeafSpace, Text, branches, leaves
 from rollcast.policy.transforms import Tokenize
-from rollcast.rollout.runner import Lockstep
-from rollcast.rollout.sources import PolicyDriver
+from rollcast.rollout.runner import VectorRollout
+from rollcast.rollout.sources import PolicySource
 from rollcast_client.types import Array
 from rollcast_client.validation import as_ids
 
@@ -20,10 +20,10 @@ _STEPS = 48
 _EXTREME_SCALES = (0, 20, 1000)
 
 
-def played(policy: Policy, environment: Environment) -> Iterator[Rows]:
+def played(policy: Policy, environment: EnvFactory) -> Iterator[Rows]:
     with environment.make() as env:
-        driver = PolicyDriver(policy, [0])
-        lockstep = Lockstep([driver], [env], [0], _STEPS)
+        driver = PolicySource(policy, [0])
+        lockstep = VectorRollout([driver], [env], [0], _STEPS)
         while not lockstep.has_ended(0):
             lockstep.step()
             yield driver.decision.graph_inputs
@@ -40,7 +40,7 @@ def extreme(policy: Policy) -> Iterator[Rows]:
 
 def _sequence(policy: Policy, scales: list[int], agents: int = 4) -> Iterator[Rows]:
     random = np.random.default_rng(0)
-    state = policy.states.start(as_ids(agents, None), np.zeros(1, np.uint64))
+    state = policy.state_layout.start(as_ids(agents, None), np.zeros(1, np.uint64))
     for scale in scales:
         observations = {
             key: _texts(policy, agents, random)
@@ -49,7 +49,7 @@ def _sequence(policy: Policy, scales: list[int], agents: int = 4) -> Iterator[Ro
             for key, space in leaves(policy.manifest.observation_space).items()
         }
         mask = _masks(policy, agents, random) if policy.manifest.takes_mask else None
-        decision = policy.decide(policy.tick(observations, state, mask=mask))
+        decision = policy.infer(policy.prepare(observations, state, mask=mask))
         state = decision.state
         yield decision.graph_inputs
 

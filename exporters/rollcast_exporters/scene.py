@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import gymnasium as gym
 import yaml
 
-from rollcast.envs.backends.atari import Atari
-from rollcast.envs.backends.base import Family
-from rollcast.envs.factory import Environment, UnknownEnvironmentError
+from rollcast.envs.backends.atari import AtariBackend
+from rollcast.envs.backends.base import EnvBackend
+from rollcast.envs.factory import EnvFactory, UnknownEnvironmentError
 from rollcast.envs.spaces import action_names, action_space_from_gymnasium, from_gymnasium
 from rollcast.errors import InvalidInputError, MissingPackageError, RollcastError
 from rollcast.policy.recipe import (
@@ -22,7 +22,7 @@ from rollcast.policy.recipe import (
     Wrapper,
 )
 from rollcast.policy.spaces import ActionSpace, Space
-from rollcast.policy.transforms import Step, Zero
+from rollcast.policy.transforms import Transform, ZeroIndices
 from rollcast_exporters.context import Context
 
 _CONTACT_FORCES = 84
@@ -35,7 +35,7 @@ class Scene:
     """A recipe and, if its environment could be made here, what that showed."""
 
     recipe: Recipe
-    steps: tuple[Step, ...] = ()
+    steps: tuple[Transform, ...] = ()
     """What makes today's observations look like those of training."""
     observation_space: Space | None = None
     action_space: ActionSpace | None = None
@@ -76,22 +76,24 @@ def _guess(context: Context, candidates_in: Callable[[str], list[str]]) -> str |
     return None
 
 
-def family_of(context: Context, trained_on: str | None) -> Family | None:
+def family_of(context: Context, trained_on: str | None) -> EnvBackend | None:
     try:
-        return Environment.find(Recipe(id=trained_on), context.trust, override=context.env).family
+        return EnvFactory.resolve(
+            Recipe(id=trained_on), context.allow_list, override=context.env
+        ).backend
     except (InvalidInputError, MissingPackageError):
         return None
 
 
 def is_atari(context: Context, trained_on: str | None) -> bool:
-    return isinstance(family_of(context, trained_on), Atari)
+    return isinstance(family_of(context, trained_on), AtariBackend)
 
 
 def set_scene(context: Context, recipe: Recipe) -> Scene:
     """`recipe.id` is the id of training, if that is known. The user's --env replaces it."""
     wanted, recipe = context.env or recipe.id, _with_user_settings(context, recipe)
     try:
-        environment = Environment.find(recipe, context.trust, override=context.env)
+        environment = EnvFactory.resolve(recipe, context.allow_list, override=context.env)
     except (InvalidInputError, MissingPackageError) as error:
         if context.env and isinstance(error, InvalidInputError):
             raise
@@ -101,7 +103,7 @@ def set_scene(context: Context, recipe: Recipe) -> Scene:
         context.note(f"{wanted} is retired; {environment.id} behaves most like it.")
     recipe, steps = _contact_forces(context, recipe.id or str(wanted), environment.recipe)
     try:
-        env = Environment.find(recipe, context.trust).make()
+        env = EnvFactory.resolve(recipe, context.allow_list).make()
     except MissingPackageError as error:
         context.note(_why_not_played(wanted, error))
         return Scene(recipe, steps)
@@ -118,7 +120,7 @@ def set_scene(context: Context, recipe: Recipe) -> Scene:
 
 def _is_known(context: Context, env_id: str) -> bool:
     try:
-        Environment.find(Recipe(id=env_id), context.trust)
+        EnvFactory.resolve(Recipe(id=env_id), context.allow_list)
     except MissingPackageError:
         return True
     except InvalidInputError:
@@ -159,7 +161,7 @@ def _why_not_played(env_id: str | None, error: RollcastError) -> str:
 
 def _contact_forces(
     context: Context, trained_on: str, recipe: Recipe
-) -> tuple[Recipe, tuple[Step, ...]]:
+) -> tuple[Recipe, tuple[Transform, ...]]:
     """mujoco-py 2 reported every contact force as zero, so agents never learned to read them."""
     old = re.fullmatch(r"(Ant|Humanoid|HumanoidStandup)-v[123]", trained_on)
     if not old or recipe.id != f"{old[1]}-v4":
@@ -168,7 +170,7 @@ def _contact_forces(
     zero = context.assume("contact_forces", "zero", reason, choices=("zero", "real")) == "zero"
     if old[1] != "Ant":
         forces = tuple(range(_HUMANOID_INPUTS - _CONTACT_FORCES, _HUMANOID_INPUTS))
-        return recipe, (Zero(indices=forces),) if zero else ()
+        return recipe, (ZeroIndices(indices=forces),) if zero else ()
     if zero:
         wrappers = (PadObservation(zeros=_CONTACT_FORCES), *recipe.wrappers)
         return recipe.model_copy(update={"wrappers": wrappers}), ()

@@ -7,8 +7,8 @@ import onnx
 import torch
 from torch import Tensor, nn
 
-from rollcast.errors import InvalidInputError, one_line
-from rollcast.policy.distributions import Choice
+from rollcast.errors import InvalidInputError, format_error
+from rollcast.policy.distributions import ActionDistribution
 from rollcast.policy.manifest import Kind
 from rollcast.policy.pipeline import Pipeline
 from rollcast.policy.spaces import ActionSpace
@@ -32,7 +32,7 @@ class Source:
     """
     surroundings: Surroundings
     action_space: ActionSpace
-    choice: Choice
+    choice: ActionDistribution
     default_mode: Mode
     state_size: int = 0
     takes_mask: bool = False
@@ -56,7 +56,7 @@ def rehearse(network: nn.Module, surroundings: Surroundings, state_size: int) ->
         shapes = ", ".join(f"{name} {list(spec.shape)}" for name, spec in specs.items())
         raise InvalidInputError(
             f"The network does not fit its setting, which gives it {shapes}. "
-            f"Check --env and --set. ({one_line(error)})"
+            f"Check --env and --set. ({format_error(error)})"
         ) from error
 
 

@@ -5,20 +5,20 @@ from math import prod
 from typing import Literal, cast
 
 from rollcast.envs.backends.gymnasium import is_mujoco
-from rollcast.envs.backends.retro import Retro
+from rollcast.envs.backends.retro import RetroBackend
 from rollcast.errors import InvalidInputError
-from rollcast.policy.pipeline import Input
+from rollcast.policy.pipeline import InputPipeline
 from rollcast.policy.recipe import Recipe, RepeatAction
 from rollcast.policy.spaces import Box, Dict, Discrete, Space, leaves
 from rollcast.policy.transforms import (
-    Gray,
+    FrameStack,
+    Grayscale,
     Normalize,
     OneHot,
     Reshape,
     Resize,
-    Stack,
-    Step,
     Timestep,
+    Transform,
     Transpose,
 )
 from rollcast_client.types import OBSERVATION
@@ -44,7 +44,7 @@ _RETRO_FRAMES = 40_000
 class Surroundings:
     scene: Scene
     observation_space: Space
-    pipeline: tuple[Input, ...]
+    pipeline: tuple[InputPipeline, ...]
 
 
 def image_surroundings(
@@ -61,11 +61,11 @@ def image_surroundings(
     trained_on = guess_env_id(context) or guess_atari_id(
         context, "-v0" if colour else "NoFrameskip-v4"
     )
-    frame_steps: tuple[Step, ...] = ()
-    if isinstance(family_of(context, trained_on), Retro):
+    frame_steps: tuple[Transform, ...] = ()
+    if isinstance(family_of(context, trained_on), RetroBackend):
         scene, frame_steps = (
             set_scene(context, _retro_recipe(trained_on, actions)),
-            (Gray(), Resize(height=84, width=84)),
+            (Grayscale(), Resize(height=84, width=84)),
         )
     elif family_of(context, trained_on) is None or is_atari(context, trained_on):
         name = context.assume(
@@ -79,14 +79,16 @@ def image_surroundings(
     if not isinstance(space, Box) or len(space.shape) != 3:
         raise InvalidInputError(f"The network takes images, but {scene.recipe.id} emits {space}.")
     steps = list(frame_steps)
-    frames = channels // (1 if any(isinstance(step, Gray) for step in steps) else space.shape[2])
+    frames = channels // (
+        1 if any(isinstance(step, Grayscale) for step in steps) else space.shape[2]
+    )
     if colour:  # Tensorpack stacks along an axis of its own.
         steps.append(Reshape(shape=(84, 84, 3, 1)))
     if layout == "first":
         steps.append(Transpose(axes=(2, 0, 1)))
     if frames > 1:
         steps.append(_stack(context, frames, layout, padding))
-    return Surroundings(scene, space, (Input(steps=tuple(steps)),))
+    return Surroundings(scene, space, (InputPipeline(steps=tuple(steps)),))
 
 
 def vector_surroundings(
@@ -105,7 +107,7 @@ def vector_surroundings(
     if normalizes_mujoco and statistics is None:
         _excuse_missing_statistics(context, scene)
     space = scene.observation_space or Box(shape=(width,))
-    steps: list[Step] = list(scene.steps)
+    steps: list[Transform] = list(scene.steps)
     size = sum(prod(leaf.spec.shape) for leaf in leaves(space).values())
     if isinstance(space, Discrete):
         steps.append(OneHot(classes=(size := space.n)))
@@ -131,16 +133,16 @@ def vector_surroundings(
     if statistics and frame_width > size:
         steps.append(statistics)
     keys = tuple(space.spaces) if isinstance(space, Dict) else (OBSERVATION,)
-    return Surroundings(scene, space, (Input(keys=keys, steps=tuple(steps)),))
+    return Surroundings(scene, space, (InputPipeline(keys=keys, steps=tuple(steps)),))
 
 
 def _stack(
     context: Context, frames: int, axis: Literal["first", "last"], padding: Padding
-) -> Stack:
+) -> FrameStack:
     chosen = context.assume(
         "stack_padding", padding, FRAMEWORK_DEFAULT, choices=("zeros", "repeat")
     )
-    return Stack(frames=frames, axis=axis, padding=cast(Padding, chosen))
+    return FrameStack(frames=frames, axis=axis, padding=cast(Padding, chosen))
 
 
 def _retro_recipe(trained_on: str | None, actions: int | None) -> Recipe:

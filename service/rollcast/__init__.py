@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 __all__ = ["AsyncClient", "Client", "HttpClient", "Policy", "RollcastError", "make_env"]
 
-_HOMES = {
+_LAZY_IMPORTS = {
     "AsyncClient": "rollcast_client.async_client",
     "Client": "rollcast_client.client",
     "HttpClient": "rollcast_client.http_client",
@@ -28,6 +28,6 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> object:
-    if name not in _HOMES:
+    if name not in _LAZY_IMPORTS:
         raise AttributeError(f"module 'rollcast' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    return getattr(import_module(_LAZY_IMPORTS[name]), name)

@@ -15,9 +15,9 @@ from rollcast_client.errors import (
     TooLargeError,
     UnauthenticatedError,
     UnavailableError,
+    did_you_mean,
     from_grpc,
     from_http,
-    suggestion,
 )
 
 if TYPE_CHECKING:
@@ -35,6 +35,8 @@ __all__ = [
     "TooLargeError",
     "UnauthenticatedError",
     "UnavailableError",
+    "did_you_mean",
+    "format_error",
     "from_grpc",
     "from_http",
     "from_validation",
@@ -53,15 +55,19 @@ def from_validation(error: "ValidationError", subject: str) -> InvalidInputError
         reason = "there is no such field"
     if first["type"] == "literal_error":
         given, known = str(first["input"])[:40], re.findall(r"'(\w+)'", reason)
-        reason += f", not {given!r}.{suggestion(given, known)}"
+        reason += f", not {given!r}.{did_you_mean(given, known)}"
     field = re.sub(r"\.\d+$", "", field)  # The reason says which item of a list it was.
     where = f"{subject}: {field}" if field else subject
     return InvalidInputError(f"{where}: {reason}", field=field or None)
 
 
-def one_line(error: BaseException) -> str:
+def format_error(error: BaseException) -> str:
     """Another library's exception, short enough to quote in one of ours."""
     if isinstance(error, RollcastError):
         return str(error)
     text = " ".join(str(error).split())[:300]
     return f"{type(error).__name__}: {text}" if text else type(error).__name__
+
+
+# The names under which these two were released.
+one_line, suggestion = format_error, did_you_mean

@@ -15,21 +15,21 @@ from pydantic import (
 
 from rollcast.errors import LimitError, TooLargeError
 from rollcast.utils.logs import start_logging
-from rollcast.utils.model import AnyCase, Listed, Model
+from rollcast.utils.model import CaseInsensitive, CommaSeparated, FrozenModel
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 DEFAULT_CHECKPOINT_BYTES = 4 * GIB
 
 Device = Literal["auto", "cpu", "cuda"]
 Port = Annotated[int, Field(ge=0, le=65535)]
-Tokens = Annotated[tuple[str, ...], Listed]
+Tokens = Annotated[tuple[str, ...], CommaSeparated]
 
 
 def variable_for(setting: str) -> str:
     return f"ROLLCAST_{setting.upper()}"
 
 
-def as_variables(*groups: Model) -> dict[str, str]:
+def as_variables(*groups: FrozenModel) -> dict[str, str]:
     """The environment that gives a child process these settings."""
     return {
         variable_for(name): shlex.join(map(str, value)) if isinstance(value, tuple) else str(value)
@@ -39,24 +39,24 @@ def as_variables(*groups: Model) -> dict[str, str]:
     }
 
 
-class Trust(Model):
+class AllowList(FrozenModel):
     """Requests and files only name things. This is the code and data that they may name."""
 
     allow_module: tuple[str, ...] = Field((), description="Import this module for its classes.")
     allow_folder: tuple[Path, ...] = Field((), description="Let environments read files in here.")
     allow_loops: bool = Field(False, description="Accept uploads whose graph has a Loop.")
 
-    def with_own_env(self, env: str | None) -> "Trust":
+    def with_own_env(self, env: str | None) -> "AllowList":
         """Whoever types an environment on their own machine allows the file or module in it."""
         module, _, name = (env or "").rpartition(":")
-        return Trust(
+        return AllowList(
             allow_loops=self.allow_loops,
             allow_module=(*self.allow_module, *filter(None, [module])),
             allow_folder=(*self.allow_folder, *([Path(name)] if Path(name).is_file() else [])),
         )
 
 
-class Backing(Model):
+class StorageSettings(FrozenModel):
     data: str = Field(
         "rollcast-data", description="The store: a folder, or a URL such as s3://bucket/prefix."
     )
@@ -72,8 +72,8 @@ class Backing(Model):
         return [in_url, unquote(in_url), (self.redis_password or "").strip()]
 
 
-class Serving(Model):
-    role: Annotated[Literal["all", "act", "api"], AnyCase] = Field(
+class ServerSettings(FrozenModel):
+    role: Annotated[Literal["all", "act", "api"], CaseInsensitive] = Field(
         "all", description="Serve only actions, or only policies and jobs."
     )
     host: str = Field("127.0.0.1", description="The address to listen on.")
@@ -81,7 +81,9 @@ class Serving(Model):
     http_port: Port = Field(8000, description="0 takes any free port.")
     workers: NonNegativeInt = Field(1, description="Render workers to run, in the role all.")
     processes: PositiveInt = Field(1, description="Processes that share the gRPC port.")
-    device: Annotated[Device, AnyCase] = Field("auto", description="Where Act runs its networks.")
+    device: Annotated[Device, CaseInsensitive] = Field(
+        "auto", description="Where Act runs its networks."
+    )
     threads: PositiveInt | None = Field(
         None, description="Threads for one network. By default they follow the CPU quota."
     )
@@ -94,7 +96,7 @@ class Serving(Model):
     )
 
 
-class Security(Model):
+class SecuritySettings(FrozenModel):
     token: str | None = Field(None, description="A bearer token with every right.", repr=False)
     act_token: Tokens = Field((), description="A token that may act.", repr=False)
     render_token: Tokens = Field((), description="A token that may run jobs.", repr=False)
@@ -102,21 +104,21 @@ class Security(Model):
     no_token: bool = Field(False, description="Listen beyond loopback even without a token.")
     tls_cert: Path | None = Field(None, description="A PEM certificate chain for both ports.")
     tls_key: Path | None = Field(None, description="Its private key.")
-    allow_origin: Annotated[tuple[str, ...], Listed] = Field(
+    allow_origin: Annotated[tuple[str, ...], CommaSeparated] = Field(
         (), description="Let web pages from here call the server, such as https://game.example."
     )
 
 
-class Logging(Model):
-    log_format: Annotated[Literal["text", "json"], AnyCase] = Field(
+class LogSettings(FrozenModel):
+    log_format: Annotated[Literal["text", "json"], CaseInsensitive] = Field(
         "text", description="json is one object a line."
     )
-    log_level: Annotated[Literal["debug", "info", "warning", "error"], AnyCase] = Field(
+    log_level: Annotated[Literal["debug", "info", "warning", "error"], CaseInsensitive] = Field(
         "info", description="debug also logs requests that only read."
     )
 
 
-class Limits(Model):
+class Limits(FrozenModel):
     max_policy_bytes: PositiveInt = Field(512 * MIB, description="Largest policy upload.")
     max_message_bytes: PositiveInt = Field(64 * MIB, description="Largest Act message.")
     max_agents: PositiveInt = Field(16_384, description="Most agents in one Act message.")
@@ -142,13 +144,13 @@ class Limits(Model):
             )
 
 
-class Setup(Model):
-    serving: Serving
-    security: Security
-    backing: Backing
-    trust: Trust
+class Settings(FrozenModel):
+    serving: ServerSettings
+    security: SecuritySettings
+    storage: StorageSettings
+    allow_list: AllowList
     limits: Limits
-    logging: Logging
+    logging: LogSettings
 
     def start_logging(self) -> None:
         security = self.security
@@ -158,5 +160,5 @@ class Setup(Model):
             *security.render_token,
             *security.manage_token,
         )
-        secrets = [*(token.strip() for token in tokens if token), *self.backing.secrets]
+        secrets = [*(token.strip() for token in tokens if token), *self.storage.secrets]
         start_logging(self.logging.log_format, self.logging.log_level, secrets)

@@ -7,20 +7,20 @@ import pytest
 from stable_baselines3.common.atari_wrappers import AtariWrapper
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack
 
-from rollcast.envs.factory import Environment
-from rollcast.policy.pipeline import Input, Pipeline
+from rollcast.envs.factory import EnvFactory
+from rollcast.policy.pipeline import InputPipeline, Pipeline
 from rollcast.policy.recipe import Recipe
-from rollcast.policy.transforms import Stack
-from rollcast.settings import Trust
+from rollcast.policy.transforms import FrameStack
+from rollcast.settings import AllowList
 from rollcast_exporters.presets import ATARI_PRESETS, ATARI_SCREEN
 
 
 def observations(preset, env_id, actions, *, seed=0, noops=(), stacked=True):
     """What the network is given, and the console's memory, after the reset and each action."""
     rules, steps = ATARI_PRESETS[preset]
-    steps += (Stack(frames=4, axis="last"),) * stacked
-    pipeline = Pipeline(ATARI_SCREEN, [Input(steps=steps)])
-    with Environment.find(Recipe(id=env_id, atari=rules), Trust()).make() as env:
+    steps += (FrameStack(frames=4, axis="last"),) * stacked
+    pipeline = Pipeline(ATARI_SCREEN, [InputPipeline(steps=steps)])
+    with EnvFactory.resolve(Recipe(id=env_id, atari=rules), AllowList()).make() as env:
         (screen, _), fresh = env.reset(seed=seed, options={"noops": noops}), True
         for action in [*actions, 0]:
             if fresh:
@@ -72,7 +72,7 @@ def test_the_baselines_preset_equals_stable_baselines3s_wrappers_under_one_seed(
 
 @pytest.mark.parametrize("env_id", ["ALE/Pong-v5", "Pong-v4", "Pong-v0"])
 def test_without_rules_a_game_is_exactly_ale_pys(env_id):
-    ours, theirs = Environment.find(Recipe(id=env_id), Trust()).make(), gym.make(env_id)
+    ours, theirs = EnvFactory.resolve(Recipe(id=env_id), AllowList()).make(), gym.make(env_id)
     np.testing.assert_array_equal(ours.reset(seed=3)[0], theirs.reset(seed=3)[0])
     for action in np.random.default_rng(0).integers(6, size=200):
         np.testing.assert_equal(ours.step(action)[:4], theirs.step(action)[:4])
@@ -82,7 +82,7 @@ def test_without_rules_a_game_is_exactly_ale_pys(env_id):
 def test_an_emulator_that_has_been_played_on_is_as_good_as_new(env_id):
     actions = np.random.default_rng(0).integers(4, size=200)
     for seed in (1, 2, 1):
-        with Environment.find(Recipe(id=env_id), Trust()).make() as used:
+        with EnvFactory.resolve(Recipe(id=env_id), AllowList()).make() as used:
             new = gym.make(env_id)
             np.testing.assert_array_equal(used.reset(seed=seed)[0], new.reset(seed=seed)[0])
             for action in actions:

@@ -4,9 +4,9 @@ import pytest
 
 from rollcast import Policy, RollcastError, make_env
 from rollcast.envs import opengl
-from rollcast.envs.factory import Environment
+from rollcast.envs.factory import EnvFactory
 from rollcast.policy.recipe import Recipe
-from rollcast.settings import Trust
+from rollcast.settings import AllowList
 from tests.support import policies
 
 OWN = "tests.support.own_environments"
@@ -26,7 +26,7 @@ OWN = "tests.support.own_environments"
     ],
 )
 def test_a_retired_id_maps_to_its_closest_successor(retired, current):
-    assert Environment.find(Recipe(id=retired), Trust()).id == current
+    assert EnvFactory.resolve(Recipe(id=retired), AllowList()).id == current
 
 
 @pytest.mark.parametrize(
@@ -50,7 +50,7 @@ def test_a_wrong_environment_is_named(env, complaint):
 )
 def test_a_recipe_cannot_name_files_or_code(arguments):
     with pytest.raises(RollcastError, match=r"--allow-(folder|module)"):
-        Environment.find(Recipe(id="Hopper-v4", arguments=arguments), Trust())
+        EnvFactory.resolve(Recipe(id="Hopper-v4", arguments=arguments), AllowList())
 
 
 def test_the_operator_can_allow_a_folder_and_a_module(tmp_path):
@@ -65,4 +65,4 @@ def test_rendering_mujoco_without_a_display_names_the_package_that_it_lacks(monk
     monkeypatch.setattr(os, "environ", {})
     monkeypatch.setattr(opengl, "_has_software_renderer", lambda: False)
     with pytest.raises(RollcastError, match="libosmesa6"):
-        Environment.find(Recipe(id="Hopper-v4"), Trust()).make("rgb_array")
+        EnvFactory.resolve(Recipe(id="Hopper-v4"), AllowList()).make("rgb_array")

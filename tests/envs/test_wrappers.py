@@ -7,10 +7,10 @@ import pytest
 from rollcast import RollcastError
 from rollcast.envs.backends import base
 from rollcast.envs.backends.atari import bundled_rom
-from rollcast.envs.factory import Environment
+from rollcast.envs.factory import EnvFactory
 from rollcast.envs.wrappers import wrap
 from rollcast.policy import recipe
-from rollcast.settings import Trust
+from rollcast.settings import AllowList
 
 
 class Parrot(gym.Env):
@@ -34,8 +34,8 @@ def heard(wrapper, actions, seed=0):
     return [env.step(action)[0] for action in actions][-1]
 
 
-def make(env_id, trust=Trust(), **fields):
-    return Environment.find(recipe.Recipe(id=env_id, **fields), trust).make()
+def make(env_id, allow_list=AllowList(), **fields):
+    return EnvFactory.resolve(recipe.Recipe(id=env_id, **fields), allow_list).make()
 
 
 def test_prevent_stuck_replaces_a_run_of_equal_requests():
@@ -85,16 +85,16 @@ def test_retired_atari_spellings_keep_their_meaning(env_id, frames, shape):
 
 
 def test_a_rom_file_needs_the_operators_leave_and_must_be_a_rom(tmp_path):
-    rom, trust = (
+    rom, allow_list = (
         shutil.copy(bundled_rom("pong"), tmp_path / "mine.bin"),
-        Trust(allow_folder=(tmp_path,)),
+        AllowList(allow_folder=(tmp_path,)),
     )
     with pytest.raises(RollcastError, match="--allow-folder"):
         make(str(rom))
-    assert make(str(rom), trust).action_space.n == 6
+    assert make(str(rom), allow_list).action_space.n == 6
     rom.write_bytes(b"not a game")
     with pytest.raises(RollcastError, match="is not the ROM of a game"):
-        make(str(rom), trust)
+        make(str(rom), allow_list)
 
 
 @pytest.mark.parametrize(

@@ -47,8 +47,8 @@ def relu(x):
 
 
 def assert_outputs(policy, x, **expected):
-    tick = policy.example_tick(len(x))._replace(observations={"observation": x}, preprocessed=True)
-    found = policy.decide(tick).graph_outputs
+    tick = policy.example_input(len(x))._replace(observations={"observation": x}, preprocessed=True)
+    found = policy.infer(tick).graph_outputs
     for name, values in expected.items():
         values = values.detach() if isinstance(values, torch.Tensor) else values
         np.testing.assert_allclose(found[name], values, rtol=0, atol=1e-4, err_msg=name)

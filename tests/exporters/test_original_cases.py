@@ -26,14 +26,18 @@ REWARD_OUTPUTS = {"reward", "reward_raw", "reward_one_call"}
 def run_in_order(policy, reference):
     """What the graph computes at each step, under the references' names."""
     ids = np.zeros(1, np.uint64)
-    state, steps = policy.states.start(ids, None), []
+    state, steps = policy.state_layout.start(ids, None), []
     (first, spec), *texts = policy.input_specs(preprocessed=True).items()
     for step, observation in enumerate(reference["obs"]):
         if "episode_start" in reference:
-            state = policy.states.reset(state, reference["episode_start"][step, None], ids, None)
+            state = policy.state_layout.reset(
+                state, reference["episode_start"][step, None], ids, None
+            )
         inputs = {first: observation[None].astype(spec.dtype)}
         inputs |= {name: reference[name][step, None] for name, _ in texts}
-        decision = policy.decide(policy.tick(inputs, state, mode="greedy", preprocessed=not texts))
+        decision = policy.infer(
+            policy.prepare(inputs, state, mode="greedy", preprocessed=not texts)
+        )
         state = decision.state
         steps.append(decision.graph_outputs)
     found = {name: np.concatenate([step[name] for step in steps]) for name in steps[0]}

@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 import torch
 
-from rollcast.policy.distributions import EpsilonGreedy, Gaussian, Softmax
-from rollcast.policy.rng import Noise, make_keys
+from rollcast.policy.distributions import Categorical, EpsilonGreedy, Gaussian
+from rollcast.policy.rng import CounterRng, make_keys
 from rollcast.policy.spaces import Box, Discrete, MultiDiscrete
 
 COUNT = 40_000
-NOISE = Noise(
+NOISE = CounterRng(
     make_keys(np.zeros(1, np.uint64), np.arange(COUNT, dtype=np.uint64)), np.zeros(COUNT, np.uint64)
 )
 
@@ -27,12 +27,14 @@ def test_softmax_samples_each_branch_by_its_own_probabilities():
     wanted = [0.2, 0.8, 0.1, 0.6, 0.3]
     outputs = repeated(logits=np.log(wanted) - 9, action=[1, 1])
     space = MultiDiscrete(nvec=(2, 3))
-    sampled = Softmax().sample(outputs, space, NOISE)
+    sampled = Categorical().sample(outputs, space, NOISE)
     shares = np.concatenate([np.bincount(branch) for branch in sampled.T]) / COUNT
     assert shares == pytest.approx(wanted, abs=0.01)
-    assert Softmax().probabilities(outputs, space)[0] == pytest.approx(wanted)
+    assert Categorical().probabilities(outputs, space)[0] == pytest.approx(wanted)
     chosen = np.tile([0, 2], (COUNT, 1))
-    assert Softmax().log_probability(outputs, space, chosen)[0] == pytest.approx(np.log(0.2 * 0.3))
+    assert Categorical().log_probability(outputs, space, chosen)[0] == pytest.approx(
+        np.log(0.2 * 0.3)
+    )
 
 
 def test_epsilon_greedy_explores_as_often_as_it_says():

@@ -5,9 +5,9 @@ import onnxruntime
 import pytest
 
 from rollcast import Policy, RollcastError
-from rollcast.policy.session import Compute, choose_device, open_session, run_bound
+from rollcast.policy.session import SessionConfig, choose_device, open_session, run_with_io_binding
 from rollcast.server.inference import inference_threads
-from rollcast.settings import Serving
+from rollcast.settings import ServerSettings
 from rollcast.utils.system import usable_cpus
 from tests.support import policies
 from tests.support.processes import rollcast
@@ -30,7 +30,7 @@ def test_a_gpu_gives_the_cpus_answers(count):
 
 def test_cuda_is_used_or_refused_but_never_replaced(tmp_path):
     if HAS_GPU:
-        assert Policy.load(policies.CARTPOLE, device="cuda").graph.device == "cuda"
+        assert Policy.load(policies.CARTPOLE, device="cuda").session.device == "cuda"
     else:
         done = rollcast("serve", "--device", "cuda", "--data", tmp_path)
         assert (done.returncode, "--device cuda" in done.stderr) == (1, True)
@@ -55,9 +55,9 @@ def test_both_builds_at_once_are_refused_with_the_fix(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("count", [1, 8, 9, 1000])
 def test_binding_and_padding_change_no_row(count):
-    session = open_session(policies.CARTPOLE.read_bytes(), Compute())
+    session = open_session(policies.CARTPOLE.read_bytes(), SessionConfig())
     inputs = {"observation": OBSERVATIONS[:count]}
-    np.testing.assert_equal(run_bound(session, inputs, "cpu"), session.run(None, inputs))
+    np.testing.assert_equal(run_with_io_binding(session, inputs, "cpu"), session.run(None, inputs))
 
 
 @pytest.mark.parametrize(
@@ -77,4 +77,4 @@ def test_a_container_on_a_large_node_counts_its_quota(tmp_path, monkeypatch, fil
     for name, text in files.items():
         (tmp_path / name).write_text(text)
     assert usable_cpus(tmp_path) == cpus
-    assert inference_threads(Serving(), cpus) == {1: 1, 3: 2, 96: 4}[cpus]
+    assert inference_threads(ServerSettings(), cpus) == {1: 1, 3: 2, 96: 4}[cpus]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from rollcast import RollcastError
-from rollcast.rendering.run import Workplace, replay
+from rollcast.rendering.run import RunContext, replay
 from rollcast.rollout.trace import read_trace
 from rollcast.video.options import VideoSpec
 from tests.support import policies
@@ -13,7 +13,7 @@ from tests.support.videos import decode
 
 
 def replayed(folder, **video):
-    result = replay(read_trace(folder / "trace.json"), VideoSpec(**video), Workplace(folder, OWN))
+    result = replay(read_trace(folder / "trace.json"), VideoSpec(**video), RunContext(folder, OWN))
     return result, decode(folder / result.videos[0].url)
 
 

@@ -33,7 +33,7 @@ def test_only_the_kept_episode_is_filmed(tmp_path, hundred, keep, choose):
 
 def test_a_search_keeps_the_lowest_seed_that_qualifies(tmp_path, hundred):
     result, video = render(tmp_path, **RANDOM_POLE, until={"min_return": 45})
-    first = next(episode for episode in hundred.episodes if episode.score >= 45)
+    first = next(episode for episode in hundred.episodes if episode.episode_return >= 45)
     assert first.seed > 0
     assert (result.found, result.kept, video.frames) == (True, first.seed, first.steps + 1)
     assert result.episodes == hundred.episodes[: first.seed + 1]
@@ -103,6 +103,6 @@ def test_policies_are_ranked_on_the_same_seeds(tmp_path, hundred):
 
 
 def test_a_table_keeps_numbers_and_disarms_formulas(hundred):
-    row = hundred.episodes[0].model_copy(update={"policy": "=1+1", "score": -2.5})
+    row = hundred.episodes[0].model_copy(update={"policy": "=1+1", "episode_return": -2.5})
     (read,) = csv.DictReader(as_csv([row]).splitlines())
     assert (read["policy"], read["return"]) == ("'=1+1", "-2.5")

@@ -4,17 +4,17 @@ import struct
 import pytest
 
 from rollcast import Policy, make_env
-from rollcast.envs.factory import Environment
-from rollcast.rollout.runner import Player
-from rollcast.settings import Trust
+from rollcast.envs.factory import EnvFactory
+from rollcast.rollout.runner import EpisodeRunner
+from rollcast.settings import AllowList
 from tests.support import policies
 
-OWN = Trust(allow_module=("tests.support.own_environments",))
+OWN = AllowList(allow_module=("tests.support.own_environments",))
 
 
 def play(policy, seeds, mode=None, max_steps=10**6):
-    environment = Environment.find(policy.manifest.environment, OWN)
-    return list(Player(policy, environment, mode, max_steps).play(seeds))
+    environment = EnvFactory.resolve(policy.manifest.environment, OWN)
+    return list(EpisodeRunner(policy, environment, mode, max_steps).play(seeds))
 
 
 def play_by_hand(policy, seed):
@@ -55,7 +55,7 @@ def test_a_policy_that_never_fires_ends_at_a_cap_and_says_so():
         idle, id="BreakoutNoFrameskip-v4", arguments={"max_num_frames_per_episode": 300}
     )
     (cut,) = play(policies.load(short), [0])
-    assert (capped.steps, capped.ended_by, capped.score) == (200, "max_steps", 0)
+    assert (capped.steps, capped.ended_by, capped.episode_return) == (200, "max_steps", 0)
     assert (cut.steps, cut.ended_by) == (300, "truncated")
 
 

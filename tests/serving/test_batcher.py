@@ -15,9 +15,9 @@ POLICY = policies.load(policies.adder(gain=1e30))
 def submit_together(observations, cancel=(), limits=Limits()):
     async def run():
         batcher = Batcher("adder", POLICY, Shared(limits, ActMetrics(), Arrivals()))
-        state = POLICY.example_tick(1).state
-        ticks = [POLICY.tick({"observation": np.float32([[x]])}, state) for x in observations]
-        await batcher.submit(POLICY.example_tick(1000))
+        state = POLICY.example_input(1).state
+        ticks = [POLICY.prepare({"observation": np.float32([[x]])}, state) for x in observations]
+        await batcher.submit(POLICY.example_input(1000))
         futures = [batcher.submit(tick) for tick in ticks]
         for index in cancel:
             futures[index].cancel()

@@ -8,9 +8,9 @@ from itertools import islice
 import pytest
 
 from rollcast import RollcastError
-from rollcast.store.jobs import Outcome, Submission, first_id_at, new_job_id
-from rollcast.store.objects import Blobs
-from rollcast.store.policies import Reference
+from rollcast.store.jobs import JobOutcome, JobRecord, first_id_at, new_job_id
+from rollcast.store.objects import ObjectStore
+from rollcast.store.policies import PolicyRef
 from rollcast.store.store import Store
 from tests.support import policies
 
@@ -26,7 +26,7 @@ def location(request, tmp_path, monkeypatch):
 
 @pytest.fixture
 def blobs(location):
-    return Blobs.open(location)
+    return ObjectStore.open(location)
 
 
 @pytest.fixture
@@ -42,7 +42,7 @@ def files(tmp_path):
 
 
 def opened(jobs, job_id=None, **fields):
-    job = Submission(id=job_id or new_job_id(), spec={}, versions={}, **fields)
+    job = JobRecord(id=job_id or new_job_id(), spec={}, versions={}, **fields)
     assert jobs.open(job)
     return job.id
 
@@ -83,9 +83,9 @@ def test_versions_stay_and_aliases_move(location, tmp_path):
     store, versions = Store(location).policies, []
     for file in policies.saved(tmp_path, a=policies.adder(1), b=policies.adder(2)):
         versions.append(store.add("npc", file, policies.load(file.read_bytes()).manifest)[0])
-    store.point("npc", "stable", versions[0])
+    store.set_alias("npc", "stable", versions[0])
     assert store.aliases("npc") == {"latest": versions[1], "stable": versions[0]}
-    assert store.load("npc", store.resolve(Reference("npc", "stable"))).version == versions[0]
+    assert store.load("npc", store.resolve(PolicyRef("npc", "stable"))).version == versions[0]
     store.remove("npc")
     assert store.latest() == {}
 
@@ -95,7 +95,7 @@ def test_a_job_ends_once_and_only_that_runs_files_remain(jobs, blobs, files):
     assert jobs.open_ids() == [job_id]
     with ThreadPoolExecutor(4) as threads:
         won = list(threads.map(lambda n: jobs.succeed(job_id, {"run": n}, files), range(4)))
-    assert not jobs.end(job_id, Outcome(status="cancelled"))
+    assert not jobs.end(job_id, JobOutcome(status="cancelled"))
     assert (sum(won), jobs.outcome(job_id).result, jobs.open_ids()) == (
         1,
         {"run": won.index(True)},

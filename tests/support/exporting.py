@@ -1,9 +1,9 @@
 import numpy as np
 
 from rollcast import Policy
-from rollcast.envs.factory import Environment
-from rollcast.rollout.runner import Player
-from rollcast.settings import Trust
+from rollcast.envs.factory import EnvFactory
+from rollcast.rollout.runner import EpisodeRunner
+from rollcast.settings import AllowList
 from rollcast_exporters import export_checkpoint
 
 
@@ -13,8 +13,10 @@ def exported(checkpoint, folder, **options):
 
 
 def returns(policy, seeds, mode=None, max_steps=10**6):
-    player = Player(policy, Environment.find(policy.manifest.environment, Trust()), mode, max_steps)
-    return np.array([episode.score for episode in player.play(seeds)])
+    player = EpisodeRunner(
+        policy, EnvFactory.resolve(policy.manifest.environment, AllowList()), mode, max_steps
+    )
+    return np.array([episode.episode_return for episode in player.play(seeds)])
 
 
 def assumed(policy):

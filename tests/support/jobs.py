@@ -1,12 +1,12 @@
 """Jobs run in this process, as `rollcast render` runs them."""
 
-from rollcast.rendering.run import Workplace, run_job
+from rollcast.rendering.run import RunContext, run_job
 from rollcast.rendering.spec import JobSpec
-from rollcast.settings import Limits, Trust
+from rollcast.settings import AllowList, Limits
 from tests.support import policies
 from tests.support.videos import decode
 
-OWN = Trust(allow_module=("tests.support.own_environments",))
+OWN = AllowList(allow_module=("tests.support.own_environments",))
 RANDOM_POLE = {"policy": "random", "env": "CartPole-v1"}
 
 
@@ -14,7 +14,7 @@ def run(folder, files=None, *, limits=Limits(), **spec):
     """`files` is one policy's bytes, or several by name."""
     named = {"test": files} if isinstance(files, bytes) else files or {}
     loaded = {name: policies.load(data) for name, data in named.items()}
-    return run_job(JobSpec(**{"policy": "test"} | spec), loaded, Workplace(folder, OWN, limits))
+    return run_job(JobSpec(**{"policy": "test"} | spec), loaded, RunContext(folder, OWN, limits))
 
 
 def evaluate(folder, files=None, **spec):
@@ -27,4 +27,4 @@ def render(folder, files=None, **spec):
 
 
 def scores(result):
-    return [episode.score for episode in result.episodes]
+    return [episode.episode_return for episode in result.episodes]

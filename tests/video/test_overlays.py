@@ -59,9 +59,14 @@ def test_overlays_lie_beside_the_game_and_never_over_it(tmp_path):
 def test_the_score_panel_counts_the_raw_score_the_steps_and_the_lives(tmp_path, written):
     result = run(tmp_path, policies.atari(), seed=1, video={"overlays": ["score"]})
     (episode,) = result.episodes
-    assert episode.score > 0
+    assert episode.episode_return > 0
     assert written[1:6] == ["Score", "0", "seed 1", "step 0", "lives 5"]
-    assert written[-4:] == [f"{episode.score:g}", "seed 1", f"step {episode.steps}", "lives 0"]
+    assert written[-4:] == [
+        f"{episode.episode_return:g}",
+        "seed 1",
+        f"step {episode.steps}",
+        "lives 0",
+    ]
 
 
 def test_the_timeline_says_when_the_video_reaches_each_step(tmp_path):
@@ -106,8 +111,8 @@ def test_the_observation_panel_shows_what_the_network_sees(tmp_path):
     panel = panels(video, options, ATARI, "observation")[0]
     policy = policies.load(policies.atari(rules={}))
     screen, _ = make_env(policy).reset(seed=0)
-    tick = policy.tick({"observation": screen[None]}, policy.example_tick(1).state)
-    seen = policy.decide(tick).graph_inputs["observation"][0, :, :, -1]
+    tick = policy.prepare({"observation": screen[None]}, policy.example_input(1).state)
+    seen = policy.infer(tick).graph_inputs["observation"][0, :, :, -1]
     assert set(np.unique(seen)) <= set(np.unique(panel[np.ptp(panel, axis=-1) == 0]))
 
 

@@ -20,7 +20,7 @@ from rollcast_client.validation import (
 )
 
 
-class Call(NamedTuple):
+class ActInputs(NamedTuple):
     """The arguments of `act`, as arrays."""
 
     observations: dict[str, Array]
@@ -29,7 +29,7 @@ class Call(NamedTuple):
     preprocessed: bool
 
 
-class Members:
+class AgentBatchState:
     """The part of a crowd that does not act. Rows are in the order of `ids`."""
 
     outputs: dict[str, Array]
@@ -102,11 +102,11 @@ class Members:
         """Release what the agents hold. Acting again starts them afresh."""
         self._start_afresh()
 
-    def _call(self, observations: Any, reset: Any, mask: Any, preprocessed: bool) -> Call:
+    def _call(self, observations: Any, reset: Any, mask: Any, preprocessed: bool) -> ActInputs:
         if not len(self):
             raise InvalidInputError("Every agent has left. Let one join first.", field="agent_ids")
         flags = self._due if reset is None else self._due | as_flags(reset, len(self))
-        return Call(
+        return ActInputs(
             as_named_arrays(observations),
             flags if flags.any() else None,
             None if mask is None else as_array(mask, "mask"),
@@ -134,10 +134,10 @@ def _each(seeds: Array | None, count: int) -> Array:
     return np.broadcast_to(np.uint64(secrets.randbits(64)) if seeds is None else seeds, count)
 
 
-AnyCrowd = TypeVar("AnyCrowd", bound=Members)
+AnyVectorAgent = TypeVar("AnyVectorAgent", bound=AgentBatchState)
 
 
-class Crowd(Members, ABC):
+class VectorAgent(AgentBatchState, ABC):
     """Agents that act together: every array has one row an agent."""
 
     def act(
@@ -156,11 +156,11 @@ class Crowd(Members, ABC):
         self.close()
 
     @abstractmethod
-    def _act(self, call: Call) -> Array: ...
+    def _act(self, call: ActInputs) -> Array: ...
 
 
-class AsyncCrowd(Members, ABC):
-    """A `Crowd` whose `act` is awaited."""
+class AsyncVectorAgent(AgentBatchState, ABC):
+    """A `VectorAgent` whose `act` is awaited."""
 
     async def act(
         self, observations: Any, *, reset: Any = None, mask: Any = None, preprocessed: bool = False
@@ -174,11 +174,11 @@ class AsyncCrowd(Members, ABC):
         self.close()
 
     @abstractmethod
-    async def _act(self, call: Call) -> Array: ...
+    async def _act(self, call: ActInputs) -> Array: ...
 
 
-class _CrowdOfOne(Generic[AnyCrowd]):
-    def __init__(self, crowd: AnyCrowd) -> None:
+class _SingleAgent(Generic[AnyVectorAgent]):
+    def __init__(self, crowd: AnyVectorAgent) -> None:
         self._crowd = crowd
 
     def reset(self, *, seed: int | None = None) -> None:
@@ -201,7 +201,7 @@ class _CrowdOfOne(Generic[AnyCrowd]):
         self._crowd.close()
 
 
-class Agent(_CrowdOfOne[Crowd]):
+class Agent(_SingleAgent[VectorAgent]):
     """One agent: nothing that goes in or comes out has a batch axis."""
 
     def act(self, observation: Any, *, mask: Any = None, preprocessed: bool = False) -> Any:
@@ -216,7 +216,7 @@ class Agent(_CrowdOfOne[Crowd]):
         self.close()
 
 
-class AsyncAgent(_CrowdOfOne[AsyncCrowd]):
+class AsyncAgent(_SingleAgent[AsyncVectorAgent]):
     """An `Agent` whose `act` is awaited."""
 
     async def act(self, observation: Any, *, mask: Any = None, preprocessed: bool = False) -> Any:

@@ -7,8 +7,8 @@ from weakref import WeakSet
 import grpc
 
 from rollcast.v1 import policy_pb2 as pb
-from rollcast_client.agents import AsyncAgent, AsyncCrowd
-from rollcast_client.crowd import AsyncRemoteCrowd
+from rollcast_client.agents import AsyncAgent, AsyncVectorAgent
+from rollcast_client.crowd import AsyncRemoteVectorAgent
 from rollcast_client.errors import UnavailableError
 from rollcast_client.failures import as_failure
 from rollcast_client.remote import Terms
@@ -32,7 +32,7 @@ class AsyncClient:
             address, token, tls, grpc.aio.insecure_channel, grpc.aio.secure_channel
         )
         self._timeout = timeout
-        self._crowds: WeakSet[AsyncCrowd] = WeakSet()
+        self._crowds: WeakSet[AsyncVectorAgent] = WeakSet()
 
     async def agent(
         self,
@@ -57,9 +57,9 @@ class AsyncClient:
         agent_ids: Sequence[int] | None = None,
         outputs: Sequence[str] = (),
         keep_state: bool | None = None,
-    ) -> AsyncCrowd:
+    ) -> AsyncVectorAgent:
         terms = Terms(policy, await self.describe(policy), mode, outputs, keep_state)
-        crowd = AsyncRemoteCrowd(
+        crowd = AsyncRemoteVectorAgent(
             as_ids(count, agent_ids), seed, terms, self._replicas, self._timeout
         )
         self._crowds.add(crowd)

@@ -7,8 +7,8 @@ from weakref import WeakSet
 import grpc
 
 from rollcast.v1 import policy_pb2 as pb
-from rollcast_client.agents import Agent, Crowd
-from rollcast_client.crowd import RemoteCrowd
+from rollcast_client.agents import Agent, VectorAgent
+from rollcast_client.crowd import RemoteVectorAgent
 from rollcast_client.errors import UnavailableError
 from rollcast_client.failures import as_failure
 from rollcast_client.remote import Terms
@@ -34,7 +34,7 @@ class Client:
     ) -> None:
         self._replicas = Replicas(address, token, tls, grpc.insecure_channel, grpc.secure_channel)
         self._timeout = timeout
-        self._crowds: WeakSet[Crowd] = WeakSet()
+        self._crowds: WeakSet[VectorAgent] = WeakSet()
 
     def agent(
         self,
@@ -60,14 +60,16 @@ class Client:
         agent_ids: Sequence[int] | None = None,
         outputs: Sequence[str] = (),
         keep_state: bool | None = None,
-    ) -> Crowd:
+    ) -> VectorAgent:
         """Many agents on one stream, at one message a tick.
 
         `keep_state` fetches their state with every answer, so that they survive a killed server.
         By default that is done while it comes to 64 KiB or less.
         """
         terms = Terms(policy, self.describe(policy), mode, outputs, keep_state)
-        crowd = RemoteCrowd(as_ids(count, agent_ids), seed, terms, self._replicas, self._timeout)
+        crowd = RemoteVectorAgent(
+            as_ids(count, agent_ids), seed, terms, self._replicas, self._timeout
+        )
         self._crowds.add(crowd)
         return crowd
 

@@ -5,7 +5,7 @@ import time
 from itertools import cycle
 from typing import Any
 
-from rollcast_client.agents import AsyncCrowd, Call, Crowd
+from rollcast_client.agents import ActInputs, AsyncVectorAgent, VectorAgent
 from rollcast_client.errors import ConflictError, UnavailableError
 from rollcast_client.failures import pauses
 from rollcast_client.remote import AnyStream, RemoteMembers, Terms
@@ -30,8 +30,8 @@ class _Connected(RemoteMembers[AnyStream]):
         return error
 
 
-class RemoteCrowd(_Connected[Stream], Crowd):
-    def _act(self, call: Call) -> Array:
+class RemoteVectorAgent(_Connected[Stream], VectorAgent):
+    def _act(self, call: ActInputs) -> Array:
         for pause in pauses(self._timeout):
             if pause:
                 time.sleep(pause)
@@ -46,10 +46,10 @@ class RemoteCrowd(_Connected[Stream], Crowd):
         raise failure
 
 
-class AsyncRemoteCrowd(_Connected[AsyncStream], AsyncCrowd):
+class AsyncRemoteVectorAgent(_Connected[AsyncStream], AsyncVectorAgent):
     _is_acting = False
 
-    async def _act(self, call: Call) -> Array:
+    async def _act(self, call: ActInputs) -> Array:
         if self._is_acting:
             raise ConflictError("These agents are still waiting for their last act().")
         self._is_acting = True
@@ -58,7 +58,7 @@ class AsyncRemoteCrowd(_Connected[AsyncStream], AsyncCrowd):
         finally:
             self._is_acting = False
 
-    async def _act_somewhere(self, call: Call) -> Array:
+    async def _act_somewhere(self, call: ActInputs) -> Array:
         for pause in pauses(self._timeout):
             if pause:
                 await asyncio.sleep(pause)

@@ -82,7 +82,7 @@ def from_http(status: int, message: str, field: str | None) -> RollcastError:
     return kinds.get(503 if status in (502, 504) else status, RollcastError)(message, field=field)
 
 
-def suggestion(wanted: str, known: Iterable[str]) -> str:
+def did_you_mean(wanted: str, known: Iterable[str]) -> str:
     """A sentence to append to an error when `wanted` looks like a slip for a known name."""
     close = get_close_matches(wanted, list(known), n=1, cutoff=0.7)
     return f" Did you mean {close[0]!r}?" if close else ""

@@ -6,17 +6,17 @@ from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 
-from rollcast_client.errors import InvalidInputError, NotFoundError, suggestion
+from rollcast_client.errors import InvalidInputError, NotFoundError, did_you_mean
 
-_MOST_NEIGHBOURS = 1000
+_MAX_NEIGHBOURS = 1000
 
 
 def read_file(path: Path) -> bytes:
     try:
         return path.read_bytes()
     except FileNotFoundError:
-        beside = (each.name for each in islice(path.parent.glob("*"), _MOST_NEIGHBOURS))
-        raise NotFoundError(f"{path} does not exist.{suggestion(path.name, beside)}") from None
+        beside = (each.name for each in islice(path.parent.glob("*"), _MAX_NEIGHBOURS))
+        raise NotFoundError(f"{path} does not exist.{did_you_mean(path.name, beside)}") from None
     except OSError as error:
         raise InvalidInputError(f"Cannot read {path}: {error.strerror}.") from None
 
@@ -26,7 +26,7 @@ def check_writable(path: Path) -> None:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def atomic_write(path: Path) -> Iterator[Path]:
     """Yield a scratch file that becomes `path` only if the block succeeds."""
     scratch = _scratch_beside(path)
     try:

@@ -16,7 +16,7 @@ from urllib.parse import quote, urlsplit
 from urllib.request import Request, urlopen
 
 from rollcast_client.errors import InvalidInputError, RollcastError, UnavailableError, from_http
-from rollcast_client.files import read_file, replacing
+from rollcast_client.files import atomic_write, read_file
 
 Document = dict[str, Any]
 
@@ -95,7 +95,7 @@ class HttpClient:
     def download(self, job_id: str, file: str | PathLike[str], part: str = "video") -> None:
         """`part` is what follows the job's address, such as "videos/1", "trace" or "poster"."""
         with (
-            replacing(Path(file)) as draft,
+            atomic_write(Path(file)) as draft,
             draft.open("wb") as target,
             self._open("GET", f"{_home(job_id)}/{quote(part)}") as response,
         ):

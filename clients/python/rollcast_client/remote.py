@@ -6,7 +6,7 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 
 from rollcast.v1 import policy_pb2 as pb
-from rollcast_client.agents import Call, Members
+from rollcast_client.agents import ActInputs, AgentBatchState
 from rollcast_client.errors import InvalidInputError, LimitError, UnavailableError, from_grpc
 from rollcast_client.stream import AsyncStream, Stream
 from rollcast_client.tensors import MODES, read_tensor, write_tensor
@@ -27,7 +27,7 @@ class Terms(NamedTuple):
     keep_state: bool | None
 
 
-class RemoteMembers(Members, Generic[AnyStream]):
+class RemoteMembers(AgentBatchState, Generic[AnyStream]):
     def __init__(self, ids: Array, seed: Seeds, terms: Terms) -> None:
         if terms.mode not in MODES:
             raise InvalidInputError(
@@ -39,7 +39,7 @@ class RemoteMembers(Members, Generic[AnyStream]):
         self._form: tuple[Array, bytes] | None = None
         super().__init__(ids, seed)
 
-    def _request(self, call: Call) -> pb.ActRequest:
+    def _request(self, call: ActInputs) -> pb.ActRequest:
         if self._state is None and not self._stream_has_state:
             if call.reset is None or not call.reset.all():
                 raise UnavailableError(

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from rollcast.errors import InvalidInputError, RollcastError, one_line
+from rollcast.errors import InvalidInputError, RollcastError, format_error
 
 
 @contextmanager
@@ -14,5 +14,5 @@ def reading(label: str, kind: str) -> Iterator[None]:
         raise
     except Exception as error:
         raise InvalidInputError(
-            f"{label} is a truncated or damaged {kind} ({one_line(error)})."
+            f"{label} is a truncated or damaged {kind} ({format_error(error)})."
         ) from error

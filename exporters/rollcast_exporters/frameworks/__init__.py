@@ -1,6 +1,6 @@
 """One module a framework, each turning an opened checkpoint into a `Source`."""
 
-from rollcast.errors import InvalidInputError, suggestion
+from rollcast.errors import InvalidInputError, did_you_mean
 from rollcast_exporters.checkpoint import Checkpoint
 from rollcast_exporters.frameworks import (
     baselines,
@@ -39,7 +39,7 @@ def detect(checkpoint: Checkpoint, name: str | None = None) -> Framework:
     supported = f"Supported: {', '.join(FRAMEWORKS)}."
     if name is not None and name not in FRAMEWORKS:
         raise InvalidInputError(
-            f"There is no framework {name!r}.{suggestion(name, FRAMEWORKS)} {supported}"
+            f"There is no framework {name!r}.{did_you_mean(name, FRAMEWORKS)} {supported}"
         )
     for framework in [FRAMEWORKS[name]] if name else FRAMEWORKS.values():
         if framework.recognises(checkpoint):

@@ -4,11 +4,11 @@ from torch import nn
 
 from rollcast.errors import InvalidInputError
 from rollcast.policy.distributions import (
-    Choice,
+    ActionDistribution,
+    Categorical,
     Deterministic,
     EpsilonGreedy,
     Gaussian,
-    Softmax,
     parameter_width,
 )
 from rollcast.policy.spaces import ActionSpace, Box, Discrete, MultiDiscrete
@@ -44,7 +44,7 @@ def source_by_outputs(
         actions = Box(shape=(width,)) if name in ("mean", "action") else Discrete(n=width)
     if name != "action" and parameter_width(actions) != width:
         raise InvalidInputError(f"The network gives {width} {name}, which do not fit {actions}.")
-    choice: Choice = Softmax() if name == "logits" else Deterministic()
+    choice: ActionDistribution = Categorical() if name == "logits" else Deterministic()
     if name == "q_values":
         choice = EpsilonGreedy(epsilon=context.setting("epsilon", 0.0))
     elif name == "mean" and "log_std" in outputs:

@@ -13,11 +13,11 @@ from torch import Tensor, nn
 
 from rollcast.envs.allow_list import import_allowed
 from rollcast.envs.spaces import action_space_from_gymnasium, from_gymnasium
-from rollcast.errors import InvalidInputError, from_validation, one_line
-from rollcast.policy.pipeline import Input
+from rollcast.errors import InvalidInputError, format_error, from_validation
+from rollcast.policy.pipeline import InputPipeline
 from rollcast.policy.recipe import Recipe
 from rollcast.policy.spaces import Box, Dict, leaves
-from rollcast.settings import Trust
+from rollcast.settings import AllowList
 from rollcast_client.types import OBSERVATION
 from rollcast_exporters.context import Context
 from rollcast_exporters.frameworks.named_outputs import source_by_outputs
@@ -57,7 +57,7 @@ def from_factory(entry_point: str) -> Framework:
 
 def _build(entry_point: str, context: Context) -> nn.Module:
     module_name, _, name = entry_point.partition(":")
-    (home,) = import_allowed(Trust(allow_module=(module_name,)))
+    (home,) = import_allowed(AllowList(allow_module=(module_name,)))
     if not callable(factory := getattr(home, name, None)):
         raise InvalidInputError(
             f"--module takes package.module:factory, and {entry_point!r} is none."
@@ -74,7 +74,7 @@ def _build(entry_point: str, context: Context) -> nn.Module:
             module.load_state_dict(weights)
     except Exception as error:
         raise InvalidInputError(
-            f"{entry_point} cannot take these weights: {one_line(error)}"
+            f"{entry_point} cannot take these weights: {format_error(error)}"
         ) from error
     if not isinstance(module, nn.Module):
         raise InvalidInputError(f"{entry_point} returned a {type(module).__name__}, not a module.")
@@ -94,7 +94,7 @@ def _source(module: nn.Module, context: Context) -> Source:
             raise InvalidInputError("Give --env, or give the module an `observation_space`.")
         steps, statistics = declared("pipeline", ()), given_statistics(context)
         pipeline = tuple(
-            Input(
+            InputPipeline(
                 name=key,
                 keys=(key,),
                 steps=(

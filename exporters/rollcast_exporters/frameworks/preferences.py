@@ -8,10 +8,10 @@ from torch import Tensor, nn
 
 from rollcast.errors import InvalidInputError
 from rollcast.policy.distributions import Deterministic
-from rollcast.policy.pipeline import Input
+from rollcast.policy.pipeline import InputPipeline
 from rollcast.policy.session import NEXT_STATE
 from rollcast.policy.spaces import Box
-from rollcast.policy.transforms import Zero
+from rollcast.policy.transforms import ZeroIndices
 from rollcast_client.types import OBSERVATION
 from rollcast_exporters import layers
 from rollcast_exporters import tf_layers as tf
@@ -112,7 +112,9 @@ def _surroundings(context: Context) -> Surroundings:
     return replace(
         usual,
         scene=replace(usual.scene, recipe=recipe.model_copy(update={"atari": rules})),
-        pipeline=(Input(steps=(Zero(indices=_ENDURO_DASHBOARD), *usual.pipeline[0].steps)),),
+        pipeline=(
+            InputPipeline(steps=(ZeroIndices(indices=_ENDURO_DASHBOARD), *usual.pipeline[0].steps)),
+        ),
     )
 
 

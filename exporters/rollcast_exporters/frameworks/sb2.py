@@ -10,10 +10,10 @@ import numpy as np
 from torch import nn
 
 from rollcast.errors import InvalidInputError
-from rollcast.policy.distributions import Choice, Gaussian, Softmax, parameter_width
-from rollcast.policy.pipeline import Input
+from rollcast.policy.distributions import ActionDistribution, Categorical, Gaussian, parameter_width
+from rollcast.policy.pipeline import InputPipeline
 from rollcast.policy.spaces import ActionSpace, Box, Discrete
-from rollcast.policy.transforms import Normalize, OneHot, Step
+from rollcast.policy.transforms import Normalize, OneHot, Transform
 from rollcast_client.types import Array, Mode
 from rollcast_exporters import layers
 from rollcast_exporters import tf_layers as tf
@@ -79,7 +79,9 @@ def _read(context: Context) -> Source:
     saved = _Saved(
         settings, ParameterList(arrays), action_space_of(settings["action_space"]), context
     )
-    build: dict[str, Callable[[_Saved], tuple[ActorCritic | QNetwork, Choice | None]]] = {
+    build: dict[
+        str, Callable[[_Saved], tuple[ActorCritic | QNetwork, ActionDistribution | None]]
+    ] = {
         "DQN": _dqn,
         "SAC": _sac,
         "TD3": _deterministic,
@@ -88,11 +90,15 @@ def _read(context: Context) -> Source:
     network, choice = build.get(algorithm, _actor_critic)(saved)
 
     surroundings = zoo_surroundings(context, observed, shows_normalizing=None)
-    last_steps: list[Step] = [OneHot(classes=observed.n)] if isinstance(observed, Discrete) else []
+    last_steps: list[Transform] = (
+        [OneHot(classes=observed.n)] if isinstance(observed, Discrete) else []
+    )
     if settings.get("normalize_observations"):
         last_steps.append(_own_statistics(arrays, settings))
     (declared,) = surroundings.pipeline
-    surroundings = replace(surroundings, pipeline=(Input(steps=(*declared.steps, *last_steps)),))
+    surroundings = replace(
+        surroundings, pipeline=(InputPipeline(steps=(*declared.steps, *last_steps)),)
+    )
     # As its zoo plays.
     samples = surroundings.scene.recipe.atari is not None and algorithm != "DQN"
     mode: Mode = "sample" if samples else "greedy"
@@ -139,17 +145,17 @@ def _owners(net_arch: list[Any]) -> list[str]:
     return shared + [owner for turn in turns for owner in turn if owner]
 
 
-def _dqn(saved: _Saved) -> tuple[QNetwork, Choice]:
+def _dqn(saved: _Saved) -> tuple[QNetwork, ActionDistribution]:
     parameters, count = saved.parameters, parameter_width(saved.actions)
     body, activation = parameters.image_body(), saved.activation("relu")
     head = parameters.tower(lambda width: width == count, activation).append(parameters.dense())
     # What follows is the dueling stream if it ends in one number, and otherwise the target network.
     following = parameters.tower(lambda width: width in (1, count), activation)
     baseline = following.append(parameters.dense()) if parameters.next_width() == 1 else None
-    return QNetwork(body, head, baseline, also_as_logits=True), Softmax()
+    return QNetwork(body, head, baseline, also_as_logits=True), Categorical()
 
 
-def _sac(saved: _Saved) -> tuple[ActorCritic, Choice]:
+def _sac(saved: _Saved) -> tuple[ActorCritic, ActionDistribution]:
     body, mean = _continuous_actor(saved)
     log_std = nn.Sequential(saved.parameters.dense(), nn.Hardtanh(-20, 2))
     return ActorCritic(body, mean, log_std=log_std), Gaussian(squashed=True)

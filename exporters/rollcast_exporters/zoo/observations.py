@@ -4,9 +4,9 @@ import re
 from math import prod
 
 from rollcast.errors import InvalidInputError
-from rollcast.policy.pipeline import Input, Pipeline
+from rollcast.policy.pipeline import InputPipeline, Pipeline
 from rollcast.policy.spaces import Box, Dict, LeafSpace, Space, leaves
-from rollcast.policy.transforms import Reshape, Stack, Step, TimeFeature, Transpose
+from rollcast.policy.transforms import FrameStack, Reshape, TimeFeature, Transform, Transpose
 from rollcast_client.types import OBSERVATION
 from rollcast_exporters.context import Context
 from rollcast_exporters.presets import ATARI_SCREEN
@@ -39,7 +39,7 @@ def build_pipeline(
     scene: Scene,
     statistics: dict[str, Statistics],
     context: Context,
-) -> tuple[Space, tuple[Input, ...]]:
+) -> tuple[Space, tuple[InputPipeline, ...]]:
     """The space that a game emits, and the steps from it to `trained`."""
     frames = context.setting("frame_stack", wrapping.frame_stack)
     at_hand = leaves(scene.observation_space) if scene.observation_space else {}
@@ -47,25 +47,25 @@ def build_pipeline(
         raise InvalidInputError(f"The saved statistics are another agent's: they cover {unknown}.")
     emitted, inputs = {}, []
     for key, target in leaves(trained).items():
-        steps: list[Step] = [*scene.steps, *wrapping.steps]
+        steps: list[Transform] = [*scene.steps, *wrapping.steps]
         timed = wrapping.time_feature is not None and key == OBSERVATION
         if timed:
             steps.append(TimeFeature(horizon=_horizon(wrapping, scene, context)))
         emitted[key] = at_hand.get(key) or _undo(target, wrapping, frames, timed)
         steps = _finish(emitted[key], steps, target, frames, statistics.get(key), scene)
-        inputs.append(Input(name=key, keys=(key,), steps=tuple(steps)))
+        inputs.append(InputPipeline(name=key, keys=(key,), steps=tuple(steps)))
     space = Dict(spaces=emitted) if isinstance(trained, Dict) else emitted[OBSERVATION]
     return space, tuple(inputs)
 
 
 def _finish(
     emitted: LeafSpace,
-    steps: list[Step],
+    steps: list[Transform],
     target: LeafSpace,
     frames: int,
     statistics: Statistics | None,
     scene: Scene,
-) -> list[Step]:
+) -> list[Transform]:
     """Add what the vectorised wrappers did: normalise, stack, and move channels first."""
     steps, wanted = list(steps), target.spec.shape
     frame = _shape_after(emitted, steps)
@@ -78,7 +78,7 @@ def _finish(
         steps.append(Transpose(axes=(2, 0, 1)))
     if frames > 1:
         steps.append(
-            Stack(frames=frames, axis="first" if _is_channels_first_image(target) else "last")
+            FrameStack(frames=frames, axis="first" if _is_channels_first_image(target) else "last")
         )
     if (found := _shape_after(emitted, steps)) != wanted:
         raise InvalidInputError(
@@ -128,5 +128,5 @@ def _is_channels_first_image(space: LeafSpace) -> bool:
     return space.spec.dtype.name == "uint8" and len(shape) == 3 and shape[0] == min(shape)
 
 
-def _shape_after(space: LeafSpace, steps: list[Step]) -> tuple[int, ...]:
-    return Pipeline(space, [Input(steps=tuple(steps))]).outputs[OBSERVATION].shape
+def _shape_after(space: LeafSpace, steps: list[Transform]) -> tuple[int, ...]:
+    return Pipeline(space, [InputPipeline(steps=tuple(steps))]).outputs[OBSERVATION].shape

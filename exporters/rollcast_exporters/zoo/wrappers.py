@@ -7,8 +7,8 @@ from typing import Any
 import gymnasium as gym
 
 from rollcast.errors import InvalidInputError
-from rollcast.policy.recipe import AtariRules, Recipe, RepeatAction, Wrapper
-from rollcast.policy.transforms import Gray, Resize, Step, ToBytes, Zero
+from rollcast.policy.recipe import AtariConfig, Recipe, RepeatAction, Wrapper
+from rollcast.policy.transforms import Grayscale, Resize, ToUint8, Transform, ZeroIndices
 from rollcast_exporters.context import Context
 
 _VELOCITIES = {
@@ -32,9 +32,9 @@ class Wrapping:
 
     env_id: str | None
     arguments: dict[str, Any]
-    atari: AtariRules | None = None
+    atari: AtariConfig | None = None
     simulator: list[Wrapper] = field(default_factory=list)
-    steps: list[Step] = field(default_factory=list)
+    steps: list[Transform] = field(default_factory=list)
     time_feature: dict[str, Any] | None = None
     frame_stack: int = 1
     max_steps: int | None = None
@@ -73,9 +73,9 @@ class Wrapping:
                 height, width = (shape, shape) if isinstance(shape, int) else shape
                 self.steps.append(Resize(height=height, width=width))
             case "GrayScaleObservation":
-                self.steps.append(Gray())
+                self.steps.append(Grayscale())
             case "GrayscaleObservation":  # Gymnasium 1.0 changed the weights with the spelling.
-                self.steps += [Gray(weights=(0.2125, 0.7154, 0.0721)), ToBytes()]
+                self.steps += [Grayscale(weights=(0.2125, 0.7154, 0.0721)), ToUint8()]
             case "FlatObsWrapper" | "ImgObsWrapper":
                 pass  # The network's size says which, and of which MiniGrid version.
             case _ if _TRAINING_ONLY.fullmatch(name):
@@ -99,7 +99,7 @@ class Wrapping:
         action_repeat_probability: float = 0.0,
     ) -> None:
         """Takes the arguments of the library's `AtariWrapper`."""
-        self.atari = AtariRules(
+        self.atari = AtariConfig(
             noops=(min(1, noop_max), noop_max),
             frame_skip=frame_skip,
             pool=frame_skip > 1,
@@ -107,11 +107,11 @@ class Wrapping:
             after_lost_life="restart" if terminal_on_life_loss else "continue",
             sticky=action_repeat_probability or None,
         )
-        self.steps += [Gray(), Resize(height=screen_size, width=screen_size)]
+        self.steps += [Grayscale(), Resize(height=screen_size, width=screen_size)]
         spec = gym.registry.get(self.env_id or "")
         if spec and spec.kwargs.get("frameskip", 1) != 1:  # It trained with both skips at once.
             skip = spec.kwargs["frameskip"]
             self.arguments.setdefault("frameskip", skip if isinstance(skip, int) else list(skip))
 
     def _hide_velocities(self) -> None:
-        self.steps.append(Zero(indices=_VELOCITIES[str(self.env_id).partition("-")[0]]))
+        self.steps.append(ZeroIndices(indices=_VELOCITIES[str(self.env_id).partition("-")[0]]))

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Literal, NamedTuple, get_args
 
 from rollcast.errors import ForbiddenError, InvalidInputError, UnauthenticatedError
-from rollcast.settings import Security
+from rollcast.settings import SecuritySettings
 from rollcast_client.files import read_file
 
-Right = Literal["act", "render", "manage"]
+Permission = Literal["act", "render", "manage"]
 
 
 class Tls(NamedTuple):
@@ -18,9 +18,9 @@ class Tls(NamedTuple):
 
 
 class Access:
-    def __init__(self, security: Security) -> None:
-        self._rights: dict[str, set[Right]] = {}
-        for right in get_args(Right):
+    def __init__(self, security: SecuritySettings) -> None:
+        self._rights: dict[str, set[Permission]] = {}
+        for right in get_args(Permission):
             for token in (security.token or "", *getattr(security, f"{right}_token")):
                 if token.strip():  # A secret made with `echo` ends in a newline.
                     self._rights.setdefault(token.strip(), set()).add(right)
@@ -28,7 +28,7 @@ class Access:
         self.origins = [origin.rstrip("/").lower() for origin in security.allow_origin]
         self.tls = _checked_tls(security.tls_cert, security.tls_key)
 
-    def check(self, authorization: str | None, right: Right | None) -> None:
+    def check(self, authorization: str | None, right: Permission | None) -> None:
         """With no `right`, any token will do."""
         if not self.tokens:
             return

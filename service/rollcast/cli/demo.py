@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from rollcast.cli.options import JsonFlag
 from rollcast.cli.serve import run_server
 from rollcast.errors import RollcastError
-from rollcast.settings import Setup
+from rollcast.settings import Settings
 
 if TYPE_CHECKING:
     from rollcast.server.server import Server
@@ -20,7 +20,7 @@ _FIRST_JOBS = (
 )
 
 
-def demo(setup: Setup, as_json: JsonFlag = False) -> None:
+def demo(settings: Settings, as_json: JsonFlag = False) -> None:
     """Serve the bundled Pong and CartPole policies, and print the address of a first video.
 
     Example: rollcast demo --http-port 8080
@@ -43,4 +43,4 @@ def demo(setup: Setup, as_json: JsonFlag = False) -> None:
         lines = f"Video  {video}\nWatch  {page}"
         print(json.dumps({"video": video}) if as_json else lines, flush=True)
 
-    run_server(setup, sorted(BUNDLED.glob("*.onnx")), as_json, render_first_videos)
+    run_server(settings, sorted(BUNDLED.glob("*.onnx")), as_json, render_first_videos)

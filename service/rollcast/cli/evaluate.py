@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from rollcast.cli.learning_curve import check_plottable, print_curve, save_curve
-from rollcast.cli.local_job import Records, RewardModelOption, job_of, names_of, run_here
+from rollcast.cli.local_job import RewardModelOption, TableOutputs, job_of, names_of, run_here
 from rollcast.cli.options import JsonFlag
 from rollcast.cli.report import print_result
 from rollcast.cli.sources import (
@@ -15,17 +15,17 @@ from rollcast.cli.sources import (
     training_step,
     with_folders_opened,
 )
-from rollcast.rendering.spec import PlaySpec
-from rollcast.settings import Limits, Trust
+from rollcast.rendering.spec import EvalSpec
+from rollcast.settings import AllowList, Limits
 
 
 def evaluate(
     policies: Annotated[
         list[Path], typer.Argument(help="Policy files, checkpoints, a folder of either, or random.")
     ],
-    play: PlaySpec,
-    records: Records,
-    trust: Trust,
+    play: EvalSpec,
+    records: TableOutputs,
+    allow_list: AllowList,
     limits: Limits,
     reward_model: RewardModelOption = None,
     settings: SetOption = None,
@@ -41,12 +41,14 @@ def evaluate(
 
     Example: rollcast evaluate logs/checkpoints --episodes 20 --plot curve.png
     """
-    files, trust = with_folders_opened(policies), trust.with_own_env(play.env)
+    files, allow_list = with_folders_opened(policies), allow_list.with_own_env(play.env)
     steps = {name: training_step(file) for name, file in zip(names_of(files), files, strict=True)}
     if plot:
         check_plottable(plot, steps)
-    load = partial(load_policy, env=play.env, settings=parse_settings(settings), trust=trust)
-    result = run_here(job_of(files, reward_model, play, None, load), trust, limits, records)
+    load = partial(
+        load_policy, env=play.env, settings=parse_settings(settings), allow_list=allow_list
+    )
+    result = run_here(job_of(files, reward_model, play, None, load), allow_list, limits, records)
     print_result(result, as_json)
     if plot:
         save_curve(plot, steps, result.ranking)

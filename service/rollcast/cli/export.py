@@ -7,7 +7,7 @@ from rollcast.cli.inspect import show_manifest
 from rollcast.cli.options import JsonFlag
 from rollcast.cli.sources import SetOption, export_extra, parse_settings
 from rollcast.cli.terminal import progress_bar
-from rollcast.settings import DEFAULT_CHECKPOINT_BYTES, Trust
+from rollcast.settings import DEFAULT_CHECKPOINT_BYTES, AllowList
 
 
 def export(
@@ -15,7 +15,7 @@ def export(
     output: Annotated[
         Path, typer.Option("--output", "-o", envvar="ROLLCAST_OUTPUT", help="The file to write.")
     ],
-    trust: Trust,
+    allow_list: AllowList,
     env: Annotated[
         str | None, typer.Option(envvar="ROLLCAST_ENV", help="The environment's id.")
     ] = None,
@@ -49,8 +49,8 @@ def export(
             framework=framework,
             module=module,
             settings=overrides,
-            allow_modules=trust.allow_module,
-            allow_folders=trust.allow_folder,
+            allow_modules=allow_list.allow_module,
+            allow_folders=allow_list.allow_folder,
             max_bytes=max_checkpoint_bytes,
             on_stage=show,
         )

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rollcast.cli.local_job import Showing, numbered
+from rollcast.cli.local_job import VideoOutputs, numbered
 from rollcast.cli.options import JsonFlag
 from rollcast.cli.remote import Remote
 from rollcast.cli.report import print_result
 from rollcast.cli.terminal import print_table, progress_bar, show_progress
 from rollcast.errors import RollcastError
-from rollcast.rendering.spec import PlaySpec
+from rollcast.rendering.spec import EvalSpec
 from rollcast.video.options import VideoSpec
 from rollcast_client.files import check_writable
 
@@ -32,7 +32,7 @@ Output = Annotated[
 def submit(
     policy: Annotated[str, typer.Argument(help="name, name@version, name@alias, or random.")],
     remote: Remote,
-    play: PlaySpec,
+    play: EvalSpec,
     video: VideoSpec,
     output: Output = None,
     compare: Annotated[list[str] | None, typer.Option(help="Another policy.")] = None,
@@ -47,7 +47,7 @@ def submit(
     """
     if output:
         check_writable(output)
-        video = Showing(output=output).fit(video)
+        video = VideoOutputs(output=output).fit(video)
     client = remote.connect()
     job = client.submit(
         policy,

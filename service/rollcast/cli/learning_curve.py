@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from rollcast.cli.sources import export_extra
 from rollcast.cli.terminal import print_table
 from rollcast.errors import InvalidInputError
-from rollcast_client.files import check_writable, replacing
+from rollcast_client.files import atomic_write, check_writable
 
 if TYPE_CHECKING:
     from rollcast.rendering.result import Summary
@@ -54,7 +54,7 @@ def save_curve(path: Path, steps: Steps, ranking: Sequence["Summary"]) -> None:
     axes.set(xlabel="training step", ylabel=f"return over {summaries[0].episodes} episodes")
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False)
-    with replacing(path) as draft:
+    with atomic_write(path) as draft:
         figure.savefig(draft, format=path.suffix[1:].lower(), dpi=150)
 
 

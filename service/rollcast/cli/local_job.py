@@ -15,19 +15,19 @@ from rollcast.cli.options import validated
 from rollcast.cli.process import USER_ENVIRONMENT
 from rollcast.cli.terminal import progress_bar, show_progress
 from rollcast.errors import InvalidInputError
-from rollcast.rendering.spec import RANDOM, JobSpec, PlaySpec
-from rollcast.settings import Limits, Trust
-from rollcast.utils.model import Model
-from rollcast.utils.tempdir import scratch_folder
+from rollcast.rendering.spec import RANDOM, EvalSpec, JobSpec
+from rollcast.settings import AllowList, Limits
+from rollcast.utils.model import FrozenModel
+from rollcast.utils.tempdir import temp_dir
 from rollcast.video.options import FormatName, VideoSpec
-from rollcast_client.files import check_writable, replacing
+from rollcast_client.files import atomic_write, check_writable
 
 if TYPE_CHECKING:
     from rollcast.policy.policy import Policy
     from rollcast.rendering.result import Result
-    from rollcast.rendering.run import Workplace
+    from rollcast.rendering.run import RunContext
 
-    Work = Callable[[Workplace], Result]
+    Work = Callable[[RunContext], Result]
 
 RewardModelOption = Annotated[
     Path | None,
@@ -35,13 +35,13 @@ RewardModelOption = Annotated[
 ]
 
 
-class Records(Model):
+class TableOutputs(FrozenModel):
     trace: Path | None = Field(None, description="Write every step here, for `rollcast replay`.")
     csv: Path | None = Field(None, description="Write a row for each episode here.")
     summary_csv: Path | None = Field(None, description="Write a row for each policy here.")
 
 
-class Showing(Model):
+class VideoOutputs(FrozenModel):
     output: Path | None = Field(None, description="The video. Its suffix picks the format.")
     poster: Path | None = Field(None, description="Write its middle picture here, as PNG.")
     watch: bool = Field(False, description="Show it in a window as it is made.")
@@ -66,7 +66,7 @@ class Showing(Model):
 def job_of(
     files: Sequence[Path],
     reward_model: Path | None,
-    play: PlaySpec,
+    play: EvalSpec,
     video: VideoSpec | None,
     load: Callable[[Path], "Policy"],
 ) -> "Work":
@@ -87,21 +87,21 @@ def job_of(
 
 def run_here(
     work: "Work",
-    trust: Trust,
+    allow_list: AllowList,
     limits: Limits,
-    records: Records = Records(),
-    showing: Showing = Showing(),
+    records: TableOutputs = TableOutputs(),
+    showing: VideoOutputs = VideoOutputs(),
 ) -> "Result":
     """The result's addresses are the files that were asked for."""
-    from rollcast.rendering.run import Workplace
+    from rollcast.rendering.run import RunContext
 
     with ExitStack() as stack:
         for target in filter(None, (showing.output, showing.poster, *dict(records).values())):
             check_writable(target)  # Before the work, which may take an hour.
-        folder = stack.enter_context(scratch_folder())
+        folder = stack.enter_context(temp_dir())
         screen = _open_window(stack, stop_with_it=not showing.output) if showing.watch else None
         report = partial(show_progress, stack.enter_context(progress_bar()))
-        result = work(Workplace(folder, trust, limits, report, screen))
+        result = work(RunContext(folder, allow_list, limits, report, screen))
         _deliver_records(result, folder, records)
         return _deliver_videos(result, folder, showing)
 
@@ -132,7 +132,7 @@ def _open_window(stack: ExitStack, *, stop_with_it: bool) -> Callable[[Any, floa
     return show
 
 
-def _deliver_records(result: "Result", folder: Path, records: Records) -> None:
+def _deliver_records(result: "Result", folder: Path, records: TableOutputs) -> None:
     from rollcast.rendering.result import TRACE_FILE
     from rollcast.rendering.tables import as_csv
 
@@ -140,11 +140,11 @@ def _deliver_records(result: "Result", folder: Path, records: Records) -> None:
         _move(folder / TRACE_FILE, records.trace)
     for target, rows in ((records.csv, result.episodes), (records.summary_csv, result.ranking)):
         if target:
-            with replacing(target) as scratch:
+            with atomic_write(target) as scratch:
                 scratch.write_bytes(as_csv(rows).encode())
 
 
-def _deliver_videos(result: "Result", folder: Path, showing: Showing) -> "Result":
+def _deliver_videos(result: "Result", folder: Path, showing: VideoOutputs) -> "Result":
     def deliver(name: str, target: Path | None, seed: int) -> str | None:
         if target is None:
             return None
@@ -160,5 +160,5 @@ def _deliver_videos(result: "Result", folder: Path, showing: Showing) -> "Result
 
 
 def _move(source: Path, target: Path) -> None:
-    with replacing(target) as scratch:
+    with atomic_write(target) as scratch:
         shutil.move(source, scratch)

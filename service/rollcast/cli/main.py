@@ -9,7 +9,7 @@ from typing import NoReturn
 import typer
 
 from rollcast.cli.process import set_library_defaults
-from rollcast.errors import RollcastError, one_line
+from rollcast.errors import RollcastError, format_error
 
 COMMANDS = {
     "export": "Turn a checkpoint into a checked policy file.",
@@ -63,7 +63,7 @@ def main() -> NoReturn:
         if os.environ.get("ROLLCAST_DEBUG"):
             raise
         hint = "" if isinstance(error, RollcastError) else "\nROLLCAST_DEBUG=1 shows where."
-        _fail(one_line(error) + hint, 1)
+        _fail(format_error(error) + hint, 1)
 
 
 def _app(summary: str) -> typer.Typer:

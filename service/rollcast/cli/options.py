@@ -26,17 +26,17 @@ _CHOICES_LISTED = 4
 _SHORT_FLAGS = {"output": ["-o"]}
 _PANELS = {
     "Limits": "Limits",
-    "Trust": "Trust",
+    "AllowList": "Trust",
     "Remote": "Server",
-    "Security": "Access",
-    "Logging": "Logs",
+    "SecuritySettings": "Access",
+    "LogSettings": "Logs",
     "VideoSpec": "Video",
-    "PlaySpec": "Episodes",
+    "EvalSpec": "Episodes",
     "Until": "Episodes",
-    "Serving": "Serving",
-    "Backing": "Store and queue",
-    "Records": "Files",
-    "Showing": "Files",
+    "ServerSettings": "Serving",
+    "StorageSettings": "Store and queue",
+    "TableOutputs": "Files",
+    "VideoOutputs": "Files",
 }
 
 

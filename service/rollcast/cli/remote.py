@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING
 
 from pydantic import Field
 
-from rollcast.utils.model import Model
+from rollcast.utils.model import FrozenModel
 
 if TYPE_CHECKING:
     from rollcast_client.http_client import HttpClient
 
 
-class Remote(Model):
+class Remote(FrozenModel):
     url: str = Field("http://127.0.0.1:8000", description="The server's HTTP address.")
     token: str | None = Field(None, description="The server's token.", repr=False)
     tls_ca: Path | None = Field(None, description="Trust certificates from this authority.")

@@ -4,22 +4,22 @@ from typing import Annotated
 
 import typer
 
-from rollcast.cli.local_job import Records, RewardModelOption, Showing, job_of, run_here
+from rollcast.cli.local_job import RewardModelOption, TableOutputs, VideoOutputs, job_of, run_here
 from rollcast.cli.options import JsonFlag
 from rollcast.cli.report import print_result
 from rollcast.cli.sources import SetOption, load_policy, parse_settings
-from rollcast.rendering.spec import PlaySpec
-from rollcast.settings import Limits, Trust
+from rollcast.rendering.spec import EvalSpec
+from rollcast.settings import AllowList, Limits
 from rollcast.video.options import VideoSpec
 
 
 def render(
     policy: Annotated[Path, typer.Argument(help="A policy file, a checkpoint, or random.")],
-    showing: Showing,
-    play: PlaySpec,
+    showing: VideoOutputs,
+    play: EvalSpec,
     video: VideoSpec,
-    records: Records,
-    trust: Trust,
+    records: TableOutputs,
+    allow_list: AllowList,
     limits: Limits,
     compare: Annotated[
         list[Path] | None,
@@ -33,7 +33,9 @@ def render(
 
     Example: rollcast render breakout.onnx -o best.mp4 --episodes 20 --keep best --overlays score
     """
-    trust = trust.with_own_env(play.env)
-    load = partial(load_policy, env=play.env, settings=parse_settings(settings), trust=trust)
+    allow_list = allow_list.with_own_env(play.env)
+    load = partial(
+        load_policy, env=play.env, settings=parse_settings(settings), allow_list=allow_list
+    )
     job = job_of([policy, *(compare or ())], reward_model, play, showing.fit(video), load)
-    print_result(run_here(job, trust, limits, records, showing), as_json)
+    print_result(run_here(job, allow_list, limits, records, showing), as_json)

@@ -4,12 +4,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rollcast.cli.local_job import Showing, run_here
+from rollcast.cli.local_job import VideoOutputs, run_here
 from rollcast.cli.options import JsonFlag
 from rollcast.cli.report import print_result
 from rollcast.errors import InvalidInputError
-from rollcast.rendering.spec import MOST_SIDE_BY_SIDE
-from rollcast.settings import Limits, Trust
+from rollcast.rendering.spec import MAX_SIDE_BY_SIDE
+from rollcast.settings import AllowList, Limits
 from rollcast.video.options import VideoSpec
 
 if TYPE_CHECKING:
@@ -18,9 +18,9 @@ if TYPE_CHECKING:
 
 def replay(
     trace: Annotated[Path, typer.Argument(help="A job's trace.")],
-    showing: Showing,
+    showing: VideoOutputs,
     video: VideoSpec,
-    trust: Trust,
+    allow_list: AllowList,
     limits: Limits,
     seed: Annotated[
         list[int] | None,
@@ -43,7 +43,7 @@ def replay(
     if "predicted_reward" in video.overlays and next(episodes).predicted_rewards is None:
         raise InvalidInputError("--overlays: predicted_reward needs a job that had a reward model.")
     work = partial(run.replay, chosen, showing.fit(video))
-    print_result(run_here(work, trust, limits, showing=showing), as_json)
+    print_result(run_here(work, allow_list, limits, showing=showing), as_json)
 
 
 def _select(trace: "Trace", seeds: list[int] | None, names: list[str] | None) -> "Trace":
@@ -57,9 +57,9 @@ def _select(trace: "Trace", seeds: list[int] | None, names: list[str] | None) ->
                     f"seeds {min(trace.episodes)} to {max(trace.episodes)} "
                     f"of {', '.join(trace.policies)}."
                 )
-    if len(names) > MOST_SIDE_BY_SIDE:
+    if len(names) > MAX_SIDE_BY_SIDE:
         raise InvalidInputError(
-            f"A video shows at most {MOST_SIDE_BY_SIDE} policies. Choose them with --policy."
+            f"A video shows at most {MAX_SIDE_BY_SIDE} policies. Choose them with --policy."
         )
     return trace._replace(
         policies={name: trace.policies[name] for name in names},

@@ -28,7 +28,7 @@ def _lines(result: "Result") -> list[str]:
     if result.kept is not None:
         kept = next(episode for episode in result.episodes if episode.seed == result.kept)
         verdict = {None: "Kept", True: "Found", False: "Not found. The best was"}[result.found]
-        lines.append(f"{verdict} seed {kept.seed}, with a return of {kept.score:g}")
+        lines.append(f"{verdict} seed {kept.seed}, with a return of {kept.episode_return:g}")
     return lines + [
         f"{video.url}: {video.width}×{video.height}, {video.seconds:.1f} seconds"
         for video in result.videos
@@ -37,7 +37,7 @@ def _lines(result: "Result") -> list[str]:
 
 def _episodes(result: "Result") -> list[str]:
     lines = [
-        f"seed {each.seed}: return {each.score:g} in {each.steps} steps, {each.ended_by}"
+        f"seed {each.seed}: return {each.episode_return:g} in {each.steps} steps, {each.ended_by}"
         + ("" if each.predicted_return is None else f", predicted {each.predicted_return:g}")
         for each in result.episodes[:_EPISODES_LISTED]
     ]

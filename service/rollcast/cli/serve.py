@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from rollcast.cli.options import JsonFlag
-from rollcast.settings import Setup
+from rollcast.settings import Settings
 from rollcast.utils.system import reuse_message_buffers
 
 if TYPE_CHECKING:
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def serve(
-    setup: Setup,
+    settings: Settings,
     policies: Annotated[
         list[Path] | None, typer.Argument(help="Policy files, each served under its stem.")
     ] = None,
@@ -24,11 +24,11 @@ def serve(
 
     Example: rollcast serve breakout.onnx --workers 2
     """
-    run_server(setup, policies or [], as_json)
+    run_server(settings, policies or [], as_json)
 
 
 def run_server(
-    setup: Setup,
+    settings: Settings,
     policies: Sequence[Path],
     as_json: bool,
     then: Callable[["Server"], Awaitable[None]] | None = None,
@@ -46,5 +46,5 @@ def run_server(
         if then:
             await then(server)
 
-    setup.start_logging()
-    Server(setup, policies).run(when_ready)
+    settings.start_logging()
+    Server(settings, policies).run(when_ready)

@@ -13,8 +13,8 @@ import typer
 
 from rollcast.cli.terminal import progress_bar
 from rollcast.errors import InvalidInputError, MissingPackageError
-from rollcast.settings import Trust
-from rollcast.utils.tempdir import scratch_folder
+from rollcast.settings import AllowList
+from rollcast.utils.tempdir import temp_dir
 
 if TYPE_CHECKING:
     from rollcast.policy.policy import Policy
@@ -26,7 +26,7 @@ SetOption = Annotated[
     ),
 ]
 
-_MOST_SETTINGS_BYTES = 1 << 26
+_MAX_SETTINGS_BYTES = 1 << 26
 
 
 @contextmanager
@@ -47,7 +47,9 @@ def parse_settings(texts: Sequence[str] | None) -> dict[str, str]:
     return settings
 
 
-def load_policy(path: Path, env: str | None, settings: dict[str, str], trust: Trust) -> "Policy":
+def load_policy(
+    path: Path, env: str | None, settings: dict[str, str], allow_list: AllowList
+) -> "Policy":
     from rollcast.policy.file import NoManifestError, NotOnnxError
     from rollcast.policy.policy import Policy
 
@@ -57,7 +59,7 @@ def load_policy(path: Path, env: str | None, settings: dict[str, str], trust: Tr
     if path.is_file() or path.suffix == ".onnx":
         with suppress(*is_checkpoint):
             return Policy.load(path)
-    with progress_bar() as show, scratch_folder() as folder:
+    with progress_bar() as show, temp_dir() as folder:
         show("Loading torch")
         with export_extra(f"{path} is not a policy file, and exporting it"):
             from rollcast_exporters import export_checkpoint
@@ -67,8 +69,8 @@ def load_policy(path: Path, env: str | None, settings: dict[str, str], trust: Tr
             folder / "policy.onnx",
             env=env,
             settings=settings,
-            allow_modules=trust.allow_module,
-            allow_folders=trust.allow_folder,
+            allow_modules=allow_list.allow_module,
+            allow_folders=allow_list.allow_folder,
             on_stage=lambda stage: show(f"{path.name}: {stage}"),
         )
         for each in manifest.provenance.assumed:
@@ -92,7 +94,7 @@ def training_step(path: Path) -> int | None:
         zipfile.ZipFile(path) as archive,
         archive.open("data") as settings,
     ):
-        return int(json.loads(settings.read(_MOST_SETTINGS_BYTES))["num_timesteps"])
+        return int(json.loads(settings.read(_MAX_SETTINGS_BYTES))["num_timesteps"])
     numbers = re.findall(r"(?<![v\d])\d+", path.name)
     return int(numbers[-1]) if numbers else None
 

@@ -14,23 +14,23 @@ Capture = Literal["frame", "step"]
 _FALLBACK_FPS = 30
 
 
-class Shot(NamedTuple):
+class CapturedFrame(NamedTuple):
     picture: Array
     frames: int
     """How many simulator frames it stands for."""
 
 
-class Camera:
+class FrameCapture:
     """Attach it before `reset`, then `take` after the reset and after each step."""
 
     def __init__(self, env: Env, capture: Capture) -> None:
         self.fps: float = env.metadata.get("render_fps") or _FALLBACK_FPS
         self._env = env
-        self._shots: list[Shot] = []
+        self._shots: list[CapturedFrame] = []
         self._frames_unseen = 0
         env.set_wrapper_attr("on_frame", self._shoot if capture == "frame" else self._count)
 
-    def take(self) -> list[Shot]:
+    def take(self) -> list[CapturedFrame]:
         if self._frames_unseen:
             self._shoot(self._frames_unseen)
         shots, self._shots, self._frames_unseen = self._shots, [], 0
@@ -47,7 +47,7 @@ class Camera:
                 "It can still be evaluated.",
                 field="env",
             )
-        self._shots.append(Shot(_own_copy(picture.astype(np.uint8, copy=False)), frames))
+        self._shots.append(CapturedFrame(_own_copy(picture.astype(np.uint8, copy=False)), frames))
 
 
 def _own_copy(picture: Array) -> Array:

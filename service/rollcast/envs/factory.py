@@ -9,22 +9,28 @@ from typing import Self
 import gymnasium as gym
 
 from rollcast.envs.allow_list import check_arguments, check_path, import_allowed, without_module
-from rollcast.envs.backends.atari import Atari, is_rom_file
-from rollcast.envs.backends.base import Env, Family, FrameHook
-from rollcast.envs.backends.dm_control import DmControl
-from rollcast.envs.backends.gymnasium import Registered
-from rollcast.envs.backends.minigrid import GridWorlds
-from rollcast.envs.backends.retro import Retro
+from rollcast.envs.backends.atari import AtariBackend, is_rom_file
+from rollcast.envs.backends.base import Env, EnvBackend, FrameHook
+from rollcast.envs.backends.dm_control import DmControlBackend
+from rollcast.envs.backends.gymnasium import GymnasiumBackend
+from rollcast.envs.backends.minigrid import MiniGridBackend
+from rollcast.envs.backends.retro import RetroBackend
 from rollcast.envs.spaces import action_space_from_gymnasium, from_gymnasium
 from rollcast.envs.wrappers import wrap
-from rollcast.errors import InvalidInputError, RollcastError, one_line, suggestion
+from rollcast.errors import InvalidInputError, RollcastError, did_you_mean, format_error
 from rollcast.policy.manifest import Manifest
 from rollcast.policy.policy import Policy
 from rollcast.policy.recipe import Recipe
 from rollcast.policy.spaces import branches, leaves
-from rollcast.settings import Trust
+from rollcast.settings import AllowList
 
-FAMILIES: tuple[Family, ...] = (Atari(), GridWorlds(), DmControl(), Retro(), Registered())
+BACKENDS: tuple[EnvBackend, ...] = (
+    AtariBackend(),
+    MiniGridBackend(),
+    DmControlBackend(),
+    RetroBackend(),
+    GymnasiumBackend(),
+)
 
 
 class UnknownEnvironmentError(InvalidInputError):
@@ -32,15 +38,15 @@ class UnknownEnvironmentError(InvalidInputError):
 
 
 @dataclass(frozen=True)
-class Environment:
+class EnvFactory:
     """A recipe that was found and allowed, from which any number of copies can be made."""
 
     id: str
     recipe: Recipe
-    family: Family
+    backend: EnvBackend
 
     @classmethod
-    def find(cls, recipe: Recipe, trust: Trust, *, override: str | None = None) -> Self:
+    def resolve(cls, recipe: Recipe, allow_list: AllowList, *, override: str | None = None) -> Self:
         """`override` replaces the recipe's id and keeps its rules."""
         wanted = override or recipe.id
         if not wanted:
@@ -48,20 +54,20 @@ class Environment:
                 "The policy names no environment. Give one with --env, or `env` in a job.",
                 field="env",
             )
-        import_allowed(trust)
-        wanted = without_module(wanted, trust)
-        check_arguments(recipe.arguments, trust)
+        import_allowed(allow_list)
+        wanted = without_module(wanted, allow_list)
+        check_arguments(recipe.arguments, allow_list)
         if is_rom_file(wanted):
-            check_path(wanted, "The environment", trust)
-        for family in FAMILIES:
-            if current := family.current_id(wanted):
-                return cls(current, recipe.model_copy(update={"id": current}), family)
-        hint = suggestion(wanted, gym.registry) or " If it is your own, use --allow-module."
+            check_path(wanted, "The environment", allow_list)
+        for backend in BACKENDS:
+            if current := backend.resolve_id(wanted):
+                return cls(current, recipe.model_copy(update={"id": current}), backend)
+        hint = did_you_mean(wanted, gym.registry) or " If it is your own, use --allow-module."
         raise UnknownEnvironmentError(f"There is no environment {wanted!r}.{hint}", field="env")
 
     def make(self, render_mode: str | None = None) -> Env:
         try:
-            env = self.family.make(self.id, self.recipe, render_mode)
+            env = self.backend.make(self.id, self.recipe, render_mode)
             if render_mode and not env.has_wrapper_attr("on_frame"):
                 env = FrameHook(env)
             if self.recipe.max_steps:
@@ -72,7 +78,7 @@ class Environment:
             raise
         except Exception as error:
             raise InvalidInputError(
-                f"Cannot make the environment {self.id}: {one_line(error)}", field="env"
+                f"Cannot make the environment {self.id}: {format_error(error)}", field="env"
             ) from error
         return env
 
@@ -111,8 +117,10 @@ def make_env(
     Where a step's `info["reset_agent"]` is true, call `agent.reset()` and play on: Atari agents
     are mostly trained to start afresh after each lost life.
     """
-    trust = Trust(allow_module=tuple(allow_modules), allow_folder=tuple(map(Path, allow_folders)))
-    environment = Environment.find(policy.manifest.environment, trust, override=env)
+    allow_list = AllowList(
+        allow_module=tuple(allow_modules), allow_folder=tuple(map(Path, allow_folders))
+    )
+    environment = EnvFactory.resolve(policy.manifest.environment, allow_list, override=env)
     made = environment.make(render_mode)
     environment.check_fit(made, policy.manifest)
     return made

@@ -10,22 +10,22 @@ from redis.retry import Retry
 from redis.sentinel import SentinelManagedConnection
 
 from rollcast.errors import InvalidInputError
-from rollcast.settings import Backing
+from rollcast.settings import StorageSettings
 
 _SENTINEL = "+sentinel"
 _SENTINEL_PORT = 26379
 _SECONDS_TO_CONNECT, _SECONDS_TO_ANSWER = 2, 5
 
 
-def connect(backing: Backing, *, retries: int) -> Redis:
-    url = (backing.redis_url or "").strip()
+def connect(storage: StorageSettings, *, retries: int) -> Redis:
+    url = (storage.redis_url or "").strip()
     options: dict[str, Any] = {
         "retry": Retry(ConstantBackoff(1), retries),
         "socket_connect_timeout": _SECONDS_TO_CONNECT,
         "socket_timeout": _SECONDS_TO_ANSWER,
     }
-    if backing.redis_password:
-        options["password"] = backing.redis_password.strip()
+    if storage.redis_password:
+        options["password"] = storage.redis_password.strip()
     try:
         if "@" in "".join(urlsplit(url)[2:]):  # Part of a password would be taken for the host.
             raise ValueError

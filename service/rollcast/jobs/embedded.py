@@ -14,9 +14,9 @@ from redis import RedisError
 
 from rollcast.errors import UnavailableError
 from rollcast.jobs.connection import connect
-from rollcast.settings import Backing
-from rollcast.utils.process import Child
-from rollcast.utils.tempdir import scratch_folder
+from rollcast.settings import StorageSettings
+from rollcast.utils.process import ChildProcess
+from rollcast.utils.tempdir import temp_dir
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +26,7 @@ _LONGEST_FOLDER = 64  # A socket's whole path may have about a hundred bytes.
 
 class EmbeddedRedis(NamedTuple):
     url: str
-    process: Child
+    process: ChildProcess
 
 
 @contextmanager
@@ -38,16 +38,16 @@ def embedded_redis() -> Iterator[EmbeddedRedis]:
     binary = _find_binary()
     log.info("Queue: %s", binary)
     has_room = len(os.fsencode(gettempdir())) <= _LONGEST_FOLDER
-    with scratch_folder(None if has_room else "/tmp") as folder:
+    with temp_dir(None if has_room else "/tmp") as folder:
         socket, log_file = folder / "redis", folder / "log"
         settings = {"port": 0, "unixsocket": socket, "dir": folder, "logfile": log_file, "save": ""}
         flags = [part for name, value in settings.items() for part in (f"--{name}", str(value))]
-        server = EmbeddedRedis(f"unix://{socket}", Child([binary, *flags]))
+        server = EmbeddedRedis(f"unix://{socket}", ChildProcess([binary, *flags]))
         try:
             _wait_until_ready(server, log_file)
             yield server
         finally:
-            Child.stop([server.process], grace_seconds=5)
+            ChildProcess.stop([server.process], grace_seconds=5)
 
 
 def _find_binary() -> str:
@@ -66,7 +66,10 @@ def _find_binary() -> str:
 def _wait_until_ready(server: EmbeddedRedis, log_file: Path) -> None:
     deadline = time.monotonic() + _START_SECONDS
     while server.process.alive and time.monotonic() < deadline:
-        with suppress(RedisError), connect(Backing(redis_url=server.url), retries=0) as redis:
+        with (
+            suppress(RedisError),
+            connect(StorageSettings(redis_url=server.url), retries=0) as redis,
+        ):
             redis.ping()
             return
         time.sleep(0.02)

@@ -12,16 +12,16 @@ from redis import RedisError
 from rq.job import Job
 from rq.timeouts import JobTimeoutException
 
-from rollcast.errors import NotFoundError, RollcastError, UnavailableError, one_line
-from rollcast.jobs.queue import JobQueue, note_mishap
+from rollcast.errors import NotFoundError, RollcastError, UnavailableError, format_error
+from rollcast.jobs.queue import JobQueue, record_failure
 from rollcast.rendering.result import Progress, Result
-from rollcast.rendering.run import Workplace, run_job
+from rollcast.rendering.run import RunContext, run_job
 from rollcast.rendering.spec import JobSpec
-from rollcast.settings import Limits, Trust
-from rollcast.store.jobs import Outcome, Submission
-from rollcast.store.policies import Reference
+from rollcast.settings import AllowList, Limits
+from rollcast.store.jobs import JobOutcome, JobRecord
+from rollcast.store.policies import PolicyRef
 from rollcast.store.store import Store
-from rollcast.utils.logs import about
+from rollcast.utils.logs import log_context
 
 log = logging.getLogger(__name__)
 
@@ -31,19 +31,19 @@ def out_of_time(job: Job) -> str:
 
 
 @dataclass(frozen=True)
-class Task:
+class JobExecutor:
     data: str
     scratch: Path
-    trust: Trust
+    allow_list: AllowList
     limits: Limits
 
     def __call__(self, job: Job) -> None:
-        with about(job_id=job.id):
+        with log_context(job_id=job.id):
             try:
                 self._end(job)
             except RollcastError as error:  # The store is at fault, so the keeper may try again.
                 log.warning("The job has no outcome yet. %s", error)
-                note_mishap(job, str(error))
+                record_failure(job, str(error))
                 raise
 
     def _end(self, job: Job) -> None:
@@ -62,9 +62,11 @@ class Task:
         except UnavailableError:
             raise
         except Exception as error:
-            reason = out_of_time(job) if isinstance(error, JobTimeoutException) else one_line(error)
+            reason = (
+                out_of_time(job) if isinstance(error, JobTimeoutException) else format_error(error)
+            )
             unexpected = not isinstance(error, RollcastError | JobTimeoutException)
-            if store.jobs.end(job.id, Outcome(status="failed", error=reason)):
+            if store.jobs.end(job.id, JobOutcome(status="failed", error=reason)):
                 log.warning("The job failed: %s", reason, exc_info=unexpected)
                 queue.count(failed=1)
             return
@@ -78,13 +80,13 @@ class Task:
             )
 
     def _run(
-        self, store: Store, submission: Submission, report: Callable[[Progress], None]
+        self, store: Store, submission: JobRecord, report: Callable[[Progress], None]
     ) -> Result:
         loaded = {
-            text: store.policies.load(Reference.parse(text).name, version)
+            text: store.policies.load(PolicyRef.parse(text).name, version)
             for text, version in submission.versions.items()
         }
-        place = Workplace(self.scratch, self.trust, self.limits, report)
+        place = RunContext(self.scratch, self.allow_list, self.limits, report)
         return run_job(JobSpec.model_validate(submission.spec), loaded, place)
 
 

@@ -8,10 +8,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from rollcast.errors import UnavailableError
 
 # Longer than a worker waits for Redis, so that an outage does not cost it the job in hand.
-_MOST_SILENT_SECONDS = 180
+_MAX_SILENT_SECONDS = 180
 
 
-class Pulse:
+class LivenessProbe:
     def __init__(self) -> None:
         self.beat()
 
@@ -22,7 +22,7 @@ class Pulse:
         """Answer any GET with 200, until the worker's loop is stuck."""
 
         def status() -> HTTPStatus:
-            is_stuck = time.monotonic() - self._last > _MOST_SILENT_SECONDS
+            is_stuck = time.monotonic() - self._last > _MAX_SILENT_SECONDS
             return HTTPStatus.SERVICE_UNAVAILABLE if is_stuck else HTTPStatus.OK
 
         class Handler(BaseHTTPRequestHandler):

@@ -21,20 +21,20 @@ from rollcast.rendering.plan import plan_environments
 from rollcast.rendering.result import Progress, Result
 from rollcast.rendering.sizes import check_size_ahead
 from rollcast.rendering.spec import RANDOM, JobSpec
-from rollcast.settings import Limits, Trust
-from rollcast.store.jobs import Outcome, StoredFile, Submission, new_job_id
-from rollcast.store.policies import Reference, Version
+from rollcast.settings import AllowList, Limits
+from rollcast.store.jobs import JobOutcome, JobRecord, StoredFile, new_job_id
+from rollcast.store.policies import PolicyRef, Version
 from rollcast.store.records import UnreadableError
 from rollcast.store.store import Store
-from rollcast.utils.logs import about
-from rollcast.utils.model import Model
+from rollcast.utils.logs import log_context
+from rollcast.utils.model import FrozenModel
 
 log = logging.getLogger(__name__)
 
 _READS_AT_ONCE = 8
 
 
-class Job(Model):
+class Job(FrozenModel):
     id: str
     status: Literal["queued", "running", "succeeded", "failed", "cancelled"]
     created_at: datetime
@@ -47,11 +47,13 @@ class Job(Model):
     result: Result | None
 
 
-class JobBoard:
-    def __init__(self, store: Store, queue: JobQueue, trust: Trust, limits: Limits) -> None:
+class JobManager:
+    def __init__(
+        self, store: Store, queue: JobQueue, allow_list: AllowList, limits: Limits
+    ) -> None:
         self._policies, self._jobs = store.policies, store.jobs
         self._queue = queue
-        self._trust, self._limits = trust, limits
+        self._allow_list, self._limits = allow_list, limits
 
     def submit(self, spec: JobSpec, idempotency_key: str | None = None) -> Job:
         """Once the store has it, the job will end. It is tied to today's versions."""
@@ -62,10 +64,10 @@ class JobBoard:
         versions = self._admit(spec)
         job_id = self._jobs.claim(key, new_job_id()) if key else new_job_id()
         document = spec.model_dump(mode="json")
-        submission = Submission(id=job_id, spec=document, versions=versions, key=key)
+        submission = JobRecord(id=job_id, spec=document, versions=versions, key=key)
         if not self._jobs.open(submission):
             return self._repeated(job_id, spec)
-        with about(job_id=job_id), suppress(UnavailableError):  # The keeper will queue it.
+        with log_context(job_id=job_id), suppress(UnavailableError):  # The keeper will queue it.
             log.info("The job is accepted")
             self._queue.add(job_id, self._limits.max_job_seconds)
         return _view(submission, None, Progress())
@@ -88,7 +90,7 @@ class JobBoard:
     def cancel(self, job_id: str) -> Job:
         """A job that has already ended stays as it is."""
         self._jobs.submission(job_id)
-        if self._jobs.end(job_id, Outcome(status="cancelled")):
+        if self._jobs.end(job_id, JobOutcome(status="cancelled")):
             self._queue.withdraw(job_id)
             self._queue.count(cancelled=1)
         return self.get(job_id)
@@ -112,8 +114,8 @@ class JobBoard:
         """Refuse now whatever can be known to fail. Gives the version of each name in it."""
         records = dict(self._named_by(spec.within(self._limits)))
         manifests = {name: record.manifest for name, record in records.items()}
-        environments = plan_environments(spec, manifests, self._trust)
-        check_size_ahead(spec, environments[spec.policy], self._trust, self._limits)
+        environments = plan_environments(spec, manifests, self._allow_list)
+        check_size_ahead(spec, environments[spec.policy], self._allow_list, self._limits)
         if self._queue.depth() >= self._limits.max_queued_jobs:
             raise OverloadedError(
                 f"The queue is at its limit of {self._limits.max_queued_jobs:,} jobs "
@@ -139,7 +141,7 @@ class JobBoard:
             named.append(("reward_model", spec.reward_model))
         for field, text in named:
             try:
-                reference = Reference.parse(text)
+                reference = PolicyRef.parse(text)
                 yield (
                     text,
                     self._policies.describe(reference.name, self._policies.resolve(reference)),
@@ -150,7 +152,7 @@ class JobBoard:
                     raise
 
 
-def _view(submission: Submission, outcome: Outcome | None, progress: Progress) -> Job:
+def _view(submission: JobRecord, outcome: JobOutcome | None, progress: Progress) -> Job:
     result = Result.model_validate(outcome.result) if outcome and outcome.result else None
     if result:
         count, steps = len(result.episodes), sum(episode.steps for episode in result.episodes)

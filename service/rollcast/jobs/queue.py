@@ -11,7 +11,7 @@ from rq.command import send_stop_job_command
 from rq.exceptions import InvalidJobOperation, NoSuchJobError
 from rq.job import Job, JobStatus
 
-from rollcast.errors import UnavailableError, one_line
+from rollcast.errors import UnavailableError, format_error
 from rollcast.rendering.result import Progress
 
 QUEUE_NAME = "render"
@@ -21,13 +21,13 @@ _COUNTS, _TURN = "rollcast:counts", "rollcast:keeper"
 _SECONDS_KEPT_AFTER_FAILURE = 24 * 3600
 
 
-class Holdings(NamedTuple):
+class QueueSnapshot(NamedTuple):
     waiting: set[str]
     running: set[str]
     """Those whose worker has kept up its lease."""
 
 
-class Mishap(NamedTuple):
+class FailureInfo(NamedTuple):
     """What Redis knows of a try that left no outcome."""
 
     tries: int = 0
@@ -35,7 +35,7 @@ class Mishap(NamedTuple):
     is_final: bool = False
 
 
-class Gauges(NamedTuple):
+class QueueStats(NamedTuple):
     waiting: int
     next_id: str | None
     running: int
@@ -52,11 +52,11 @@ class JobQueue:
         self._leases = self._queue.started_job_registry.key
 
     def depth(self) -> int:
-        with _reported():
+        with _translate_errors():
             return self._queue.count
 
     def add(self, job_id: str, seconds: int, *, tries: int = 0, at_front: bool = False) -> None:
-        with _reported():
+        with _translate_errors():
             self._queue.enqueue_call(
                 "render",
                 job_id=job_id,
@@ -68,23 +68,25 @@ class JobQueue:
             )
 
     def add_again(self, job_id: str, seconds: int, tries: int) -> None:
-        with _reported(), suppress(NoSuchJobError):
+        with _translate_errors(), suppress(NoSuchJobError):
             self._redis.lrem(self._queue.intermediate_queue_key, 0, job_id)
             self._fetch(job_id).delete()
         self.add(job_id, seconds, tries=tries, at_front=True)
 
-    def holdings(self) -> Holdings:
-        with _reported(), self._redis.pipeline() as both:
+    def holdings(self) -> QueueSnapshot:
+        with _translate_errors(), self._redis.pipeline() as both:
             both.lrange(self._queue.key, 0, -1)
             both.zrangebyscore(self._leases, time.time(), "+inf")
             lists = both.execute()
-        return Holdings._make({e.decode().partition(":")[0] for e in each} for each in lists)
+        return QueueSnapshot._make({e.decode().partition(":")[0] for e in each} for each in lists)
 
-    def mishap(self, job_id: str) -> Mishap:
-        with _reported(), suppress(NoSuchJobError):
+    def mishap(self, job_id: str) -> FailureInfo:
+        with _translate_errors(), suppress(NoSuchJobError):
             meta = self._fetch(job_id).meta
-            return Mishap(meta.get("tries", 0), meta.get("reason"), meta.get("is_final", False))
-        return Mishap()
+            return FailureInfo(
+                meta.get("tries", 0), meta.get("reason"), meta.get("is_final", False)
+            )
+        return FailureInfo()
 
     def progress(self, job_id: str) -> Progress:
         with suppress(RedisError, NoSuchJobError):
@@ -102,7 +104,7 @@ class JobQueue:
 
     def take_turn(self, seconds: float) -> bool:
         """True for one of the servers that ask within this time."""
-        with _reported():
+        with _translate_errors():
             return bool(self._redis.set(_TURN, 1, nx=True, px=int(seconds * 1000)))
 
     def count(self, **amounts: float) -> None:
@@ -112,8 +114,8 @@ class JobQueue:
                 all_of_them.hincrbyfloat(_COUNTS, name, amount)
             all_of_them.execute()
 
-    def gauges(self) -> Gauges:
-        with _reported(), self._redis.pipeline() as reads:
+    def gauges(self) -> QueueStats:
+        with _translate_errors(), self._redis.pipeline() as reads:
             reads.llen(self._queue.key)
             reads.lindex(self._queue.key, 0)
             reads.zcount(self._leases, time.time(), "+inf")
@@ -121,21 +123,21 @@ class JobQueue:
             waiting, next_id, running, counts = reads.execute()
             workers = len(Worker.all(queue=self._queue, serializer=SERIALIZER))
         named = {name.decode(): float(amount) for name, amount in counts.items()}
-        return Gauges(waiting, next_id and next_id.decode(), running, workers, named)
+        return QueueStats(waiting, next_id and next_id.decode(), running, workers, named)
 
     def _fetch(self, job_id: str) -> Job:
         return Job.fetch(job_id, connection=self._redis, serializer=SERIALIZER)
 
 
-def note_mishap(job: Job, reason: str, *, is_final: bool = False) -> None:
+def record_failure(job: Job, reason: str, *, is_final: bool = False) -> None:
     job.meta |= {"reason": reason, "is_final": is_final}
     with suppress(RedisError):
         job.save_meta()
 
 
 @contextmanager
-def _reported() -> Iterator[None]:
+def _translate_errors() -> Iterator[None]:
     try:
         yield
     except RedisError as error:
-        raise UnavailableError(f"The job queue is unreachable: {one_line(error)}") from error
+        raise UnavailableError(f"The job queue is unreachable: {format_error(error)}") from error

@@ -9,20 +9,20 @@ from contextlib import contextmanager
 from rollcast.errors import NotFoundError, RollcastError
 from rollcast.jobs.queue import JobQueue
 from rollcast.settings import Limits
-from rollcast.store.jobs import JobStore, Outcome, age_of, first_id_at
+from rollcast.store.jobs import JobOutcome, JobStore, age_of, first_id_at
 from rollcast.store.records import UnreadableError
-from rollcast.utils.logs import about
+from rollcast.utils.logs import log_context
 
 log = logging.getLogger(__name__)
 
 MAX_RUNS = 3
 
 _SECONDS_BETWEEN_ROUNDS = 1.5
-_MOST_SECONDS_BETWEEN_CLEARINGS = 600
+_MAX_SECONDS_BETWEEN_CLEARINGS = 600
 _SECONDS_TO_SUBMIT = 3600
 
 
-class Keeper:
+class Reconciler:
     def __init__(self, jobs: JobStore, queue: JobQueue, limits: Limits) -> None:
         self._jobs, self._queue, self._limits = jobs, queue, limits
 
@@ -36,12 +36,12 @@ class Keeper:
         for job_id in unwanted & still_unwanted:
             self._queue.withdraw(job_id)
         for job_id in sorted(lost & still_lost, reverse=True):  # Each goes to the front.
-            with about(job_id=job_id), _skipping_damage():
+            with log_context(job_id=job_id), _skipping_damage():
                 self._recover(job_id)
 
     def remove_older_than(self, seconds: float) -> None:
         for job_id in self._jobs.ids(before=first_id_at(time.time() - seconds)):
-            with about(job_id=job_id), _skipping_damage():
+            with log_context(job_id=job_id), _skipping_damage():
                 outcome = self._jobs.outcome(job_id)
                 if outcome and time.time() - outcome.ended_at.timestamp() > seconds:
                     self._jobs.remove(job_id)
@@ -65,16 +65,18 @@ class Keeper:
             log.warning("Queuing the job again. %s", mishap.reason or "The queue had lost it.")
             return self._queue.add_again(job_id, self._limits.max_job_seconds, mishap.tries)
         reason = mishap.reason or f"The job's worker was lost {MAX_RUNS} times."
-        if self._jobs.end(job_id, Outcome(status="failed", error=reason)):
+        if self._jobs.end(job_id, JobOutcome(status="failed", error=reason)):
             log.warning("The job failed: %s", reason)
             self._queue.count(failed=1)
         return None
 
 
 @contextmanager
-def keeping(jobs: JobStore, queue: JobQueue, limits: Limits, days: float | None) -> Iterator[None]:
+def run_reconciler(
+    jobs: JobStore, queue: JobQueue, limits: Limits, days: float | None
+) -> Iterator[None]:
     """In threads, while the block runs. Servers that share a queue take turns."""
-    keeper, stopped = Keeper(jobs, queue, limits), threading.Event()
+    keeper, stopped = Reconciler(jobs, queue, limits), threading.Event()
 
     def reconcile() -> None:
         if queue.take_turn(_SECONDS_BETWEEN_ROUNDS):
@@ -83,7 +85,7 @@ def keeping(jobs: JobStore, queue: JobQueue, limits: Limits, days: float | None)
     chores: dict[Callable[[], None], float] = {reconcile: _SECONDS_BETWEEN_ROUNDS}
     if days:
         age = days * 24 * 3600
-        chores[lambda: keeper.remove_older_than(age)] = min(age, _MOST_SECONDS_BETWEEN_CLEARINGS)
+        chores[lambda: keeper.remove_older_than(age)] = min(age, _MAX_SECONDS_BETWEEN_CLEARINGS)
     for chore, seconds in chores.items():
         threading.Thread(target=_repeat, args=(chore, seconds, stopped), daemon=True).start()
     try:

@@ -20,21 +20,21 @@ from rq.executions import Execution
 from rq.job import Job
 
 from rollcast.envs.allow_list import import_allowed
-from rollcast.errors import RollcastError, UnavailableError, one_line
+from rollcast.errors import RollcastError, UnavailableError, format_error
 from rollcast.jobs.connection import connect
-from rollcast.jobs.executor import Task, out_of_time
-from rollcast.jobs.liveness import Pulse
-from rollcast.jobs.queue import QUEUE_NAME, SERIALIZER, note_mishap
+from rollcast.jobs.executor import JobExecutor, out_of_time
+from rollcast.jobs.liveness import LivenessProbe
+from rollcast.jobs.queue import QUEUE_NAME, SERIALIZER, record_failure
 from rollcast.policy.manifest import Manifest
 from rollcast.policy.session import limit_working_memory
 from rollcast.rendering.result import Progress, Result
 from rollcast.rendering.spec import JobSpec
 from rollcast.rollout.trace import TracedPolicy
-from rollcast.settings import Backing, Limits, Trust
-from rollcast.store.jobs import Outcome, Submission
+from rollcast.settings import AllowList, Limits, StorageSettings
+from rollcast.store.jobs import JobOutcome, JobRecord
 from rollcast.store.policies import Version
 from rollcast.utils.process import die_with_parent
-from rollcast.utils.tempdir import scratch_folder
+from rollcast.utils.tempdir import temp_dir
 
 log = logging.getLogger(__name__)
 
@@ -43,15 +43,17 @@ _HEARTBEAT_SECONDS = 5
 _SECONDS_OF_OUTAGE_SURVIVED = 60
 
 
-def work(backing: Backing, trust: Trust, limits: Limits, pulse: Pulse) -> None:
+def work(
+    storage: StorageSettings, allow_list: AllowList, limits: Limits, pulse: LivenessProbe
+) -> None:
     """Take jobs until told to stop. SIGTERM lets the one in hand finish."""
     faulthandler.enable()  # Before pygame loads, or it would turn every segfault into an abort.
-    import_allowed(trust)
+    import_allowed(allow_list)
     _warm_up()
-    redis = connect(backing, retries=_SECONDS_OF_OUTAGE_SURVIVED)
-    _wait_for(connect(backing, retries=0))
-    with scratch_folder() as folder:
-        RenderJob.task = Task(backing.data, folder / "job", trust, limits)
+    redis = connect(storage, retries=_SECONDS_OF_OUTAGE_SURVIVED)
+    _wait_for(connect(storage, retries=0))
+    with temp_dir() as folder:
+        RenderJob.task = JobExecutor(storage.data, folder / "job", allow_list, limits)
         worker = RenderWorker(redis, pulse)
         log.info("The worker is ready")
         worker.work(logging_level="WARNING")
@@ -64,7 +66,7 @@ def _wait_for(redis: Redis) -> None:
             redis.ping()
             return
         except RedisError as error:
-            complaint = f"Cannot reach Redis: {one_line(error)}"
+            complaint = f"Cannot reach Redis: {format_error(error)}"
             if isinstance(error, AuthenticationError) or seconds == _SECONDS_OF_OUTAGE_SURVIVED:
                 raise UnavailableError(complaint) from None
             if not seconds:
@@ -76,13 +78,22 @@ def _warm_up() -> None:
     """Do once, before any fork, what each job's process would otherwise do again."""
     for module in ("pygame", "pygame.gfxdraw", "gymnasium.envs.classic_control"):
         import_module(module)
-    for model in (JobSpec, Manifest, TracedPolicy, Version, Submission, Outcome, Result, Progress):
+    for model in (
+        JobSpec,
+        Manifest,
+        TracedPolicy,
+        Version,
+        JobRecord,
+        JobOutcome,
+        Result,
+        Progress,
+    ):
         model.model_rebuild()
     gc.freeze()  # Or each job's collector would touch, and so copy, every page that it inherits.
 
 
 class RenderJob(Job):
-    task: ClassVar[Task]
+    task: ClassVar[JobExecutor]
 
     def _execute(self) -> None:
         self.task(self)  # In place of importing whatever function the queue names.
@@ -91,7 +102,7 @@ class RenderJob(Job):
 class RenderWorker(Worker):
     """RQ's worker, with leases short enough that a lost job soon runs again."""
 
-    def __init__(self, redis: Redis, pulse: Pulse) -> None:
+    def __init__(self, redis: Redis, pulse: LivenessProbe) -> None:
         self._pulse = pulse
         super().__init__(
             [QUEUE_NAME],
@@ -145,9 +156,9 @@ class RenderWorker(Worker):
         code = os.waitstatus_to_exitcode(ret_val or 0)
         cause = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"
         if _is_overdue(job):
-            note_mishap(job, out_of_time(job), is_final=True)
+            record_failure(job, out_of_time(job), is_final=True)
         else:
-            note_mishap(job, f"The job's process {cause}.")
+            record_failure(job, f"The job's process {cause}.")
 
 
 def _is_overdue(job: Job) -> bool:

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rollcast.policy.distributions import EpsilonGreedy, Gaussian, Softmax
+from rollcast.policy.distributions import Categorical, EpsilonGreedy, Gaussian
 from rollcast.policy.manifest import Manifest
 from rollcast_client.types import Array
 
 
-class Tick(NamedTuple):
-    """Checked input, as `Policy.tick` makes it."""
+class PolicyInput(NamedTuple):
+    """Checked input, as `Policy.prepare` makes it."""
 
     observations: dict[str, Array]
     state: Array
@@ -21,12 +21,12 @@ class Tick(NamedTuple):
     mask: Array | None
     preprocessed: bool
 
-    def can_join(self, other: "Tick") -> bool:
+    def can_join(self, other: "PolicyInput") -> bool:
         same_width = self.state.shape[1] == other.state.shape[1]
         return same_width and self.preprocessed == other.preprocessed
 
     @classmethod
-    def join(cls, ticks: Sequence["Tick"]) -> "Tick":
+    def concatenate(cls, ticks: Sequence["PolicyInput"]) -> "PolicyInput":
         """One batch from several ticks that `can_join`."""
         first = ticks[0]
         if len(ticks) == 1:
@@ -43,7 +43,7 @@ class Tick(NamedTuple):
 
 
 @dataclass
-class Decision:
+class PolicyOutput:
     manifest: Manifest
     actions: Array
     state: Array
@@ -51,7 +51,7 @@ class Decision:
     graph_outputs: dict[str, Array]
     _extras: dict[str, Array] = field(default_factory=dict)
 
-    def extra(self, name: str) -> Array:
+    def output(self, name: str) -> Array:
         """One of `Policy.outputs`, computed once for the whole batch."""
         if name not in self._extras:
             self._extras[name] = self._compute(name)
@@ -59,8 +59,8 @@ class Decision:
 
     def _compute(self, name: str) -> Array:
         choice, space = self.manifest.choice, self.manifest.action_space
-        if name == "probabilities" and isinstance(choice, Softmax | EpsilonGreedy):
+        if name == "probabilities" and isinstance(choice, Categorical | EpsilonGreedy):
             return choice.probabilities(self.graph_outputs, space)
-        if name == "log_probability" and isinstance(choice, Softmax | EpsilonGreedy | Gaussian):
+        if name == "log_probability" and isinstance(choice, Categorical | EpsilonGreedy | Gaussian):
             return choice.log_probability(self.graph_outputs, space, self.actions)
         return self.graph_outputs[name]

@@ -8,31 +8,31 @@ from typing import Annotated, ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
-from rollcast.policy.rng import Noise
+from rollcast.policy.rng import CounterRng
 from rollcast.policy.spaces import ActionSpace, Box, MultiDiscrete, branches
-from rollcast.utils.model import Model
+from rollcast.utils.model import FrozenModel
 from rollcast_client.types import Array
 
 Outputs = Mapping[str, Array]
 
 
-class Deterministic(Model):
+class Deterministic(FrozenModel):
     """The source has no stochastic rule, so a sample is the greedy action."""
 
     rule: Literal["deterministic"] = "deterministic"
     parameters: ClassVar[tuple[str, ...]] = ()
 
-    def sample(self, outputs: Outputs, space: ActionSpace, noise: Noise) -> Array:
+    def sample(self, outputs: Outputs, space: ActionSpace, noise: CounterRng) -> Array:
         return outputs["action"]
 
 
-class Softmax(Model):
+class Categorical(FrozenModel):
     """One categorical choice a branch. The logits of all branches lie end to end."""
 
     rule: Literal["softmax"] = "softmax"
     parameters: ClassVar[tuple[str, ...]] = ("logits",)
 
-    def sample(self, outputs: Outputs, space: ActionSpace, noise: Noise) -> Array:
+    def sample(self, outputs: Outputs, space: ActionSpace, noise: CounterRng) -> Array:
         return _like(outputs["action"], _gumbel_max(outputs["logits"], space, noise))
 
     def probabilities(self, outputs: Outputs, space: ActionSpace) -> Array:
@@ -50,7 +50,7 @@ class Softmax(Model):
         return [branch - np.log(np.exp(branch).sum(1, keepdims=True)) for branch in shifted]
 
 
-class EpsilonGreedy(Model):
+class EpsilonGreedy(FrozenModel):
     rule: Literal["epsilon_greedy"] = "epsilon_greedy"
     epsilon: Annotated[float, Field(ge=0, le=1)]
     over: Literal["q_values", "logits"] = "q_values"
@@ -59,7 +59,7 @@ class EpsilonGreedy(Model):
     def parameters(self) -> tuple[str, ...]:
         return (self.over,)
 
-    def sample(self, outputs: Outputs, space: ActionSpace, noise: Noise) -> Array:
+    def sample(self, outputs: Outputs, space: ActionSpace, noise: CounterRng) -> Array:
         explore, pick = noise.uniform(2).T
         random_action = (pick * outputs[self.over].shape[1]).astype(np.int64)
         return np.where(explore < self.epsilon, random_action, outputs["action"])
@@ -74,14 +74,14 @@ class EpsilonGreedy(Model):
         return np.asarray(np.log(chosen))
 
 
-class Gaussian(Model):
+class Gaussian(FrozenModel):
     """A diagonal Gaussian, clipped to the action bounds or squashed into them by tanh."""
 
     rule: Literal["gaussian"] = "gaussian"
     squashed: bool = False
     parameters: ClassVar[tuple[str, ...]] = ("mean", "log_std")
 
-    def sample(self, outputs: Outputs, space: ActionSpace, noise: Noise) -> Array:
+    def sample(self, outputs: Outputs, space: ActionSpace, noise: CounterRng) -> Array:
         low, high = _flat_bounds(space)
         mean = outputs["mean"]
         drawn = mean + np.exp(outputs["log_std"]) * noise.normal(mean.shape[1])
@@ -101,32 +101,32 @@ class Gaussian(Model):
         return np.asarray((density - correction).sum(1), np.float32)
 
 
-class MoveAndSpeak(Model):
+class MoveAndSpeak(FrozenModel):
     """SocialAI's heads: a move, whose last choice is to stay; a switch to speak; and the words."""
 
     rule: Literal["move_and_speak"] = "move_and_speak"
     heads: MultiDiscrete
     parameters: ClassVar[tuple[str, ...]] = ("logits",)
 
-    def sample(self, outputs: Outputs, space: ActionSpace, noise: Noise) -> Array:
+    def sample(self, outputs: Outputs, space: ActionSpace, noise: CounterRng) -> Array:
         picks = _gumbel_max(outputs["logits"], self.heads, noise)
         move = np.where(picks[:, :1] == self.heads.nvec[0] - 1, np.nan, picks[:, :1])
         words = np.where(picks[:, 1:2] == 1, picks[:, 2:], np.nan)
         return _like(outputs["action"], np.hstack([move, words]))
 
 
-class InGraph(Model):
+class GraphSampled(FrozenModel):
     """The graph draws its own random numbers, which no seed controls."""
 
     rule: Literal["in_graph"] = "in_graph"
     parameters: ClassVar[tuple[str, ...]] = ()
 
-    def sample(self, outputs: Outputs, space: ActionSpace, noise: Noise) -> Array:
+    def sample(self, outputs: Outputs, space: ActionSpace, noise: CounterRng) -> Array:
         return outputs.get("sampled_action", outputs["action"])
 
 
-Choice = Annotated[
-    Deterministic | Softmax | EpsilonGreedy | Gaussian | MoveAndSpeak | InGraph,
+ActionDistribution = Annotated[
+    Deterministic | Categorical | EpsilonGreedy | Gaussian | MoveAndSpeak | GraphSampled,
     Field(discriminator="rule"),
 ]
 
@@ -141,7 +141,7 @@ def split_branches(columns: Array, space: ActionSpace) -> list[Array]:
     return [columns[:, start:end] for start, end in pairwise(edges)]
 
 
-def _gumbel_max(logits: Array, space: ActionSpace, noise: Noise) -> Array:
+def _gumbel_max(logits: Array, space: ActionSpace, noise: CounterRng) -> Array:
     noisy = logits - np.log(-np.log(noise.uniform(logits.shape[1])))
     return np.column_stack([branch.argmax(1) for branch in split_branches(noisy, space)])
 

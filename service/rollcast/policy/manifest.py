@@ -4,11 +4,11 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from rollcast.policy.distributions import Choice, EpsilonGreedy, Gaussian, Softmax
-from rollcast.policy.pipeline import Input
+from rollcast.policy.distributions import ActionDistribution, Categorical, EpsilonGreedy, Gaussian
+from rollcast.policy.pipeline import InputPipeline
 from rollcast.policy.recipe import Recipe
 from rollcast.policy.spaces import MAX_ELEMENTS, ActionSpace, Box, Discrete, Space
-from rollcast.utils.model import Model
+from rollcast.utils.model import FrozenModel
 from rollcast_client.types import Mode
 
 FORMAT_VERSION = 1
@@ -16,7 +16,7 @@ FORMAT_VERSION = 1
 Kind = Literal["policy", "reward_model"]
 
 
-class Assumption(Model):
+class Assumption(FrozenModel):
     """A setting that the checkpoint cannot tell. `--set key=value` changes it."""
 
     key: str
@@ -24,7 +24,7 @@ class Assumption(Model):
     reason: str
 
 
-class Provenance(Model):
+class Provenance(FrozenModel):
     framework: str
     algorithm: str
     source: str
@@ -35,7 +35,7 @@ class Provenance(Model):
     notes: tuple[str, ...] = ()
 
 
-class GraphCheck(Model):
+class GraphCheck(FrozenModel):
     """The graph matched the source network on this many rows."""
 
     sequence: Literal["played", "synthetic"]
@@ -44,7 +44,7 @@ class GraphCheck(Model):
     largest_error: float
 
 
-class PlayCheck(Model):
+class PlayCheck(FrozenModel):
     """One episode at export. Only this can show a wrong pipeline."""
 
     environment: str
@@ -55,7 +55,7 @@ class PlayCheck(Model):
     ended_by: str
 
 
-class Manifest(Model):
+class Manifest(FrozenModel):
     format_version: Literal[1] = 1
     kind: Kind = "policy"
     """A reward model's `action` is the reward that it predicts."""
@@ -63,12 +63,14 @@ class Manifest(Model):
     action_space: ActionSpace
     action_names: tuple[str, ...] | None = None
     environment: Recipe = Field(default_factory=Recipe)
-    pipeline: Annotated[tuple[Input, ...], Field(min_length=1, max_length=256)] = (Input(),)
+    pipeline: Annotated[tuple[InputPipeline, ...], Field(min_length=1, max_length=256)] = (
+        InputPipeline(),
+    )
     state_size: Annotated[int, Field(ge=0, le=MAX_ELEMENTS)] = 0
     """The width of the graph's `state` input; 0 if it is not recurrent."""
     takes_mask: bool = False
     mask_is_optional: bool = False
-    choice: Choice
+    choice: ActionDistribution
     default_mode: Mode = "greedy"
     provenance: Provenance
     checked: GraphCheck | None = None
@@ -79,7 +81,7 @@ class Manifest(Model):
         continuous = isinstance(self.action_space, Box)
         fits = {
             Gaussian: continuous,
-            Softmax: not continuous,
+            Categorical: not continuous,
             EpsilonGreedy: isinstance(self.action_space, Discrete) and not self.takes_mask,
         }
         if not fits.get(type(self.choice), True):

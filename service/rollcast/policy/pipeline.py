@@ -6,22 +6,22 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from rollcast.errors import InvalidInputError, one_line
+from rollcast.errors import InvalidInputError, format_error
 from rollcast.policy.arrays import ANY_LENGTH, ArraySpec
 from rollcast.policy.spaces import MAX_ELEMENTS, Space, leaves
-from rollcast.policy.transforms import History, Stack, Step, Tokenize
-from rollcast.utils.model import Model
+from rollcast.policy.transforms import FrameStack, Tokenize, Transform, TransformContext
+from rollcast.utils.model import FrozenModel
 from rollcast_client.types import OBSERVATION, Array
 
 _NO_FRAMES = np.empty(0)
 
 
-class Input(Model):
+class InputPipeline(FrozenModel):
     """How one of the graph's inputs is made. Several `keys` are flattened and joined first."""
 
     name: str = OBSERVATION
     keys: Annotated[tuple[str, ...], Field(min_length=1)] = (OBSERVATION,)
-    steps: Annotated[tuple[Step, ...], Field(max_length=32)] = ()
+    steps: Annotated[tuple[Transform, ...], Field(max_length=32)] = ()
 
     def gather(self, observations: Mapping[str, Array]) -> Array:
         if len(self.keys) == 1:
@@ -33,7 +33,7 @@ class Input(Model):
 class Pipeline:
     """Runs the declared steps. It learns their shapes by running them once on blanks."""
 
-    def __init__(self, space: Space, inputs: Sequence[Input]) -> None:
+    def __init__(self, space: Space, inputs: Sequence[InputPipeline]) -> None:
         self._inputs = inputs
         self.observations = {key: leaf.spec for key, leaf in leaves(space).items()}
         self.stacks: dict[str, ArraySpec] = {}
@@ -45,7 +45,8 @@ class Pipeline:
                 self.outputs[declared.name] = self._rehearse(declared)
             except Exception as error:
                 raise InvalidInputError(
-                    f"The pipeline for {declared.name!r} cannot run on {space}: {one_line(error)}"
+                    f"The pipeline for {declared.name!r} cannot run on {space}: "
+                    f"{format_error(error)}"
                 ) from error
 
     def __call__(
@@ -54,19 +55,19 @@ class Pipeline:
         """The graph's inputs. `stacks` is moved on by one frame, in place."""
         inputs = {}
         for declared in self._inputs:
-            history = History(steps, stacks.get(declared.name, _NO_FRAMES))
+            history = TransformContext(steps, stacks.get(declared.name, _NO_FRAMES))
             batch = declared.gather(observations)
             for step in declared.steps:
                 batch = step(batch, history)
             inputs[declared.name] = batch
         return inputs
 
-    def _rehearse(self, declared: Input) -> ArraySpec:
+    def _rehearse(self, declared: InputPipeline) -> ArraySpec:
         batch = declared.gather({key: self.observations[key].example() for key in declared.keys})
-        history = History(np.zeros(1, np.uint64), _NO_FRAMES)
+        history = TransformContext(np.zeros(1, np.uint64), _NO_FRAMES)
         self.row_bytes += batch.nbytes
         for step in declared.steps:
-            if isinstance(step, Stack):
+            if isinstance(step, FrameStack):
                 history = history._replace(frames=self._add_stack(declared.name, step, batch))
             batch = step(batch, history)
             self.row_bytes += batch.nbytes
@@ -77,7 +78,7 @@ class Pipeline:
         dtype = np.dtype(np.float32) if batch.dtype.kind == "f" else batch.dtype
         return ArraySpec(dtype, batch.shape[1:], choices)
 
-    def _add_stack(self, name: str, step: Stack, batch: Array) -> Array:
+    def _add_stack(self, name: str, step: FrameStack, batch: Array) -> Array:
         if name in self.stacks or step.frames * batch.size > MAX_ELEMENTS:
             raise ValueError(f"an input may have one stack, of {MAX_ELEMENTS:,} elements at most")
         self.stacks[name] = ArraySpec(batch.dtype, (step.frames - 1, *batch.shape[1:]))

@@ -7,17 +7,24 @@ from typing import Self
 
 import numpy as np
 
-from rollcast.errors import InvalidInputError, one_line
+from rollcast.errors import InvalidInputError, format_error
 from rollcast.policy.arrays import ArraySpec, all_finite, check_named
-from rollcast.policy.batch import Decision, Tick
+from rollcast.policy.batch import PolicyInput, PolicyOutput
 from rollcast.policy.distributions import MoveAndSpeak, parameter_width, split_branches
 from rollcast.policy.file import read_manifest, version_of
 from rollcast.policy.pipeline import Pipeline
-from rollcast.policy.rng import Noise
-from rollcast.policy.session import MASK, NEXT_STATE, STATE, Compute, Graph, choose_device
-from rollcast.policy.state import DECISIONS, KEY, STEPS, StateLayout, counters
+from rollcast.policy.rng import CounterRng
+from rollcast.policy.session import (
+    MASK,
+    NEXT_STATE,
+    STATE,
+    OnnxSession,
+    SessionConfig,
+    choose_device,
+)
+from rollcast.policy.state import DECISIONS, KEY, STEPS, StateLayout, header
 from rollcast.settings import Device
-from rollcast_client.agents import Agent, Call, Crowd
+from rollcast_client.agents import ActInputs, Agent, VectorAgent
 from rollcast_client.files import read_file
 from rollcast_client.types import OUTPUTS, Array, Mode, Seeds
 from rollcast_client.validation import as_ids
@@ -29,28 +36,28 @@ class Policy:
     `load`, `agent`, `agents`, `manifest` and `version` are public; the rest serves Rollcast.
     """
 
-    def __init__(self, data: bytes, label: str, compute: Compute = Compute()) -> None:
+    def __init__(self, data: bytes, label: str, compute: SessionConfig = SessionConfig()) -> None:
         self.manifest = manifest = read_manifest(data, label)
         self.version, self.size = version_of(data), len(data)
         self.pipeline = Pipeline(manifest.observation_space, manifest.pipeline)
-        self.states = StateLayout(self.version, manifest.state_size, self.pipeline.stacks)
+        self.state_layout = StateLayout(self.version, manifest.state_size, self.pipeline.stacks)
         self.mask_spec = ArraySpec(np.dtype(bool), (parameter_width(manifest.action_space),))
-        self.graph = Graph(data, label, compute)
+        self.session = OnnxSession(data, label, compute)
         self.outputs = [
             name
             for name in OUTPUTS
-            if name in self.graph.output_names or hasattr(manifest.choice, name)
+            if name in self.session.output_names or hasattr(manifest.choice, name)
         ]
         try:
             self._warm_up()
         except (ValueError, LookupError) as error:
             raise InvalidInputError(
-                f"The graph in {label} does not match its manifest. {one_line(error)}"
+                f"The graph in {label} does not match its manifest. {format_error(error)}"
             ) from error
 
     @classmethod
     def load(cls, path: str | PathLike[str], *, device: Device = "cpu") -> Self:
-        return cls(read_file(Path(path)), str(path), Compute(choose_device(device)))
+        return cls(read_file(Path(path)), str(path), SessionConfig(choose_device(device)))
 
     def agent(
         self,
@@ -71,10 +78,10 @@ class Policy:
         mode: Mode | None = None,
         agent_ids: Sequence[int] | None = None,
         outputs: Sequence[str] = (),
-    ) -> Crowd:
+    ) -> VectorAgent:
         self.check_outputs(outputs)
-        self.samples_in(mode)
-        return LocalCrowd(self, as_ids(count, agent_ids), seed, mode, outputs)
+        self.is_stochastic(mode)
+        return LocalVectorAgent(self, as_ids(count, agent_ids), seed, mode, outputs)
 
     def input_specs(self, preprocessed: bool) -> dict[str, ArraySpec]:
         return self.pipeline.outputs if preprocessed else self.pipeline.observations
@@ -86,7 +93,7 @@ class Policy:
                     f"This policy has no output {name!r}. It has: {self.outputs}.", field="outputs"
                 )
 
-    def tick(
+    def prepare(
         self,
         observations: Mapping[str, Array],
         state: Array,
@@ -94,7 +101,7 @@ class Policy:
         mode: Mode | None = None,
         mask: Array | None = None,
         preprocessed: bool = False,
-    ) -> Tick:
+    ) -> PolicyInput:
         """Check one caller's input, so that it can share a batch with others'."""
         checked = check_named(self.input_specs(preprocessed), observations)
         count = len(next(iter(checked.values())))
@@ -105,49 +112,49 @@ class Policy:
             )
         if mask is not None or self.manifest.takes_mask:
             mask = self._check_mask(mask, count)
-        return Tick(checked, state, self.samples_in(mode), mask, preprocessed)
+        return PolicyInput(checked, state, self.is_stochastic(mode), mask, preprocessed)
 
-    def decide(self, tick: Tick) -> Decision:
+    def infer(self, tick: PolicyInput) -> PolicyOutput:
         """Every agent's action and next state. `tick` is left as it was."""
         state = tick.state.copy()
-        counts = counters(state)
+        counts = header(state)
         inputs = self._graph_inputs(tick, state, counts[:, STEPS])
-        outputs = self.graph.run(inputs)
+        outputs = self.session.run(inputs)
         self._check_finite(outputs)
         actions = outputs["action"]
         if tick.sample is not False:
-            noise = Noise(counts[:, KEY], counts[:, DECISIONS])
+            noise = CounterRng(counts[:, KEY], counts[:, DECISIONS])
             sampled = self.manifest.choice.sample(outputs, self.manifest.action_space, noise)
             actions = (
                 sampled if tick.sample is True else np.where(tick.sample, sampled.T, actions.T).T
             )
         if self.manifest.state_size:
-            self.states.memory(state)[...] = outputs[NEXT_STATE]
+            self.state_layout.memory(state)[...] = outputs[NEXT_STATE]
         counts[:, DECISIONS] += 1
         counts[:, STEPS] += 1
-        return Decision(self.manifest, actions, state, inputs, outputs)
+        return PolicyOutput(self.manifest, actions, state, inputs, outputs)
 
-    def example_tick(self, count: int) -> Tick:
+    def example_input(self, count: int) -> PolicyInput:
         observations = {key: spec.example(count) for key, spec in self.input_specs(False).items()}
         mask = ~self.mask_spec.example(count) if self.manifest.takes_mask else None
-        state = self.states.start(as_ids(count, None), None)
-        return Tick(observations, state, False, mask, False)
+        state = self.state_layout.start(as_ids(count, None), None)
+        return PolicyInput(observations, state, False, mask, False)
 
-    def _graph_inputs(self, tick: Tick, state: Array, steps: Array) -> dict[str, Array]:
+    def _graph_inputs(self, tick: PolicyInput, state: Array, steps: Array) -> dict[str, Array]:
         batches = tick.observations
         if not tick.preprocessed:
-            batches = self.pipeline(batches, steps, self.states.stacks(state))
+            batches = self.pipeline(batches, steps, self.state_layout.stacks(state))
         inputs = {
             name: np.ascontiguousarray(batches[name], spec.dtype)
             for name, spec in self.pipeline.outputs.items()
         }
         if self.manifest.state_size:
-            inputs[STATE] = self.states.memory(state).copy()
+            inputs[STATE] = self.state_layout.memory(state).copy()
         if tick.mask is not None:
             inputs[MASK] = tick.mask
         return inputs
 
-    def samples_in(self, mode: Mode | None) -> bool:
+    def is_stochastic(self, mode: Mode | None) -> bool:
         if mode not in (None, "greedy", "sample"):
             raise InvalidInputError(f"mode is 'greedy' or 'sample', not {mode!r}.", field="mode")
         return (mode or self.manifest.default_mode) == "sample"
@@ -187,7 +194,7 @@ class Policy:
     def _warm_up(self) -> None:
         """Run once, and hold every output to the shape that the manifest promises."""
         manifest, count = self.manifest, 2
-        outputs = self.decide(self.example_tick(count)).graph_outputs
+        outputs = self.infer(self.example_input(count)).graph_outputs
         choice = manifest.choice
         width = parameter_width(
             choice.heads if isinstance(choice, MoveAndSpeak) else manifest.action_space
@@ -203,7 +210,7 @@ class Policy:
                 )
 
 
-class LocalCrowd(Crowd):
+class LocalVectorAgent(VectorAgent):
     _state: Array
 
     def __init__(
@@ -214,14 +221,16 @@ class LocalCrowd(Crowd):
         self._mode = mode
         self._wanted = outputs
 
-    def _act(self, call: Call) -> Array:
+    def _act(self, call: ActInputs) -> Array:
         policy, state = self._policy, self._state
         observations, reset, mask, preprocessed = call
         if reset is not None:
-            state = policy.states.reset(state, reset, self._ids, self._seeds)
-        decision = policy.decide(
-            policy.tick(observations, state, mode=self._mode, mask=mask, preprocessed=preprocessed)
+            state = policy.state_layout.reset(state, reset, self._ids, self._seeds)
+        decision = policy.infer(
+            policy.prepare(
+                observations, state, mode=self._mode, mask=mask, preprocessed=preprocessed
+            )
         )
-        outputs = {name: decision.extra(name) for name in self._wanted}
+        outputs = {name: decision.output(name) for name in self._wanted}
         self._settle(decision.state, outputs, policy.version)
         return decision.actions

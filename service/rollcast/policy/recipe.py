@@ -4,13 +4,13 @@ from typing import Annotated, Literal
 
 from pydantic import Field, JsonValue, NonNegativeInt, PositiveInt
 
-from rollcast.utils.model import Model
+from rollcast.utils.model import FrozenModel
 
 Probability = Annotated[float, Field(ge=0, le=1)]
 FrameCount = Annotated[int, Field(ge=1, le=1000)]
 
 
-class AtariRules(Model):
+class AtariConfig(FrozenModel):
     """How the console is driven between decisions. The defaults leave its id's rules alone."""
 
     noops: tuple[Annotated[int, Field(ge=0, le=1000)], Annotated[int, Field(ge=0, le=1000)]] = (
@@ -32,14 +32,14 @@ class AtariRules(Model):
     sticky: Probability | None = None
 
 
-class RepeatAction(Model):
+class RepeatAction(FrozenModel):
     wrapper: Literal["repeat_action"] = "repeat_action"
     frames: FrameCount
     sticky: Probability = 0
     """The chance that the previous action lasts for the first of these frames."""
 
 
-class PreventStuck(Model):
+class PreventStuck(FrozenModel):
     """Replaces an action that was asked for `repeats` times running."""
 
     wrapper: Literal["prevent_stuck"] = "prevent_stuck"
@@ -47,31 +47,31 @@ class PreventStuck(Model):
     action: NonNegativeInt = 1
 
 
-class RandomActions(Model):
+class RandomActions(FrozenModel):
     wrapper: Literal["random_actions"] = "random_actions"
     probability: Probability
 
 
-class ScaleReward(Model):
+class ScaleReward(FrozenModel):
     wrapper: Literal["scale_reward"] = "scale_reward"
     factor: float
 
 
-class GridView(Model):
+class GridView(FrozenModel):
     """What a MiniGrid agent is shown. `flat_27` is `flat` from before missions had commas."""
 
     wrapper: Literal["grid_view"] = "grid_view"
     view: Literal["image", "pixels", "flat", "flat_27"]
 
 
-class PadObservation(Model):
+class PadObservation(FrozenModel):
     """Appends zeros, for inputs that an environment's successor no longer emits."""
 
     wrapper: Literal["pad_observation"] = "pad_observation"
     zeros: Annotated[int, Field(gt=0, le=1 << 16)]
 
 
-class SkipResets(Model):
+class SkipResets(FrozenModel):
     """Discards the seeded reset and all but the last of `count` more."""
 
     wrapper: Literal["skip_resets"] = "skip_resets"
@@ -90,11 +90,11 @@ Wrapper = Annotated[
 ]
 
 
-class Recipe(Model):
+class Recipe(FrozenModel):
     id: str | None = None
     """None where the checkpoint does not say: the policy serves, and a job must name one."""
     arguments: dict[str, JsonValue] = Field(default_factory=dict)
     max_steps: PositiveInt | None = None
-    atari: AtariRules | None = None
+    atari: AtariConfig | None = None
     wrappers: Annotated[tuple[Wrapper, ...], Field(max_length=16)] = ()
     """Innermost first."""

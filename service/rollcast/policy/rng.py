@@ -24,7 +24,7 @@ def make_keys(seeds: Array | None, ids: Array) -> Array:
     return _mix(_mix(seeds + _GOLDEN) + ids * _GOLDEN)
 
 
-class Noise(NamedTuple):
+class CounterRng(NamedTuple):
     keys: Array
     decisions: Array
 

@@ -18,7 +18,7 @@ from rollcast.errors import (
     MissingPackageError,
     RollcastError,
     UnavailableError,
-    one_line,
+    format_error,
 )
 from rollcast.settings import Device
 from rollcast_client.types import Array
@@ -38,7 +38,7 @@ _INSTALL_GPU = (
 _PROBE = '<ir_version: 10, opset_import: ["" : 18]> probe (float[1] x) => (float[1] y) {y = Neg(x)}'
 
 
-class Compute(NamedTuple):
+class SessionConfig(NamedTuple):
     device: Literal["cpu", "cuda"] = "cpu"
     threads: int = 1
 
@@ -54,7 +54,7 @@ def choose_device(wanted: Device) -> Literal["cpu", "cuda"]:
     if wanted == "cpu":
         return "cpu"
     try:
-        open_session(onnx.parser.parse_model(_PROBE).SerializeToString(), Compute("cuda"))
+        open_session(onnx.parser.parse_model(_PROBE).SerializeToString(), SessionConfig("cuda"))
     except (MissingPackageError, UnavailableError):
         if wanted == "cuda":
             raise
@@ -62,7 +62,7 @@ def choose_device(wanted: Device) -> Literal["cpu", "cuda"]:
     return "cuda"
 
 
-def open_session(data: bytes, compute: Compute) -> Any:
+def open_session(data: bytes, compute: SessionConfig) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = compute.threads
     options.enable_mem_pattern = False  # It would keep a plan, and a block, for each batch size.
@@ -94,7 +94,9 @@ def _open_on_cuda(data: bytes, options: Any) -> Any:
         providers = [(_CUDA, _CUDA_OPTIONS), _CPU]
         session = onnxruntime.InferenceSession(data, options, providers, enable_fallback=False)
     except Exception as error:
-        raise UnavailableError(f"--device cuda does not work here. {one_line(error)}") from error
+        raise UnavailableError(
+            f"--device cuda does not work here. {format_error(error)}"
+        ) from error
     if _CUDA not in session.get_providers():  # ONNX Runtime falls back without a word.
         raise UnavailableError(
             "--device cuda does not work here: ONNX Runtime found no GPU, driver or CUDA library. "
@@ -112,12 +114,12 @@ STATE, NEXT_STATE, MASK = "state", "next_state", "action_mask"
 # Larger batches run no faster, and their activations would pile up.
 _CHUNK_BYTES = {"cpu": 512 << 10, "cuda": 32 << 20}
 _SMALL_NETWORK_BYTES = 256 * 1024
-_LEAST_GPU_BATCH = 8
+_MIN_GPU_BATCH = 8
 _OUT_OF_MEMORY = re.compile("Available memory of|Failed to allocate|bad_alloc")
 
 
-class Graph:
-    def __init__(self, data: bytes, label: str, compute: Compute) -> None:
+class OnnxSession:
+    def __init__(self, data: bytes, label: str, compute: SessionConfig) -> None:
         if len(data) < _SMALL_NETWORK_BYTES:  # Waking more threads would take longer than it does.
             compute = compute._replace(threads=1)
         try:
@@ -126,7 +128,7 @@ class Graph:
             raise
         except Exception as error:
             raise InvalidInputError(
-                f"ONNX Runtime cannot load {label}: {one_line(error)}"
+                f"ONNX Runtime cannot load {label}: {format_error(error)}"
             ) from error
         self.device = compute.device
         self.output_names: list[str] = [output.name for output in self._session.get_outputs()]
@@ -148,19 +150,21 @@ class Graph:
         try:
             if self.device == "cpu":
                 return list(self._session.run(self.output_names, inputs))
-            return run_bound(self._session, inputs, self.device)
+            return run_with_io_binding(self._session, inputs, self.device)
         except Exception as error:
             if _OUT_OF_MEMORY.search(str(error)):
                 raise LimitError(
                     "The graph needs more working memory than it may have (--max-graph-bytes)."
                 ) from error
-            raise InvalidInputError(f"The graph refused its inputs: {one_line(error)}") from error
+            raise InvalidInputError(
+                f"The graph refused its inputs: {format_error(error)}"
+            ) from error
 
 
-def run_bound(session: Any, inputs: Mapping[str, Array], device: str) -> list[Array]:
+def run_with_io_binding(session: Any, inputs: Mapping[str, Array], device: str) -> list[Array]:
     """With I/O binding, and padded to a power of two: a GPU prepares anew for each batch size."""
     count = len(next(iter(inputs.values())))
-    rows = np.arange(max(_LEAST_GPU_BATCH, 1 << (count - 1).bit_length())).clip(max=count - 1)
+    rows = np.arange(max(_MIN_GPU_BATCH, 1 << (count - 1).bit_length())).clip(max=count - 1)
     padded = {name: batch[rows] for name, batch in inputs.items()}
     binding = session.io_binding()
     for name, batch in padded.items():

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import AfterValidator, Field, PositiveInt, model_validator
 
 from rollcast.policy.arrays import ArraySpec
-from rollcast.utils.model import Model
+from rollcast.utils.model import FrozenModel
 from rollcast_client.types import OBSERVATION, Array
 
 MAX_ELEMENTS = 1 << 24
@@ -24,7 +24,7 @@ Bound = float | None | tuple[float | None, ...]
 """One number for every element or one each, in C order. None is unbounded."""
 
 
-class Box(Model):
+class Box(FrozenModel):
     type: Literal["box"] = "box"
     shape: Shape
     dtype: Annotated[str, Field(pattern=r"^(bool|u?int(8|16|32|64)|float(32|64))$")] = "float32"
@@ -65,7 +65,7 @@ class Box(Model):
         return f"Box({list(self.shape)}, {self.dtype})"
 
 
-class Discrete(Model):
+class Discrete(FrozenModel):
     type: Literal["discrete"] = "discrete"
     n: Annotated[int, Field(gt=0, le=MAX_ELEMENTS)]
 
@@ -81,7 +81,7 @@ class Discrete(Model):
         return f"Discrete({self.n})"
 
 
-class MultiDiscrete(Model):
+class MultiDiscrete(FrozenModel):
     type: Literal["multi_discrete"] = "multi_discrete"
     nvec: Annotated[tuple[Annotated[int, Field(gt=0, le=1 << 16)], ...], Field(min_length=1)]
 
@@ -97,7 +97,7 @@ class MultiDiscrete(Model):
         return f"MultiDiscrete({list(self.nvec)})"
 
 
-class MultiBinary(Model):
+class MultiBinary(FrozenModel):
     type: Literal["multi_binary"] = "multi_binary"
     shape: Shape
 
@@ -113,7 +113,7 @@ class MultiBinary(Model):
         return f"MultiBinary({list(self.shape)})"
 
 
-class Text(Model):
+class Text(FrozenModel):
     type: Literal["text"] = "text"
 
     @property
@@ -130,7 +130,7 @@ LeafSpace = Annotated[
 ]
 
 
-class Dict(Model):
+class Dict(FrozenModel):
     type: Literal["dict"] = "dict"
     spaces: Annotated[dict[str, LeafSpace], Field(min_length=1)]
 

@@ -17,21 +17,21 @@ _WORD = np.dtype("<u8")
 _MEMORY = "memory"
 
 
-def counters(state: Array) -> Array:
+def header(state: Array) -> Array:
     """A writable view of each row's header, as four columns."""
     return state[:, :HEADER_BYTES].view(_WORD)
 
 
 def versions_in(state: Array) -> Array:
-    return counters(state)[:, _VERSION].view(">u8")
+    return header(state)[:, _VERSION].view(">u8")
 
 
-def blank(count: int) -> Array:
+def empty_state(count: int) -> Array:
     """The state of agents that have not acted yet, under any policy."""
     return np.zeros((count, HEADER_BYTES), np.uint8)
 
 
-def widened(state: Array, width: int) -> Array:
+def pad_state(state: Array, width: int) -> Array:
     """A copy of `state`, cut or padded with zeros to `width`."""
     copy = np.zeros((len(state), width), np.uint8)
     copy[:, : state.shape[1]] = state[:, :width]
@@ -55,13 +55,13 @@ class StateLayout:
         self._stamp = bytes.fromhex(version)
         self._version = int.from_bytes(self._stamp, "little")
 
-    def owns(self, state: Array) -> bool:
+    def matches_version(self, state: Array) -> bool:
         """Whether every row is of this version, and has no padding."""
         if state.shape[1] != self.width:
             return False
         if len(state) == 1:
             return state[0, : len(self._stamp)].tobytes() == self._stamp
-        return counters(state)[:, _VERSION].tobytes() == self._stamp * len(state)
+        return header(state)[:, _VERSION].tobytes() == self._stamp * len(state)
 
     def memory(self, state: Array) -> Array:
         return state[:, HEADER_BYTES : self.width_before_stacks].view(np.float32)
@@ -71,7 +71,7 @@ class StateLayout:
 
     def start(self, ids: Array, seeds: Array | None) -> Array:
         state = np.zeros((len(ids), self.width), np.uint8)
-        fields = counters(state)
+        fields = header(state)
         fields[:, _VERSION] = self._version
         fields[:, KEY] = make_keys(seeds, ids)
         return state
@@ -81,9 +81,9 @@ class StateLayout:
 
         Their noise goes on from where it was, unless they are new or `seeds` changes their key.
         """
-        state = widened(state, self.width)
+        state = pad_state(state, self.width)
         rows = np.flatnonzero(flags)
-        fields = counters(state)
+        fields = header(state)
         keys = make_keys(seeds, ids)[rows]
         rekeyed = fields[rows, _VERSION] == 0
         if seeds is not None:

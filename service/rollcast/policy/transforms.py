@@ -12,28 +12,28 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from rollcast.errors import InvalidInputError
 from rollcast.policy.spaces import Shape
-from rollcast.utils.model import Model
+from rollcast.utils.model import FrozenModel
 from rollcast_client.types import Array
 
 
-class History(NamedTuple):
+class TransformContext(NamedTuple):
     steps: Array
     """How many decisions each agent has made since its reset."""
     frames: Array
-    """The frames before this one, oldest first. `Stack` moves them on, in place."""
+    """The frames before this one, oldest first. `FrameStack` moves them on, in place."""
 
 
 Side = Annotated[int, Field(gt=0, le=4096)]
 
 
-class Gray(Model):
+class Grayscale(FrozenModel):
     """RGB to one channel: bytes by OpenCV's integer arithmetic, or floats by `weights`."""
 
     step: Literal["gray"] = "gray"
     weights: tuple[float, float, float] | None = None
     precision: Literal["float32", "float64"] = "float64"
 
-    def __call__(self, batch: Array, history: History) -> Array:
+    def __call__(self, batch: Array, history: TransformContext) -> Array:
         if self.weights:
             weighted = batch * np.array(self.weights, self.precision)
             return np.asarray(weighted[..., 0:1] + weighted[..., 1:2] + weighted[..., 2:3])
@@ -44,13 +44,13 @@ class Gray(Model):
         return cv2.cvtColor(tall_image, cv2.COLOR_RGB2GRAY).reshape(*batch.shape[:3], 1)
 
 
-class Resize(Model):
+class Resize(FrozenModel):
     step: Literal["resize"] = "resize"
     height: Side
     width: Side
     method: Literal["area", "bilinear", "pillow_bilinear"] = "area"
 
-    def __call__(self, batch: Array, history: History) -> Array:
+    def __call__(self, batch: Array, history: TransformContext) -> Array:
         resized = np.empty((len(batch), self.height, self.width, *batch.shape[3:]), batch.dtype)
         for image, target in zip(batch, resized, strict=True):
             target[...] = self._resize(image).reshape(target.shape)
@@ -70,7 +70,7 @@ class Resize(Model):
         return cv2.resize(image, (self.width, self.height), interpolation=interpolation)
 
 
-class Crop(Model):
+class Crop(FrozenModel):
     """Keeps rows `top` up to `bottom`, and columns `left` up to `right`."""
 
     step: Literal["crop"] = "crop"
@@ -79,27 +79,27 @@ class Crop(Model):
     left: NonNegativeInt = 0
     right: Side | None = None
 
-    def __call__(self, batch: Array, history: History) -> Array:
+    def __call__(self, batch: Array, history: TransformContext) -> Array:
         return batch[:, self.top : self.bottom, self.left : self.right]
 
 
-class Stretch(Model):
+class MinMaxScale(FrozenModel):
     """Maps each frame's darkest value to 0 and its brightest to 255."""
 
     step: Literal["stretch"] = "stretch"
 
-    def __call__(self, batch: Array, history: History) -> Array:
+    def __call__(self, batch: Array, history: TransformContext) -> Array:
         axes = tuple(range(1, batch.ndim))
         above_darkest = batch - batch.min(axes, keepdims=True)
         span = above_darkest.max(axes, keepdims=True)
         return np.asarray(above_darkest * (255 / np.where(span == 0, 1, span)))
 
 
-class ToBytes(Model):
+class ToUint8(FrozenModel):
     step: Literal["to_bytes"] = "to_bytes"
     rounding: Literal["down", "nearest"] = "down"
 
-    def __call__(self, batch: Array, history: History) -> Array:
+    def __call__(self, batch: Array, history: TransformContext) -> Array:
         shifted = batch + 0.5 if self.rounding == "nearest" else batch
         return np.asarray(shifted.clip(0, 255), np.uint8)
 
@@ -111,63 +111,63 @@ class UnknownWordError(InvalidInputError):
     pass
 
 
-class Transpose(Model):
+class Transpose(FrozenModel):
     step: Literal["transpose"] = "transpose"
     axes: tuple[NonNegativeInt, ...]
 
-    def __call__(self, batch: Array, history: History) -> Array:
+    def __call__(self, batch: Array, history: TransformContext) -> Array:
         return batch.transpose(0, *(axis + 1 for axis in self.axes))
 
 
-class Reshape(Model):
+class Reshape(FrozenModel):
     step: Literal["reshape"] = "reshape"
     shape: Shape
 
-    def __call__(self, batch: Array, history: History) -> Array:
+    def __call__(self, batch: Array, history: TransformContext) -> Array:
         return batch.reshape(len(batch), *self.shape)
 
 
-class Zero(Model):
+class ZeroIndices(FrozenModel):
     """Blanks elements of a vector, or rows of an image, that the agent never saw in training."""
 
     step: Literal["zero"] = "zero"
     indices: tuple[NonNegativeInt, ...]
 
-    def __call__(self, batch: Array, history: History) -> Array:
+    def __call__(self, batch: Array, history: TransformContext) -> Array:
         blanked = batch.copy()
         blanked[:, self.indices] = 0
         return blanked
 
 
-class TimeFeature(Model):
+class TimeFeature(FrozenModel):
     """Appends the share of `horizon` that remains: 1 at the first step, falling to 0."""
 
     step: Literal["time_feature"] = "time_feature"
     horizon: PositiveInt
 
-    def __call__(self, batch: Array, history: History) -> Array:
+    def __call__(self, batch: Array, history: TransformContext) -> Array:
         remaining = 1 - history.steps / self.horizon
         return np.column_stack([batch, remaining.astype(batch.dtype)])
 
 
-class Timestep(Model):
+class Timestep(FrozenModel):
     """Appends how many steps have passed."""
 
     step: Literal["timestep"] = "timestep"
 
-    def __call__(self, batch: Array, history: History) -> Array:
+    def __call__(self, batch: Array, history: TransformContext) -> Array:
         return np.column_stack([batch, history.steps.astype(batch.dtype)])
 
 
-class OneHot(Model):
+class OneHot(FrozenModel):
     step: Literal["one_hot"] = "one_hot"
     classes: Annotated[int, Field(gt=0, le=1 << 16)]
 
-    def __call__(self, batch: Array, history: History) -> Array:
+    def __call__(self, batch: Array, history: TransformContext) -> Array:
         return np.asarray(batch[..., None] == np.arange(self.classes), np.float32)
 
 
-class Tokenize(Model):
+class Tokenize(FrozenModel):
     """Text to word ids, which count from 1 through `vocabulary`. Shorter texts end in zeros."""
 
     step: Literal["tokenize"] = "tokenize"
@@ -175,7 +175,7 @@ class Tokenize(Model):
     unknown: Literal["refuse", "untrained"] = "refuse"
     """`untrained` gives an unknown word the id after the last, as the frameworks silently do."""
 
-    def __call__(self, batch: Array, history: History) -> Array:
+    def __call__(self, batch: Array, history: TransformContext) -> Array:
         texts, rows = np.unique(batch, return_inverse=True)  # A crowd mostly shares a few.
         encoded = [self._encode(text) for text in texts.tolist()]
         table = np.zeros((len(encoded), max(1, *map(len, encoded))), np.int64)
@@ -201,15 +201,15 @@ class Tokenize(Model):
         return [self._ids.get(word, len(self.vocabulary) + 1) for word in words]
 
 
-class Scale(Model):
+class Scale(FrozenModel):
     step: Literal["scale"] = "scale"
     divisor: PositiveFloat
 
-    def __call__(self, batch: Array, history: History) -> Array:
+    def __call__(self, batch: Array, history: TransformContext) -> Array:
         return np.asarray(batch, np.float32) / np.float32(self.divisor)
 
 
-class Normalize(Model):
+class Normalize(FrozenModel):
     """(x - mean) / deviation, clipped to ±clip. The statistics are in C order."""
 
     step: Literal["normalize"] = "normalize"
@@ -217,14 +217,14 @@ class Normalize(Model):
     deviation: tuple[PositiveFloat, ...]
     clip: PositiveFloat | None
 
-    def __call__(self, batch: Array, history: History) -> Array:
+    def __call__(self, batch: Array, history: TransformContext) -> Array:
         standard = (batch.reshape(len(batch), -1) - self.mean) / self.deviation
         if self.clip is not None:
             standard = standard.clip(-self.clip, self.clip)
         return np.asarray(standard, np.float32).reshape(batch.shape)
 
 
-class Stack(Model):
+class FrameStack(FrozenModel):
     """Joins the last `frames` observations along `axis`, oldest first."""
 
     step: Literal["stack"] = "stack"
@@ -232,7 +232,7 @@ class Stack(Model):
     axis: Literal["first", "last"]
     padding: Literal["zeros", "repeat"] = "zeros"
 
-    def __call__(self, batch: Array, history: History) -> Array:
+    def __call__(self, batch: Array, history: TransformContext) -> Array:
         past = history.frames
         if self.padding == "repeat":
             starting = history.steps == 0
@@ -244,7 +244,9 @@ class Stack(Model):
         return stacked
 
 
-ImageStep = Crop | Gray | Resize | Stretch | ToBytes
-LayoutStep = Transpose | Reshape | OneHot | Tokenize | Stack
-ValueStep = Zero | TimeFeature | Timestep | Scale | Normalize
-Step = Annotated[ImageStep | LayoutStep | ValueStep, Field(discriminator="step")]
+ImageTransform = Crop | Grayscale | Resize | MinMaxScale | ToUint8
+LayoutTransform = Transpose | Reshape | OneHot | Tokenize | FrameStack
+ValueTransform = ZeroIndices | TimeFeature | Timestep | Scale | Normalize
+Transform = Annotated[
+    ImageTransform | LayoutTransform | ValueTransform, Field(discriminator="step")
+]

@@ -13,7 +13,7 @@ from rollcast.errors import InvalidInputError, RollcastError
 from rollcast.policy.file import operators_in, parse_model
 from rollcast.policy.manifest import Manifest
 from rollcast.policy.policy import Policy
-from rollcast.settings import MIB, Trust
+from rollcast.settings import MIB, AllowList
 
 _LABEL = "The upload"
 _SECONDS = 60
@@ -22,8 +22,8 @@ _BASE_BYTES, _COPIES = 768 * MIB, 6
 _REFUSED = 3
 
 
-def vet(file: Path, trust: Trust) -> Manifest:
-    command = [sys.executable, "-P", "-m", __name__, str(file), trust.model_dump_json()]
+def validate_in_subprocess(file: Path, allow_list: AllowList) -> Manifest:
+    command = [sys.executable, "-P", "-m", __name__, str(file), allow_list.model_dump_json()]
     try:
         done = subprocess.run(command, capture_output=True, text=True, timeout=_SECONDS)
     except subprocess.TimeoutExpired:
@@ -38,12 +38,12 @@ def vet(file: Path, trust: Trust) -> Manifest:
     return Manifest.model_validate_json(done.stdout)
 
 
-def _try(file: Path, trust: Trust) -> Manifest:
+def _try(file: Path, allow_list: AllowList) -> Manifest:
     most = _BASE_BYTES + _COPIES * file.stat().st_size
     with suppress(ValueError):  # The system's own limit is lower.
         resource.setrlimit(resource.RLIMIT_DATA, (most, most))
     data = file.read_bytes()
-    if "Loop" in operators_in(parse_model(data, _LABEL)) and not trust.allow_loops:
+    if "Loop" in operators_in(parse_model(data, _LABEL)) and not allow_list.allow_loops:
         raise InvalidInputError(
             f"{_LABEL} has a Loop, which some input could keep running for ever (--allow-loops)."
         )
@@ -52,7 +52,7 @@ def _try(file: Path, trust: Trust) -> Manifest:
 
 if __name__ == "__main__":
     try:
-        print(_try(Path(sys.argv[1]), Trust.model_validate_json(sys.argv[2])).model_dump_json())
+        print(_try(Path(sys.argv[1]), AllowList.model_validate_json(sys.argv[2])).model_dump_json())
     except RollcastError as error:
         print(error)
         sys.exit(_REFUSED)

@@ -9,7 +9,7 @@ from rollcast.rollout.sources import Columns
 from rollcast.video.readings import Choice
 from rollcast_client.types import Array
 
-_LEAST_Q_BAR = 0.1
+_MIN_Q_BAR = 0.1
 
 
 class Choices:
@@ -34,7 +34,7 @@ class Choices:
         if (numbers := decided.get("q_values")) is not None:
             # Q values mostly differ far less than they are large, so the bars span their range.
             rank = (numbers - numbers.min()) / (np.ptp(numbers) or 1)
-            lengths, unit = _LEAST_Q_BAR + (1 - _LEAST_Q_BAR) * rank, "Q value"
+            lengths, unit = _MIN_Q_BAR + (1 - _MIN_Q_BAR) * rank, "Q value"
         elif (numbers := decided.get("probabilities")) is not None:
             lengths, unit = numbers, "probability"
         else:

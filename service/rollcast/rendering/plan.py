@@ -2,17 +2,17 @@
 
 from collections.abc import Collection, Mapping
 
-from rollcast.envs.factory import Environment
+from rollcast.envs.factory import EnvFactory
 from rollcast.errors import InvalidInputError
 from rollcast.policy.manifest import Kind, Manifest
 from rollcast.policy.recipe import Recipe, SkipResets
 from rollcast.rendering.spec import JobSpec
-from rollcast.settings import Trust
+from rollcast.settings import AllowList
 
 
 def plan_environments(
-    spec: JobSpec, manifests: Mapping[str, Manifest], trust: Trust
-) -> dict[str, Environment]:
+    spec: JobSpec, manifests: Mapping[str, Manifest], allow_list: AllowList
+) -> dict[str, EnvFactory]:
     """Where each policy plays. One with no manifest is random, and borrows the first recipe."""
     for name, manifest in manifests.items():
         if name in spec.policies:
@@ -22,8 +22,8 @@ def plan_environments(
     recipes = {name: manifest.environment for name, manifest in manifests.items()}
     borrowed = next(iter(recipes.values()), Recipe())
     environments = {
-        name: Environment.find(
-            _skipping(recipes.get(name, borrowed), spec), trust, override=spec.env
+        name: EnvFactory.resolve(
+            _skipping(recipes.get(name, borrowed), spec), allow_list, override=spec.env
         )
         for name in spec.policies
     }
@@ -32,9 +32,9 @@ def plan_environments(
     return environments
 
 
-def check_side_by_side(environments: Collection[Environment]) -> None:
+def check_side_by_side(environments: Collection[EnvFactory]) -> None:
     for environment in environments:
-        if environment.family.most_at_once < len(environments):
+        if environment.backend.max_envs < len(environments):
             raise InvalidInputError(
                 f"A process can run only one {environment.id}, so it cannot be filmed side by "
                 "side. It can be compared without a video.",

@@ -9,17 +9,17 @@ from pydantic import ConfigDict, Field
 
 from rollcast.rollout.episode import Ending, Episode
 from rollcast.rollout.statistics import bootstrap_interval, interquartile_mean
-from rollcast.utils.model import Model
+from rollcast.utils.model import FrozenModel
 
 TRACE_FILE = "trace.json"
 
 
-class EpisodeResult(Model):
+class EpisodeResult(FrozenModel):
     model_config = ConfigDict(serialize_by_alias=True, validate_by_name=True)
 
     policy: str
     seed: int
-    score: float = Field(alias="return")
+    episode_return: float = Field(alias="return")
     steps: int
     rewarded_steps: int
     ended_by: Ending
@@ -32,7 +32,7 @@ class EpisodeResult(Model):
         return cls(
             policy=policy,
             seed=episode.seed,
-            score=episode.score,
+            episode_return=episode.episode_return,
             steps=episode.steps,
             rewarded_steps=int(np.count_nonzero(episode.rewards)),
             ended_by=episode.ended_by,
@@ -41,7 +41,7 @@ class EpisodeResult(Model):
         )
 
 
-class Summary(Model):
+class Summary(FrozenModel):
     """Of one policy's returns."""
 
     policy: str
@@ -59,7 +59,7 @@ class Summary(Model):
 
     @classmethod
     def of(cls, episodes: Sequence[EpisodeResult]) -> Self:
-        scores = np.array([episode.score for episode in episodes])
+        scores = np.array([episode.episode_return for episode in episodes])
         steps = sum(episode.steps for episode in episodes)
         low, high = bootstrap_interval(scores)
         return cls(
@@ -78,7 +78,7 @@ class Summary(Model):
         )
 
 
-class VideoResult(Model):
+class VideoResult(FrozenModel):
     url: str
     poster: str | None
     seeds: list[int]
@@ -88,7 +88,7 @@ class VideoResult(Model):
     seconds: float
 
 
-class Divergence(Model):
+class Divergence(FrozenModel):
     """Given the same actions, the simulator had done something else by this step."""
 
     policy: str
@@ -96,7 +96,7 @@ class Divergence(Model):
     step: int
 
 
-class Result(Model):
+class Result(FrozenModel):
     episodes: list[EpisodeResult]
     summary: Summary
     """The first policy's."""
@@ -119,7 +119,7 @@ class Result(Model):
         )
 
 
-class Progress(Model):
+class Progress(FrozenModel):
     stage: Literal["playing", "filming"] = "playing"
     episodes: int = 0
     of_episodes: int = 0

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from rollcast.envs.factory import Environment
+from rollcast.envs.factory import EnvFactory
 from rollcast.policy.policy import Policy
 from rollcast.rendering.plan import check_side_by_side, plan_environments
 from rollcast.rendering.result import TRACE_FILE, EpisodeResult, Progress, Result
@@ -15,18 +15,18 @@ from rollcast.rendering.studio import Screen, Studio
 from rollcast.rendering.take import Role
 from rollcast.rendering.tally import Tally
 from rollcast.rollout.episode import Episode
-from rollcast.rollout.runner import Player
+from rollcast.rollout.runner import EpisodeRunner
 from rollcast.rollout.trace import Trace, TracedPolicy, TraceWriter, writing_trace
-from rollcast.settings import Limits, Trust
+from rollcast.settings import AllowList, Limits
 from rollcast.video.options import VideoSpec
 
 
 @dataclass(frozen=True)
-class Workplace:
+class RunContext:
     """Where a job's files go, what it may do there, and who looks on."""
 
     folder: Path
-    trust: Trust = Trust()
+    allow_list: AllowList = AllowList()
     limits: Limits = Limits()
     on_progress: Callable[[Progress], None] = lambda progress: None
     screen: Screen | None = None
@@ -35,7 +35,7 @@ class Workplace:
         return Studio(video, self.folder, self.limits, tally, self.screen)
 
 
-def run_job(spec: JobSpec, loaded: Mapping[str, Policy], place: Workplace) -> Result:
+def run_job(spec: JobSpec, loaded: Mapping[str, Policy], place: RunContext) -> Result:
     """`loaded` has every policy and reward model that `spec` names, but for the random one."""
     players = _players(spec.within(place.limits), loaded, place)
     traced = {name: _traced(player) for name, player in players.items()}
@@ -54,7 +54,7 @@ def run_job(spec: JobSpec, loaded: Mapping[str, Policy], place: Workplace) -> Re
         kept = _play_unseen(spec, players, place.limits, ledger, tally)
         first = kept[spec.policy]
         writer.kept = first.seed if spec.keeps_one else None
-    found = first.score >= spec.until.min_return if spec.until else None
+    found = first.episode_return >= spec.until.min_return if spec.until else None
     outcome: dict[str, object] = {"kept": writer.kept, "found": found}
     if spec.video:
         again = replay(Trace(traced, {first.seed: kept}, first.seed), spec.video, place)
@@ -62,9 +62,11 @@ def run_job(spec: JobSpec, loaded: Mapping[str, Policy], place: Workplace) -> Re
     return ledger.result().model_copy(update=outcome)
 
 
-def replay(trace: Trace, video: VideoSpec, place: Workplace) -> Result:
+def replay(trace: Trace, video: VideoSpec, place: RunContext) -> Result:
     """Film a trace's episodes from their actions. The result's returns are the recorded ones."""
-    where = {n: Environment.find(p.environment, place.trust) for n, p in trace.policies.items()}
+    where = {
+        n: EnvFactory.resolve(p.environment, place.allow_list) for n, p in trace.policies.items()
+    }
     check_side_by_side(where.values())
     tally = Tally(place.on_progress)
     tally.begin("filming", len(trace.episodes) * len(where))
@@ -96,7 +98,11 @@ class _Ledger:
 
 
 def _play_unseen(
-    spec: JobSpec, players: Mapping[str, Player], limits: Limits, ledger: _Ledger, tally: Tally
+    spec: JobSpec,
+    players: Mapping[str, EpisodeRunner],
+    limits: Limits,
+    ledger: _Ledger,
+    tally: Tally,
 ) -> dict[str, Episode]:
     """Each policy's episode on the seed that the first one's search chose."""
     first = search(
@@ -111,10 +117,12 @@ def _play_unseen(
     return kept
 
 
-def _players(spec: JobSpec, loaded: Mapping[str, Policy], place: Workplace) -> dict[str, Player]:
+def _players(
+    spec: JobSpec, loaded: Mapping[str, Policy], place: RunContext
+) -> dict[str, EpisodeRunner]:
     manifests = {name: policy.manifest for name, policy in loaded.items()}
     return {
-        name: Player(
+        name: EpisodeRunner(
             loaded.get(name),
             environment,
             spec.mode,
@@ -122,11 +130,11 @@ def _players(spec: JobSpec, loaded: Mapping[str, Policy], place: Workplace) -> d
             spec.random_actions,
             loaded[spec.reward_model] if spec.reward_model else None,
         )
-        for name, environment in plan_environments(spec, manifests, place.trust).items()
+        for name, environment in plan_environments(spec, manifests, place.allow_list).items()
     }
 
 
-def _traced(player: Player) -> TracedPolicy:
+def _traced(player: EpisodeRunner) -> TracedPolicy:
     policy = player.policy
     return TracedPolicy(
         version=policy.version if policy else None,

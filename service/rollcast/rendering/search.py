@@ -4,9 +4,9 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from rollcast.rendering.spec import PlaySpec
+from rollcast.rendering.spec import EvalSpec
 from rollcast.rollout.episode import Episode
-from rollcast.rollout.runner import Player
+from rollcast.rollout.runner import EpisodeRunner
 from rollcast.settings import Limits
 
 # A search that ran into the job's own limit would lose its best, and leave no time to film it.
@@ -18,8 +18,8 @@ class _OutOfTimeError(Exception):
 
 
 def search(
-    spec: PlaySpec,
-    player: Player,
+    spec: EvalSpec,
+    player: EpisodeRunner,
     limits: Limits,
     on_steps: Callable[[int], None],
     on_episode: Callable[[Episode], None],
@@ -37,15 +37,15 @@ def search(
     with suppress(_OutOfTimeError):
         for episode in player.play(spec.seeds, watch_the_clock):
             on_episode(episode)
-            if kept is None or sign * episode.score > sign * kept.score:
+            if kept is None or sign * episode.episode_return > sign * kept.episode_return:
                 kept = episode
-            if spec.until and episode.score >= spec.until.min_return:
+            if spec.until and episode.episode_return >= spec.until.min_return:
                 break
     assert kept is not None
     return kept
 
 
-def _seconds_allowed(spec: PlaySpec, limits: Limits) -> float:
+def _seconds_allowed(spec: EvalSpec, limits: Limits) -> float:
     if not spec.until:
         return float("inf")
     most = _SHARE_OF_JOB_SECONDS * limits.max_job_seconds

@@ -8,7 +8,7 @@ from rollcast.envs.backends.base import RESET_AGENT
 from rollcast.policy.arrays import check_named
 from rollcast.policy.manifest import Manifest
 from rollcast.policy.pipeline import Pipeline
-from rollcast.rollout.sources import Live
+from rollcast.rollout.sources import ActiveEnvs
 from rollcast_client.types import Array
 
 
@@ -22,7 +22,7 @@ class Sight:
         self._frames = 1 + stack.shape[0] if stack else 1
         self._restart()
 
-    def look(self, live: Live) -> Array:
+    def look(self, live: ActiveEnvs) -> Array:
         """A vector, or the newest frame as height, width and one or three channels."""
         if live.infos[0].get(RESET_AGENT):
             self._restart()

@@ -8,11 +8,11 @@ import sys
 from contextlib import redirect_stdout
 from functools import lru_cache
 
-from rollcast.envs.capture import Camera
-from rollcast.envs.factory import Environment
+from rollcast.envs.capture import FrameCapture
+from rollcast.envs.factory import EnvFactory
 from rollcast.policy.recipe import Recipe
 from rollcast.rendering.spec import JobSpec
-from rollcast.settings import Limits, Trust
+from rollcast.settings import AllowList, Limits
 from rollcast.video.layout import Layout, Size
 from rollcast.video.options import VideoSpec
 
@@ -30,21 +30,23 @@ def checked_layout(video: VideoSpec, picture: Size, policies: int, limits: Limit
     return layout
 
 
-def check_size_ahead(spec: JobSpec, environment: Environment, trust: Trust, limits: Limits) -> None:
+def check_size_ahead(
+    spec: JobSpec, environment: EnvFactory, allow_list: AllowList, limits: Limits
+) -> None:
     """Only a picture tells its size, so one is taken wherever the limit is in any doubt."""
     video, policies = spec.video, len(spec.policies)
     if not video:
         return
     if max(Layout(video, _LARGEST_USUAL_PICTURE, policies).size) > limits.max_video_side:
-        picture = _look(environment.recipe.model_dump_json(), trust.model_dump_json())
+        picture = _look(environment.recipe.model_dump_json(), allow_list.model_dump_json())
         if picture:  # Otherwise the job will fail too, and say why.
             checked_layout(video, picture, policies, limits)
 
 
 @lru_cache(256)
-def _look(recipe: str, trust: str) -> Size | None:
+def _look(recipe: str, allow_list: str) -> Size | None:
     """In a process of its own: a simulator may crash, and a server must not."""
-    command = [sys.executable, "-P", "-m", __name__, trust]
+    command = [sys.executable, "-P", "-m", __name__, allow_list]
     try:
         printed = subprocess.check_output(
             command, input=recipe, text=True, stderr=subprocess.DEVNULL, timeout=_SECONDS_TO_LOOK
@@ -54,13 +56,16 @@ def _look(recipe: str, trust: str) -> Size | None:
         return None
 
 
-def _picture_size(recipe: Recipe, trust: Trust) -> Size:
-    with redirect_stdout(sys.stderr), Environment.find(recipe, trust).make("rgb_array") as env:
-        camera = Camera(env, "frame")
+def _picture_size(recipe: Recipe, allow_list: AllowList) -> Size:
+    with (
+        redirect_stdout(sys.stderr),
+        EnvFactory.resolve(recipe, allow_list).make("rgb_array") as env,
+    ):
+        camera = FrameCapture(env, "frame")
         env.reset(seed=0)
     return Size(*camera.take()[0].picture.shape[1::-1])
 
 
 if __name__ == "__main__":
-    given = Recipe.model_validate_json(sys.stdin.read()), Trust.model_validate_json(sys.argv[1])
+    given = Recipe.model_validate_json(sys.stdin.read()), AllowList.model_validate_json(sys.argv[1])
     print(*_picture_size(*given))

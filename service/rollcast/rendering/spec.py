@@ -6,40 +6,40 @@ from pydantic import Field, model_validator
 
 from rollcast.errors import InvalidInputError
 from rollcast.settings import Limits
-from rollcast.utils.model import AnyCase, Count, Model, Number
+from rollcast.utils.model import CaseInsensitive, Count, FrozenModel, NotBool
 from rollcast.video.options import VideoSpec
 
 RANDOM = "random"
 """The built-in policy, unless the user has one of that name."""
 
-MOST_SIDE_BY_SIDE = 4
+MAX_SIDE_BY_SIDE = 4
 
 
-class Until(Model):
-    min_return: Annotated[float, Number] = Field(description="Play until this return is reached.")
+class Until(FrozenModel):
+    min_return: Annotated[float, NotBool] = Field(description="Play until this return is reached.")
     max_episodes: Count = Field(1000, description="Give up after this many episodes.")
-    max_seconds: Annotated[float, Field(gt=0), Number] | None = Field(
+    max_seconds: Annotated[float, Field(gt=0), NotBool] | None = Field(
         None, description="Give up after this long."
     )
 
 
-class PlaySpec(Model):
-    seed: Annotated[int, Field(ge=0, lt=2**63), Number] = Field(
+class EvalSpec(FrozenModel):
+    seed: Annotated[int, Field(ge=0, lt=2**63), NotBool] = Field(
         0, description="Episode i is played with seed + i."
     )
     episodes: Count = Field(1, description="How many episodes to play.")
-    keep: Annotated[Literal["all", "best", "worst"], AnyCase] = Field(
+    keep: Annotated[Literal["all", "best", "worst"], CaseInsensitive] = Field(
         "all", description="Which of them to film."
     )
     until: Until | None = Field(None, description="A search, in place of episodes and keep.")
-    mode: Annotated[Literal["greedy", "sample"] | None, AnyCase] = Field(
+    mode: Annotated[Literal["greedy", "sample"] | None, CaseInsensitive] = Field(
         None, description="How to choose actions. By default, as the policy's framework did."
     )
     max_steps: Count | None = Field(None, description="Stop an episode after this many decisions.")
-    skip_resets: Annotated[int, Field(ge=0, le=10_000), Number] = Field(
+    skip_resets: Annotated[int, Field(ge=0, le=10_000), NotBool] = Field(
         0, description="Discard this many resets at the start of each episode."
     )
-    random_actions: Annotated[float, Field(ge=0, le=1), Number] = Field(
+    random_actions: Annotated[float, Field(ge=0, le=1), NotBool] = Field(
         0, description="Replace this share of the actions with random ones."
     )
     env: str | None = Field(None, description="An environment id in place of the policy's own.")
@@ -61,7 +61,7 @@ class PlaySpec(Model):
         return self.until is not None or self.keep != "all"
 
 
-class JobSpec(PlaySpec):
+class JobSpec(EvalSpec):
     policy: str = Field(description="name, name@version, name@alias, or random.")
     compare: Annotated[tuple[str, ...], Field(max_length=255)] = Field(
         (), description="More policies to play on the same seeds."
@@ -73,9 +73,9 @@ class JobSpec(PlaySpec):
     def _parts_agree(self) -> Self:
         if len(set(self.policies)) < len(self.policies):
             raise InvalidInputError("names a policy twice", field="compare")
-        if self.video and len(self.policies) > MOST_SIDE_BY_SIDE:
+        if self.video and len(self.policies) > MAX_SIDE_BY_SIDE:
             raise InvalidInputError(
-                f"a video shows at most {MOST_SIDE_BY_SIDE} policies side by side", field="compare"
+                f"a video shows at most {MAX_SIDE_BY_SIDE} policies side by side", field="compare"
             )
         if self.video and "predicted_reward" in self.video.overlays and not self.reward_model:
             raise InvalidInputError("predicted_reward needs a reward_model", field="video.overlays")

@@ -4,12 +4,12 @@ import csv
 import io
 from collections.abc import Sequence
 
-from rollcast.utils.model import Model
+from rollcast.utils.model import FrozenModel
 
 _STARTS_A_FORMULA = ("=", "+", "-", "@", "\t", "\r")
 
 
-def as_csv(rows: Sequence[Model]) -> str:
+def as_csv(rows: Sequence[FrozenModel]) -> str:
     documents = [row.model_dump() for row in rows]
     writer = csv.writer(text := io.StringIO())
     writer.writerow(documents[0])

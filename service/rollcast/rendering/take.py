@@ -6,14 +6,14 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from rollcast.envs.backends.base import Env
-from rollcast.envs.capture import Camera, Shot
-from rollcast.envs.factory import Environment
+from rollcast.envs.capture import CapturedFrame, FrameCapture
+from rollcast.envs.factory import EnvFactory
 from rollcast.policy.manifest import Manifest
 from rollcast.rendering.choices import Choices
 from rollcast.rendering.sight import Sight
 from rollcast.rollout.episode import Episode
-from rollcast.rollout.runner import Lockstep, Player
-from rollcast.rollout.sources import Live, RecordedDriver
+from rollcast.rollout.runner import EpisodeRunner, VectorRollout
+from rollcast.rollout.sources import ActiveEnvs, RecordedSource
 from rollcast.video.compositor import Still
 from rollcast.video.options import VideoSpec
 from rollcast.video.readings import Readings
@@ -24,19 +24,19 @@ class Role(NamedTuple):
     """An episode that is to be filmed."""
 
     seed: int
-    environment: Environment
+    environment: EnvFactory
     manifest: Manifest | None
-    start: Callable[[Env], Lockstep]
+    start: Callable[[Env], VectorRollout]
 
     @classmethod
-    def played(cls, player: Player, seed: int) -> Self:
+    def played(cls, player: EpisodeRunner, seed: int) -> Self:
         manifest = player.policy.manifest if player.policy else None
         return cls(seed, player.environment, manifest, lambda env: player.start([env], [seed]))
 
     @classmethod
-    def replayed(cls, episode: Episode, where: Environment, manifest: Manifest | None) -> Self:
-        def start(env: Env) -> Lockstep:
-            return Lockstep([RecordedDriver(episode)], [env], [episode.seed], episode.steps)
+    def replayed(cls, episode: Episode, where: EnvFactory, manifest: Manifest | None) -> Self:
+        def start(env: Env) -> VectorRollout:
+            return VectorRollout([RecordedSource(episode)], [env], [episode.seed], episode.steps)
 
         return cls(episode.seed, where, manifest, start)
 
@@ -46,7 +46,7 @@ class Take:
 
     def __init__(self, role: Role, env: Env, video: VideoSpec) -> None:
         self._seed, self._video = role.seed, video
-        self.camera = Camera(env, "step" if video.pause else video.capture)
+        self.camera = FrameCapture(env, "step" if video.pause else video.capture)
         self._lockstep = role.start(env)
         self.opening = self.camera.take()
         self.choices = Choices(env)
@@ -70,13 +70,13 @@ class Take:
     def episode(self) -> Episode:
         return self._lockstep.episode(0)
 
-    def _timed(self, shot: Shot, readings: Readings | None, step: int) -> Timed[Still]:
+    def _timed(self, shot: CapturedFrame, readings: Readings | None, step: int) -> Timed[Still]:
         rate, simulated = self._video.fixed_rate, shot.frames / self.camera.fps
         return Timed(
             Still(shot.picture, readings, step), 1 / rate if rate else simulated / self._video.speed
         )
 
-    def _situation(self, live: Live) -> Readings:
+    def _situation(self, live: ActiveEnvs) -> Readings:
         observation, info = live.observations[0], live.infos[0]
         mission = getattr(live.envs[0].unwrapped, "mission", None)
         if isinstance(observation, Mapping):

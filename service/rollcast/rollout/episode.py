@@ -39,7 +39,7 @@ class Episode:
         return len(self.rewards)
 
     @property
-    def score(self) -> float:
+    def episode_return(self) -> float:
         return fsum(self.rewards.tolist())
 
     @property

@@ -7,24 +7,35 @@ from dataclasses import dataclass
 import numpy as np
 
 from rollcast.envs.backends.base import RESET_AGENT, Env
-from rollcast.envs.factory import Environment
+from rollcast.envs.factory import EnvFactory
 from rollcast.errors import InvalidInputError
 from rollcast.policy.policy import Policy
 from rollcast.rollout.episode import Ending, Episode, fingerprint
-from rollcast.rollout.sources import Columns, Driver, Live, PolicyDriver, RandomDriver, RewardDriver
+from rollcast.rollout.sources import (
+    ActionSource,
+    ActiveEnvs,
+    Columns,
+    PolicySource,
+    RandomSource,
+    RewardModelHook,
+)
 from rollcast_client.types import Array, Mode
 
 
-class Lockstep:
+class VectorRollout:
     def __init__(
-        self, drivers: Sequence[Driver], envs: Sequence[Env], seeds: Sequence[int], max_steps: int
+        self,
+        drivers: Sequence[ActionSource],
+        envs: Sequence[Env],
+        seeds: Sequence[int],
+        max_steps: int,
     ) -> None:
         self._drivers, self._seeds, self._max_steps = drivers, seeds, max_steps
         self._indices = list(range(len(envs)))
         self._endings: dict[int, tuple[int, Ending, float]] = {}
-        self.log = Log(len(envs))
+        self.log = RolloutBuffer(len(envs))
         starts = [env.reset(seed=seed) for env, seed in zip(envs, seeds, strict=True)]
-        self.live = Live(envs, *zip(*starts, strict=True))
+        self.live = ActiveEnvs(envs, *zip(*starts, strict=True))
 
     def has_ended(self, index: int) -> bool:
         return index in self._endings
@@ -50,7 +61,7 @@ class Lockstep:
         actions = chosen.tolist() if chosen.ndim == 1 else chosen.copy()
         results = [env.step(action) for env, action in zip(envs, actions, strict=True)]
         observations, rewards, terminated, truncated, infos = zip(*results, strict=True)
-        self.live = Live(envs, observations, infos)
+        self.live = ActiveEnvs(envs, observations, infos)
         columns["rewards"] = np.array(rewards, np.float64).reshape(len(envs))
         self.log.append(self._indices, columns)
         if any(restarts := [info.get(RESET_AGENT, False) for info in infos]):
@@ -70,7 +81,7 @@ class Lockstep:
                 staying.append(row)
         if staying:
             self._indices = [self._indices[row] for row in staying]
-            self.live = Live._make([column[row] for row in staying] for column in self.live)
+            self.live = ActiveEnvs._make([column[row] for row in staying] for column in self.live)
             for driver in self._drivers:
                 driver.keep(staying)
 
@@ -80,7 +91,7 @@ class Lockstep:
         return "max_steps" if self.log.steps == self._max_steps else None
 
 
-class Log:
+class RolloutBuffer:
     """Named [step, episode, ...] arrays that double in length as they fill."""
 
     def __init__(self, episodes: int) -> None:
@@ -105,12 +116,12 @@ class Log:
 
 
 @dataclass(frozen=True)
-class Player:
+class EpisodeRunner:
     """A policy in an environment, and the rules that its episodes are played by."""
 
     policy: Policy | None
     """None acts at random."""
-    environment: Environment
+    environment: EnvFactory
     mode: Mode | None
     max_steps: int
     random_actions: float = 0
@@ -120,7 +131,7 @@ class Player:
         self, seeds: Sequence[int], on_steps: Callable[[int], None] = lambda count: None
     ) -> Iterator[Episode]:
         """An episode for each seed, in order, each on a fresh environment."""
-        width = self.environment.family.most_at_once
+        width = self.environment.backend.max_envs
         for start in range(0, len(seeds), width):
             wave = seeds[start : start + width]
             with ExitStack() as stack:
@@ -131,14 +142,14 @@ class Player:
                         on_steps(lockstep.step())
                     yield lockstep.episode(index)
 
-    def start(self, envs: Sequence[Env], seeds: Sequence[int]) -> Lockstep:
-        drivers: list[Driver] = []
+    def start(self, envs: Sequence[Env], seeds: Sequence[int]) -> VectorRollout:
+        drivers: list[ActionSource] = []
         if self.policy:
             self.environment.check_fit(envs[0], self.policy.manifest)
-            drivers.append(PolicyDriver(self.policy, seeds, self.mode))
+            drivers.append(PolicySource(self.policy, seeds, self.mode))
         if share := self.random_actions if self.policy else 1:
-            drivers.append(RandomDriver(envs, seeds, share))
+            drivers.append(RandomSource(envs, seeds, share))
         if self.reward_model:
             self.environment.check_fit(envs[0], self.reward_model.manifest)
-            drivers.append(RewardDriver(self.reward_model, seeds))
-        return Lockstep(drivers, envs, seeds, self.max_steps)
+            drivers.append(RewardModelHook(self.reward_model, seeds))
+        return VectorRollout(drivers, envs, seeds, self.max_steps)

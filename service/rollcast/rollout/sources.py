@@ -10,7 +10,7 @@ import numpy as np
 from rollcast.envs.backends.base import Env, Info
 from rollcast.envs.spaces import action_space_from_gymnasium
 from rollcast.errors import InvalidInputError
-from rollcast.policy.batch import Decision
+from rollcast.policy.batch import PolicyOutput
 from rollcast.policy.distributions import split_branches
 from rollcast.policy.policy import Policy
 from rollcast.policy.spaces import Discrete, MultiDiscrete
@@ -25,7 +25,7 @@ class MasksMissingError(InvalidInputError):
     pass
 
 
-class Live(NamedTuple):
+class ActiveEnvs(NamedTuple):
     """The episodes that have not ended."""
 
     envs: Sequence[Env]
@@ -45,9 +45,9 @@ class Live(NamedTuple):
         return None
 
 
-class Driver(ABC):
+class ActionSource(ABC):
     @abstractmethod
-    def decide(self, live: Live, columns: Columns) -> None:
+    def decide(self, live: ActiveEnvs, columns: Columns) -> None:
         """Add to what the drivers before this one have decided, or change it."""
 
     def restart(self, flags: Array) -> None:  # noqa: B027 (most have nothing to forget)
@@ -58,33 +58,35 @@ class Driver(ABC):
         """Only these rows are still live."""
 
 
-class _Network(Driver):
+class _Network(ActionSource):
     """Each row acts as `policy.agent(seed=seed)`."""
 
-    decision: Decision
+    decision: PolicyOutput
 
     def __init__(self, policy: Policy, seeds: Sequence[int], mode: Mode | None = None) -> None:
         self._policy, self._mode = policy, mode
         self._ids = np.zeros(len(seeds), np.uint64)
-        self._state = policy.states.start(self._ids, np.array(seeds, np.uint64))
+        self._state = policy.state_layout.start(self._ids, np.array(seeds, np.uint64))
 
     def restart(self, flags: Array) -> None:
-        self._state = self._policy.states.reset(self._state, flags, self._ids[: len(flags)], None)
+        self._state = self._policy.state_layout.reset(
+            self._state, flags, self._ids[: len(flags)], None
+        )
 
     def keep(self, rows: list[int]) -> None:
         self._state = self._state[rows]
 
-    def _run(self, live: Live, mask: Array | None = None) -> Decision:
+    def _run(self, live: ActiveEnvs, mask: Array | None = None) -> PolicyOutput:
         policy = self._policy
         observations = live.batch(policy.pipeline.observations)
-        tick = policy.tick(observations, self._state, mode=self._mode, mask=mask)
-        self.decision = policy.decide(tick)
+        tick = policy.prepare(observations, self._state, mode=self._mode, mask=mask)
+        self.decision = policy.infer(tick)
         self._state = self.decision.state
         return self.decision
 
 
-class PolicyDriver(_Network):
-    def decide(self, live: Live, columns: Columns) -> None:
+class PolicySource(_Network):
+    def decide(self, live: ActiveEnvs, columns: Columns) -> None:
         decision = self._run(live, self._masks(live))
         outputs = decision.graph_outputs
         columns["actions"] = decision.actions
@@ -94,9 +96,9 @@ class PolicyDriver(_Network):
             columns["q_values"] = outputs["q_values"]
             columns.setdefault("values", outputs["q_values"].max(1))
         elif "probabilities" in self._policy.outputs:
-            columns["probabilities"] = decision.extra("probabilities")
+            columns["probabilities"] = decision.output("probabilities")
 
-    def _masks(self, live: Live) -> Array | None:
+    def _masks(self, live: ActiveEnvs) -> Array | None:
         manifest = self._policy.manifest
         masks = live.masks() if manifest.takes_mask else None
         if masks is None and manifest.takes_mask and not manifest.mask_is_optional:
@@ -108,18 +110,18 @@ class PolicyDriver(_Network):
         return masks
 
 
-class RewardDriver(_Network):
-    def decide(self, live: Live, columns: Columns) -> None:
+class RewardModelHook(_Network):
+    def decide(self, live: ActiveEnvs, columns: Columns) -> None:
         columns["predicted_rewards"] = self._run(live).actions
 
     def restart(self, flags: Array) -> None:
         """Its frame stack starts afresh with the agent's. Its memory is the episode's."""
-        statistics = self._policy.states.memory(self._state)
+        statistics = self._policy.state_layout.memory(self._state)
         super().restart(flags)
-        self._policy.states.memory(self._state)[...] = statistics
+        self._policy.state_layout.memory(self._state)[...] = statistics
 
 
-class RandomDriver(Driver):
+class RandomSource(ActionSource):
     """Replaces a share of the actions with uniform ones, among those that a mask allows."""
 
     def __init__(self, envs: Sequence[Env], seeds: Sequence[int], share: float) -> None:
@@ -129,7 +131,7 @@ class RandomDriver(Driver):
         for space, seed in zip(self._spaces, seeds, strict=True):
             space.seed(seed + 2**64)  # Not a sequence that any simulator draws.
 
-    def decide(self, live: Live, columns: Columns) -> None:
+    def decide(self, live: ActiveEnvs, columns: Columns) -> None:
         masks, spec = live.masks(), self._declared.spec
         actions = columns["actions"].copy() if columns else spec.example(len(self._spaces))
         for row, space in enumerate(self._spaces):
@@ -147,14 +149,14 @@ class RandomDriver(Driver):
         return parts if isinstance(self._declared, MultiDiscrete) else None
 
 
-class RecordedDriver(Driver):
+class RecordedSource(ActionSource):
     """Does again what one episode did, with no policy."""
 
     def __init__(self, episode: Episode) -> None:
         self._columns = episode.columns
         self._step = 0
 
-    def decide(self, live: Live, columns: Columns) -> None:
+    def decide(self, live: ActiveEnvs, columns: Columns) -> None:
         columns |= {name: column[self._step, None] for name, column in self._columns.items()}
         self._step += 1
 

@@ -10,11 +10,11 @@ import numpy as np
 from pydantic import ValidationError
 from pydantic_core import from_json, to_json
 
-from rollcast.errors import InvalidInputError, from_validation, one_line
+from rollcast.errors import InvalidInputError, format_error, from_validation
 from rollcast.policy.manifest import Manifest
 from rollcast.policy.recipe import Recipe
 from rollcast.rollout.episode import Episode
-from rollcast.utils.model import Model
+from rollcast.utils.model import FrozenModel
 from rollcast_client.files import read_file
 
 FORMAT_VERSION = 1
@@ -23,7 +23,7 @@ _DECIMALS = 5
 _SHOWN = ("values", "probabilities", "q_values", "predicted_rewards")
 
 
-class TracedPolicy(Model):
+class TracedPolicy(FrozenModel):
     """The random policy has no version and no manifest."""
 
     version: str | None
@@ -77,7 +77,7 @@ def read_trace(path: Path) -> Trace:
         raise from_validation(error, f"{path} is a damaged trace") from None
     except (ValueError, TypeError, KeyError, AttributeError) as error:
         raise InvalidInputError(
-            f"{path} is not a trace, or is truncated ({one_line(error)}). "
+            f"{path} is not a trace, or is truncated ({format_error(error)}). "
             "A job keeps its trace at /render-jobs/ID/trace, and --trace writes one."
         ) from None
 

@@ -22,30 +22,30 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from rollcast.api.auth import Access
 from rollcast.errors import UnavailableError
-from rollcast.server.inference import Acting
+from rollcast.server.inference import InferenceService
 from rollcast.server.signals import run_until_signalled
-from rollcast.settings import Setup
+from rollcast.settings import Settings
 from rollcast.store.store import Store
-from rollcast.utils.process import Child
+from rollcast.utils.process import ChildProcess
 from rollcast.utils.system import reuse_message_buffers
 
 _SETUP = "ROLLCAST_SIBLING_SETUP"  # Not an argument, which any user of the machine could read.
 _SECONDS_BETWEEN_REPORTS = 2
 
 
-class Siblings:
+class ReusePortWorkers:
     """Each writes its metrics to a file. They are shown beside ours, by `process`."""
 
-    def __init__(self, setup: Setup, folder: Path, ours: CollectorRegistry) -> None:
-        self._setup, self._ours = setup, ours
-        self._reports = [folder / f"{n}.prom" for n in range(1, setup.serving.processes)]
-        self.children: list[Child] = []
+    def __init__(self, settings: Settings, folder: Path, ours: CollectorRegistry) -> None:
+        self._settings, self._ours = settings, ours
+        self._reports = [folder / f"{n}.prom" for n in range(1, settings.serving.processes)]
+        self.children: list[ChildProcess] = []
 
     async def start(self, port: int, preload: Sequence[str]) -> None:
-        variables = {_SETUP: self._setup.model_dump_json()}
+        variables = {_SETUP: self._settings.model_dump_json()}
         for report in self._reports:
             command = [sys.executable, "-P", "-m", __name__, str(port), str(report), *preload]
-            self.children.append(Child(command, variables))
+            self.children.append(ChildProcess(command, variables))
         while not all(report.exists() for report in self._reports):
             if not all(child.alive for child in self.children):
                 raise UnavailableError("One of the --processes did not start. Its log is above.")
@@ -64,10 +64,16 @@ class Siblings:
 
 
 async def _act(
-    setup: Setup, port: int, report: str, preload: Sequence[str], patience: Callable[[], float]
+    settings: Settings,
+    port: int,
+    report: str,
+    preload: Sequence[str],
+    patience: Callable[[], float],
 ) -> None:
     ProcessCollector(registry=(registry := CollectorRegistry()))
-    acting = Acting(setup, Store(setup.backing.data), Access(setup.security), registry)
+    acting = InferenceService(
+        settings, Store(settings.storage.data), Access(settings.security), registry
+    )
     await acting.start(port, preload)
     try:
         while True:
@@ -80,7 +86,7 @@ async def _act(
 
 if __name__ == "__main__":
     reuse_message_buffers()
-    given = Setup.model_validate_json(os.environ[_SETUP])
+    given = Settings.model_validate_json(os.environ[_SETUP])
     given.start_logging()
     work = partial(_act, given, int(sys.argv[1]), sys.argv[2], sys.argv[3:])
     run_until_signalled(work, given.serving.drain_seconds)

@@ -19,17 +19,17 @@ from rollcast.api.http.probes import probe_routes
 from rollcast.api.http.server import running_http
 from rollcast.errors import InvalidInputError, UnavailableError
 from rollcast.policy.policy import Policy
-from rollcast.server.inference import Acting
-from rollcast.server.reuse_port import Siblings
+from rollcast.server.inference import InferenceService
+from rollcast.server.reuse_port import ReusePortWorkers
 from rollcast.server.signals import run_until_signalled
-from rollcast.settings import Setup
+from rollcast.settings import Settings
 from rollcast.store.store import Store
 from rollcast.utils.net import host_and_port, is_loopback, listen
-from rollcast.utils.process import Child
-from rollcast.utils.tempdir import scratch_folder
+from rollcast.utils.process import ChildProcess
+from rollcast.utils.tempdir import temp_dir
 
 if TYPE_CHECKING:
-    from rollcast.jobs.manager import JobBoard
+    from rollcast.jobs.manager import JobManager
 
 log = logging.getLogger(__name__)
 
@@ -39,30 +39,30 @@ _SECONDS_BETWEEN_CHECKS = 1
 class Server:
     grpc: str | None = None
     http: str
-    board: "JobBoard | None" = None
+    board: "JobManager | None" = None
 
-    def __init__(self, setup: Setup, files: Sequence[Path]) -> None:
-        self._setup, self._access = setup, Access(setup.security)
-        _check_exposure(setup, self._access)
+    def __init__(self, settings: Settings, files: Sequence[Path]) -> None:
+        self._settings, self._access = settings, Access(settings.security)
+        _check_exposure(settings, self._access)
         _check_distinct(files)
-        self._store, self._files = Store(setup.backing.data), files
+        self._store, self._files = Store(settings.storage.data), files
         self._registry = CollectorRegistry()
         self._metrics: Collector = self._registry
-        self._acting: Acting | None = None
+        self._acting: InferenceService | None = None
         self._routers: list[APIRouter] = []
         self._checks: list[Callable[[], object]] = [self._check_not_draining]
-        self._restartable: list[Child] = []
-        self._drainable: list[Child] = []
+        self._restartable: list[ChildProcess] = []
+        self._drainable: list[ChildProcess] = []
         self._is_draining = False
 
     def run(self, when_ready: Callable[["Server"], Awaitable[None]]) -> None:
         """Return on SIGINT, SIGTERM or SIGHUP, with no process left behind."""
-        run_until_signalled(partial(self._run, when_ready), self._setup.serving.drain_seconds)
+        run_until_signalled(partial(self._run, when_ready), self._settings.serving.drain_seconds)
 
     async def _run(
         self, when_ready: Callable[["Server"], Awaitable[None]], patience: Callable[[], float]
     ) -> None:
-        serving, tls = self._setup.serving, self._access.tls
+        serving, tls = self._settings.serving, self._access.tls
         disable_created_metrics()
         ProcessCollector(registry=self._registry)
         for file in self._files:
@@ -76,7 +76,7 @@ class Server:
                     self._start_rendering(stack)
                 routers = [*self._routers, probe_routes(self._checks, self._metrics)]
                 app = create_app(routers, self._access, serving.host, self._registry)
-                http = running_http(app, serving, tls, self._setup.limits)
+                http = running_http(app, serving, tls, self._settings.limits)
                 port = await last.enter_async_context(http)
                 self.http = f"{'https' if tls else 'http'}://{host_and_port(serving.host, port)}"
                 await asyncio.gather(when_ready(self), self._keep_children_alive())
@@ -84,15 +84,17 @@ class Server:
                 await self._drain(patience())
 
     async def _start_acting(self, stack: ExitStack) -> None:
-        serving, names = self._setup.serving, [file.stem for file in self._files]
+        serving, names = self._settings.serving, [file.stem for file in self._files]
         if serving.processes > 1:  # A shared port would otherwise be shared with a stranger too.
             listen(serving.host, serving.grpc_port, "--grpc-port").close()
-        acting = Acting(self._setup, self._store, self._access, self._registry)
+        acting = InferenceService(self._settings, self._store, self._access, self._registry)
         port = await acting.start(serving.grpc_port, names)
         self._acting, self.grpc = acting, host_and_port(serving.host, port)
         self._routers.append(act_routes(acting.actor, acting.conversations))
         if serving.processes > 1:
-            siblings = Siblings(self._setup, stack.enter_context(scratch_folder()), self._registry)
+            siblings = ReusePortWorkers(
+                self._settings, stack.enter_context(temp_dir()), self._registry
+            )
             self._metrics, self._drainable = siblings, siblings.children
             await siblings.start(port, names)
 
@@ -101,16 +103,16 @@ class Server:
         from rollcast.api.http.jobs import job_routes
         from rollcast.api.http.page import page_routes
         from rollcast.api.http.policies import policy_routes
-        from rollcast.server.jobs import Rendering
+        from rollcast.server.jobs import JobService
 
-        setup, catalog = self._setup, self._acting.catalog if self._acting else None
-        rendering = Rendering(setup, self._store, self._registry, stack)
+        settings, catalog = self._settings, self._acting.catalog if self._acting else None
+        rendering = JobService(settings, self._store, self._registry, stack)
         self.board, self._restartable = rendering.board, rendering.servers
         self._drainable = [*self._drainable, *rendering.start_workers()]
         self._checks += [self._store.check, rendering.queue.depth]
         self._routers += [
-            policy_routes(self._store.policies, catalog, setup.trust, setup.limits),
-            job_routes(rendering.board, setup.limits),
+            policy_routes(self._store.policies, catalog, settings.allow_list, settings.limits),
+            job_routes(rendering.board, settings.limits),
             page_routes(),
         ]
 
@@ -124,7 +126,7 @@ class Server:
 
     async def _drain(self, seconds: float) -> None:
         self._is_draining = True
-        stopping = [asyncio.to_thread(Child.stop, self._drainable, seconds)]
+        stopping = [asyncio.to_thread(ChildProcess.stop, self._drainable, seconds)]
         await asyncio.gather(*stopping, *([self._acting.stop(seconds)] if self._acting else []))
 
     def _check_not_draining(self) -> None:
@@ -132,10 +134,10 @@ class Server:
             raise UnavailableError("The server is draining.")
 
 
-def _check_exposure(setup: Setup, access: Access) -> None:
-    if not (is_loopback(setup.serving.host) or access.tokens or setup.security.no_token):
+def _check_exposure(settings: Settings, access: Access) -> None:
+    if not (is_loopback(settings.serving.host) or access.tokens or settings.security.no_token):
         raise InvalidInputError(
-            f"Listening on {setup.serving.host} would let anyone on the network in. "
+            f"Listening on {settings.serving.host} would let anyone on the network in. "
             "Set --token, or say --no-token."
         )
 

@@ -6,7 +6,7 @@ from time import perf_counter
 from typing import NamedTuple
 
 from rollcast.errors import OverloadedError
-from rollcast.policy.batch import Decision, Tick
+from rollcast.policy.batch import PolicyInput, PolicyOutput
 from rollcast.policy.policy import Policy
 from rollcast.serving.metrics import ActMetrics
 from rollcast.serving.pace import Pace
@@ -20,10 +20,10 @@ _GATHER_SECONDS = 0.002
 _QUIET_TURNS = 1
 _TURNS_TO_ARRIVE = 6  # Of the event loop, between gRPC accepting a call and its handler starting.
 
-Share = tuple[Decision, slice]
+Share = tuple[PolicyOutput, slice]
 """A batch's decision, and one caller's rows of it."""
 
-_Waiting = tuple[Tick, asyncio.Future[Share]]
+_Waiting = tuple[PolicyInput, asyncio.Future[Share]]
 
 
 class Arrivals:
@@ -77,9 +77,9 @@ class Batcher:
         self._waiting: list[_Waiting] = []
         self._waiting_rows = 0
         self._is_busy = False
-        self._row_bytes = policy.states.width + policy.pipeline.row_bytes
+        self._row_bytes = policy.state_layout.width + policy.pipeline.row_bytes
 
-    def submit(self, tick: Tick) -> asyncio.Future[Share]:
+    def submit(self, tick: PolicyInput) -> asyncio.Future[Share]:
         rows = len(tick.state)
         if rows * self._row_bytes > self._limits.max_graph_bytes and not tick.preprocessed:
             what = "The bytes that the pipeline would make of these observations"
@@ -148,10 +148,10 @@ class Batcher:
         self._count_waiting(rows_later - self._waiting_rows)
         return batch, rows
 
-    def _decide(self, ticks: list[Tick]) -> list[Share | Exception]:
+    def _decide(self, ticks: list[PolicyInput]) -> list[Share | Exception]:
         self.last_used = started = perf_counter()
         try:
-            decision = self.policy.decide(Tick.join(ticks))
+            decision = self.policy.infer(PolicyInput.concatenate(ticks))
         except Exception as error:
             if len(ticks) == 1:
                 return [error]

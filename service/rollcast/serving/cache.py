@@ -6,40 +6,40 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from rollcast.errors import NotFoundError, RollcastError
-from rollcast.policy.session import Compute
+from rollcast.policy.session import SessionConfig
 from rollcast.serving.batcher import Batcher, Shared
-from rollcast.store.policies import LATEST, PolicyStore, Reference
+from rollcast.store.policies import LATEST, PolicyRef, PolicyStore
 
 log = logging.getLogger(__name__)
 
 _REFRESH_SECONDS = 1
 
 
-class Served(NamedTuple):
+class LoadedPolicy(NamedTuple):
     """What a reference means now."""
 
-    reference: Reference
+    reference: PolicyRef
     batcher: Batcher
 
 
-class Catalog:
+class PolicyCache:
     """A call reads the store only the first time that it names something."""
 
-    def __init__(self, store: PolicyStore, compute: Compute, shared: Shared) -> None:
+    def __init__(self, store: PolicyStore, compute: SessionConfig, shared: Shared) -> None:
         self.store, self.shared = store, shared
-        self.served: dict[str, Served] = {}
+        self.served: dict[str, LoadedPolicy] = {}
         """By the text that names it. Every loaded version is here as `name@version`."""
         self._compute = compute
         self._loading: dict[str, asyncio.Task[Batcher]] = {}
         self._refreshing = asyncio.Lock()
         self._complaint: str | None = None
 
-    async def find(self, text: str) -> Served:
+    async def find(self, text: str) -> LoadedPolicy:
         if served := self.served.get(text):
             return served
-        reference = Reference.parse(text)
+        reference = PolicyRef.parse(text)
         version = await asyncio.to_thread(self.store.resolve, reference)
-        served = Served(reference, await self._batcher(reference.name, version))
+        served = LoadedPolicy(reference, await self._batcher(reference.name, version))
         return self.served.setdefault(text, served)
 
     async def refresh(self) -> None:
@@ -61,12 +61,12 @@ class Catalog:
             await asyncio.sleep(_REFRESH_SECONDS)
             await self.refresh()
 
-    async def _follow(self, watched: Reference) -> str | None:
+    async def _follow(self, watched: PolicyRef) -> str | None:
         try:
             version = await asyncio.to_thread(self.store.resolve, watched)
             if texts := [text for text, each in self.served.items() if each.reference == watched]:
                 batcher = await self._batcher(watched.name, version)
-                self.served |= dict.fromkeys(texts, Served(watched, batcher))
+                self.served |= dict.fromkeys(texts, LoadedPolicy(watched, batcher))
         except NotFoundError:
             whole_name = watched.label == LATEST
             self._drop(
@@ -84,18 +84,18 @@ class Catalog:
         if served := self.served.get(text):
             return served.batcher
         if text not in self._loading:
-            self._loading[text] = asyncio.create_task(self._load(Reference(name, version)))
+            self._loading[text] = asyncio.create_task(self._load(PolicyRef(name, version)))
             self._loading[text].add_done_callback(lambda _: self._loading.pop(text))
         # Shielded, because other callers may wait for the same load when this one gives up.
         return await asyncio.shield(self._loading[text])
 
-    async def _load(self, reference: Reference) -> Batcher:
+    async def _load(self, reference: PolicyRef) -> Batcher:
         name, version = reference
         policy = await asyncio.to_thread(self.store.load, name, version, self._compute)
         batcher = Batcher(name, policy, self.shared)
-        await batcher.submit(policy.example_tick(1))  # So that it knows the policy's pace.
+        await batcher.submit(policy.example_input(1))  # So that it knows the policy's pace.
         self._make_room(policy.size)
-        self.served[f"{name}@{version}"] = Served(reference, batcher)
+        self.served[f"{name}@{version}"] = LoadedPolicy(reference, batcher)
         self.shared.metrics.loaded_policies = len(self._loaded())
         log.info("Loaded %s@%s on the %s", name, version, self._compute.device)
         return batcher
@@ -110,7 +110,7 @@ class Catalog:
                 staying.add(batcher)
         self._drop(lambda served: served.batcher not in staying)
 
-    def _drop(self, is_going: Callable[[Served], bool]) -> None:
+    def _drop(self, is_going: Callable[[LoadedPolicy], bool]) -> None:
         self.served = {text: each for text, each in self.served.items() if not is_going(each)}
         self.shared.metrics.loaded_policies = len(self._loaded())
 

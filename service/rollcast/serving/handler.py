@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from rollcast.errors import InvalidInputError, NotFoundError, RollcastError
-from rollcast.policy.batch import Tick
+from rollcast.policy.batch import PolicyInput
 from rollcast.policy.policy import Policy
-from rollcast.policy.state import versions_in, widened
+from rollcast.policy.state import pad_state, versions_in
 from rollcast.serving.batcher import Batcher, Share
-from rollcast.serving.cache import Catalog, Served
+from rollcast.serving.cache import LoadedPolicy, PolicyCache
 from rollcast.serving.request import Columns, parse, read_state
 from rollcast.serving.routine import Answered, Routine
 from rollcast.v1 import policy_pb2 as pb
@@ -21,10 +21,10 @@ from rollcast_client.types import Array
 
 log = logging.getLogger(__name__)
 
-_MOST_ROUTINES = 64
+_MAX_ROUTINES = 64
 
 
-class Answer(NamedTuple):
+class ActResult(NamedTuple):
     actions: Array
     state: Array
     outputs: dict[str, Array]
@@ -45,8 +45,8 @@ class Answer(NamedTuple):
         return response
 
 
-class Actor:
-    def __init__(self, catalog: Catalog) -> None:
+class InferenceHandler:
+    def __init__(self, catalog: PolicyCache) -> None:
         self.catalog = catalog
         self.limits, self.metrics, self.arrivals = catalog.shared
         self._routines: dict[int, Routine] = {}
@@ -60,9 +60,9 @@ class Actor:
         if from_outside := request.HasField("state"):
             state = read_state(request.state, len(columns.ids))
         else:
-            size = len(columns.ids) * policy.states.width
+            size = len(columns.ids) * policy.state_layout.width
             self.limits.enforce("max_state_bytes", size, "Bytes of agent state")
-            state = policy.states.start(columns.ids, columns.seeds)
+            state = policy.state_layout.start(columns.ids, columns.seeds)
         answer = await self.answer(served, columns, state, from_outside, request.upgrade)
         response = answer.response(request.tick, columns.is_plain, with_state=True)
         served.batcher.seconds.observe(perf_counter() - began)
@@ -72,20 +72,25 @@ class Actor:
         """The same for a serialised request, which may be a routine's."""
         routine = self._routines.get(size := len(message))
         if routine and (repeat := routine.read(message, self.catalog)):
-            state = repeat.batcher.policy.states.start(routine.ids, routine.seeds)
+            state = repeat.batcher.policy.state_layout.start(routine.ids, routine.seeds)
             return await routine.act(repeat, state)
         answered = await self.act(parse(message, self.limits))
         if routine := Routine.learn(message, answered):
-            if len(self._routines) == _MOST_ROUTINES:
+            if len(self._routines) == _MAX_ROUTINES:
                 self._routines.clear()
             self._routines[size] = routine
         return answered.response.SerializeToString()
 
     async def answer(
-        self, served: Served, columns: Columns, state: Array, from_outside: bool, upgrade: bool
-    ) -> Answer:
+        self,
+        served: LoadedPolicy,
+        columns: Columns,
+        state: Array,
+        from_outside: bool,
+        upgrade: bool,
+    ) -> ActResult:
         policy = served.batcher.policy
-        if not policy.states.owns(state):
+        if not policy.state_layout.matches_version(state):
             target, versions = int(policy.version, 16), versions_in(state)
             moving = (versions != target) & upgrade
             reset = moving if columns.reset is None else moving | columns.reset
@@ -102,10 +107,15 @@ class Actor:
         return error
 
     async def _answer_by_version(
-        self, served: Served, columns: Columns, state: Array, versions: Array, from_outside: bool
-    ) -> Answer:
+        self,
+        served: LoadedPolicy,
+        columns: Columns,
+        state: Array,
+        versions: Array,
+        from_outside: bool,
+    ) -> ActResult:
         """Until it resets, an agent stays with the weights that made its memory."""
-        groups: list[tuple[Batcher, Array, Tick]] = []
+        groups: list[tuple[Batcher, Array, PolicyInput]] = []
         for version in np.unique(versions).tolist():
             batcher = await self._batcher_for(served, f"{version:016x}")
             if batcher.policy.manifest.action_space != served.batcher.policy.manifest.action_space:
@@ -126,9 +136,9 @@ class Actor:
             return parts[0]
         order = np.concatenate([rows for _, rows, _ in groups]).argsort()
         width = max(part.state.shape[1] for part in parts)
-        return Answer(
+        return ActResult(
             np.concatenate([part.actions for part in parts])[order],
-            np.concatenate([widened(part.state, width) for part in parts])[order],
+            np.concatenate([pad_state(part.state, width) for part in parts])[order],
             {
                 name: np.concatenate([part.outputs[name] for part in parts])[order]
                 for name in columns.outputs
@@ -137,7 +147,7 @@ class Actor:
             np.array([part.version for part in parts])[np.unique_inverse(versions)[1]].tolist(),
         )
 
-    async def _batcher_for(self, served: Served, version: str) -> Batcher:
+    async def _batcher_for(self, served: LoadedPolicy, version: str) -> Batcher:
         name, label = served.reference
         try:
             if not served.reference.is_version or label == version:
@@ -159,18 +169,18 @@ def as_reportable(error: Exception) -> RollcastError:
     return RollcastError("The server failed on this request. Its log has the details.")
 
 
-def _tick(policy: Policy, columns: Columns, state: Array, from_outside: bool) -> Tick:
+def _tick(policy: Policy, columns: Columns, state: Array, from_outside: bool) -> PolicyInput:
     observations, ids, reset, seeds, mask, mode, preprocessed, outputs, _ = columns
     if outputs:
         policy.check_outputs(outputs)
     if from_outside and not (reset is not None and reset.all()):
-        policy.states.check(state if reset is None else state[~reset])
-    if reset is not None and (reset.any() or state.shape[1] != policy.states.width):
-        state = policy.states.reset(state, reset, ids, seeds)
-    return policy.tick(observations, state, mode=mode, mask=mask, preprocessed=preprocessed)
+        policy.state_layout.check(state if reset is None else state[~reset])
+    if reset is not None and (reset.any() or state.shape[1] != policy.state_layout.width):
+        state = policy.state_layout.reset(state, reset, ids, seeds)
+    return policy.prepare(observations, state, mode=mode, mask=mask, preprocessed=preprocessed)
 
 
-def _take(share: Share, columns: Columns, policy: Policy) -> Answer:
+def _take(share: Share, columns: Columns, policy: Policy) -> ActResult:
     decision, rows = share
-    outputs = {name: decision.extra(name)[rows] for name in columns.outputs}
-    return Answer(decision.actions[rows], decision.state[rows], outputs, policy.version)
+    outputs = {name: decision.output(name)[rows] for name in columns.outputs}
+    return ActResult(decision.actions[rows], decision.state[rows], outputs, policy.version)

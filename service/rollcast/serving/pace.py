@@ -3,7 +3,7 @@
 from collections import deque
 
 _BATCHES_REMEMBERED = 8
-_MOST_OVERHEAD_SECONDS = 0.0005
+_MAX_OVERHEAD_SECONDS = 0.0005
 
 
 class Pace:
@@ -18,6 +18,6 @@ class Pace:
         self._highs: deque[float] = deque(maxlen=_BATCHES_REMEMBERED)
 
     def record(self, seconds: float, rows: int) -> None:
-        self._lows.append(max(0, seconds - _MOST_OVERHEAD_SECONDS) / rows)
+        self._lows.append(max(0, seconds - _MAX_OVERHEAD_SECONDS) / rows)
         self._highs.append(seconds / rows)
         self.at_least, self.at_most = min(self._lows), min(self._highs)

@@ -11,18 +11,18 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from rollcast.errors import InvalidInputError
-from rollcast.policy.batch import Tick
+from rollcast.policy.batch import PolicyInput
 from rollcast.policy.policy import Policy
 from rollcast.serving.batcher import Batcher
-from rollcast.serving.cache import Catalog
+from rollcast.serving.cache import PolicyCache
 from rollcast.serving.request import Columns
 from rollcast.v1 import policy_pb2 as pb
 from rollcast_client.tensors import as_wire_dtype
 from rollcast_client.types import Array
 
 _NEVER_ROUTINE = {"reset", "mask", "state", "leave", "upgrade"}
-_MOST_TICK_BYTES = 11
-_MOST_BYTES, _MOST_TAIL_BYTES = 4 << 20, 256 << 10
+_MAX_TICK_BYTES = 11
+_MAX_BYTES, _MAX_TAIL_BYTES = 4 << 20, 256 << 10
 
 
 class Answered(NamedTuple):
@@ -46,9 +46,11 @@ class Routine:
         self._text, self._version = request.policy, policy.version
         self._dtype, self._shape = batch.dtype, batch.shape
         self._spec = policy.input_specs(columns.preprocessed)[self._key]
-        self._samples, self._preprocessed = policy.samples_in(columns.mode), columns.preprocessed
+        self._samples, self._preprocessed = policy.is_stochastic(columns.mode), columns.preprocessed
         # Without the pipeline, frame stacks stay as they are and need not be copied about.
-        self._changing_bytes = policy.states.width_before_stacks if columns.preprocessed else None
+        self._changing_bytes = (
+            policy.state_layout.width_before_stacks if columns.preprocessed else None
+        )
         self._head, self._end = head[: -batch.nbytes], len(head)
         self._tail, (self._tick, self._rest) = tail, _tick_and_rest(tail)
         self._outputs, self._returns_state = columns.outputs, response.HasField("state")
@@ -58,7 +60,7 @@ class Routine:
     def learn(cls, message: bytes, answered: Answered) -> Self | None:
         """Only of a lone tensor of bytes, encoded in the order that protobuf's libraries use."""
         request, columns, policy, response = answered
-        if len(message) > _MOST_BYTES:  # Learning copies it, and the network's work dwarfs reading.
+        if len(message) > _MAX_BYTES:  # Learning copies it, and the network's work dwarfs reading.
             return None
         if columns.is_plain or policy.manifest.takes_mask or len(request.observations) != 1:
             return None
@@ -70,17 +72,17 @@ class Routine:
         first_fields = pb.ActRequest(policy=request.policy, observations=request.observations)
         first_fields.DiscardUnknownFields()  # So that the tensor's bytes come last.
         head = first_fields.SerializeToString()
-        if not message.startswith(head) or len(message) - len(head) > _MOST_TAIL_BYTES:
+        if not message.startswith(head) or len(message) - len(head) > _MAX_TAIL_BYTES:
             return None
         tail = message[len(head) :]
         return None if pb.ActRequest.FromString(tail).observations else cls(head, tail, answered)
 
-    def read(self, message: bytes, catalog: Catalog) -> Repeat | None:
+    def read(self, message: bytes, catalog: PolicyCache) -> Repeat | None:
         """None if anything else differs or is amiss. Reading it in full then says what."""
         served, tick = catalog.served.get(self._text), self._tick
         if not (served and served.batcher.policy.version == self._version):
             return None
-        fits = 0 <= len(message) - self._end <= len(self._tail) + _MOST_TICK_BYTES
+        fits = 0 <= len(message) - self._end <= len(self._tail) + _MAX_TICK_BYTES
         if not (fits and message.startswith(self._head)):
             return None
         try:
@@ -100,14 +102,14 @@ class Routine:
         began, (batcher, observations, tick) = perf_counter(), repeat
         changing = state[:, : self._changing_bytes]
         decision, rows = await batcher.submit(
-            Tick(observations, changing, self._samples, None, self._preprocessed)
+            PolicyInput(observations, changing, self._samples, None, self._preprocessed)
         )
         changing[...] = decision.state[rows]
         response = pb.ActResponse.FromString(self._empty_response)
         response.tick = tick
         response.actions.data = as_wire_dtype(decision.actions[rows]).tobytes()
         for name in self._outputs:
-            response.outputs[name].data = as_wire_dtype(decision.extra(name)[rows]).tobytes()
+            response.outputs[name].data = as_wire_dtype(decision.output(name)[rows]).tobytes()
         if self._returns_state:
             response.state.data = state.tobytes()
         batcher.seconds.observe(perf_counter() - began)

@@ -6,11 +6,11 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from rollcast.serving.handler import Actor
+from rollcast.serving.handler import InferenceHandler
 from rollcast.serving.stream import Codec, Stream
 
 
-class Line(NamedTuple):
+class Transport(NamedTuple):
     """A transport. `receive` gives something other than bytes once the caller has gone."""
 
     receive: Callable[[], Awaitable[Any]]
@@ -18,13 +18,13 @@ class Line(NamedTuple):
     codec: Codec
 
 
-class Conversations:
-    def __init__(self, actor: Actor, max_seconds: float | None) -> None:
+class SessionManager:
+    def __init__(self, actor: InferenceHandler, max_seconds: float | None) -> None:
         self.is_draining = False
         self._actor, self._max_seconds = actor, max_seconds
         self._open: set[_Conversation] = set()
 
-    async def hold(self, line: Line) -> None:
+    async def hold(self, line: Transport) -> None:
         conversation = _Conversation(self._actor, line)
         self._open.add(conversation)
         self._actor.metrics.streams += 1
@@ -54,7 +54,7 @@ class Conversations:
 
 
 class _Conversation:
-    def __init__(self, actor: Actor, line: Line) -> None:
+    def __init__(self, actor: InferenceHandler, line: Transport) -> None:
         self._line, self._stream = line, Stream(actor, line.codec)
         self._is_answering = self._must_end = False
         self._farewell: asyncio.Task[None] | None = None

@@ -2,20 +2,20 @@
 
 import numpy as np
 
-from rollcast.policy.state import blank, widened
+from rollcast.policy.state import empty_state, pad_state
 from rollcast_client.types import Array
 
 
-class Roster:
+class AgentStateTable:
     """Agent state by id, for one policy name. Ids are kept sorted, and searched as a column."""
 
     def __init__(self, ids: Array | None = None, state: Array | None = None) -> None:
         self.ids = np.empty(0, np.uint64) if ids is None else ids
-        self.state = blank(0) if state is None else state
+        self.state = empty_state(0) if state is None else state
 
-    def without(self, leaving: Array) -> "Roster":
+    def without(self, leaving: Array) -> "AgentStateTable":
         staying = ~np.isin(self.ids, leaving)
-        return Roster(self.ids[staying], self.state[staying])
+        return AgentStateTable(self.ids[staying], self.state[staying])
 
     def read(self, ids: Array) -> tuple[Array, Array | None]:
         """Each agent's state, and a flag for each that is new, if any is."""
@@ -24,7 +24,7 @@ class Roster:
         rows, known = self._locate(ids)
         if known.all():
             return self.state[rows], None
-        state = widened(blank(len(ids)), self.state.shape[1])
+        state = pad_state(empty_state(len(ids)), self.state.shape[1])
         state[known] = self.state[rows[known]]
         return state, ~known
 
@@ -53,7 +53,7 @@ class Roster:
             table = np.zeros((len(everyone), width), np.uint8)
             table[everyone.searchsorted(self.ids), : self.state.shape[1]] = self.state
             self.ids, self.state = everyone, table
-        self.state[everyone.searchsorted(ids)] = widened(state, width)
+        self.state[everyone.searchsorted(ids)] = pad_state(state, width)
 
     def _locate(self, ids: Array) -> tuple[Array, Array]:
         if not len(self.ids):

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from rollcast.errors import RollcastError, UnavailableError
-from rollcast.serving.handler import Actor
+from rollcast.serving.handler import InferenceHandler
 from rollcast.serving.request import Columns, read_state
 from rollcast.serving.routine import Answered, Routine
-from rollcast.serving.state_table import Roster
+from rollcast.serving.state_table import AgentStateTable
 from rollcast.v1 import policy_pb2 as pb
 from rollcast_client.tensors import write_tensor
 from rollcast_client.types import Array
@@ -26,9 +26,9 @@ class Codec(NamedTuple):
 
 
 class Stream:
-    def __init__(self, actor: Actor, codec: Codec) -> None:
+    def __init__(self, actor: InferenceHandler, codec: Codec) -> None:
         self._actor, self._codec = actor, codec
-        self._rosters: dict[str, Roster] = {}
+        self._rosters: dict[str, AgentStateTable] = {}
         self._routine: tuple[Routine, Array] | None = None
         """The last request, if it is worth expecting again, and the state of its agents."""
 
@@ -66,7 +66,7 @@ class Stream:
         actor, began, text = self._actor, perf_counter(), request.policy
         served = actor.catalog.served.get(text) or await actor.catalog.find(text)
         name, policy = served.reference.name, served.batcher.policy
-        roster = self._rosters.get(name) or Roster()
+        roster = self._rosters.get(name) or AgentStateTable()
         held = roster.state.nbytes
         if request.leave:
             roster = roster.without(np.array(request.leave[:], np.uint64))
@@ -75,7 +75,7 @@ class Stream:
                 return pb.ActResponse(tick=request.tick)
 
         columns = Columns.read(request, policy, actor.limits)
-        growth = roster.growth(columns.ids, policy.states.width) + roster.state.nbytes - held
+        growth = roster.growth(columns.ids, policy.state_layout.width) + roster.state.nbytes - held
         if growth > 0:
             total = actor.metrics.state_bytes + growth
             actor.limits.enforce("max_state_bytes", total, "Bytes of agent state held")
@@ -97,13 +97,15 @@ class Stream:
         self._keep(name, roster, held)
         response = answer.response(request.tick, columns.is_plain, request.return_state)
         served.batcher.seconds.observe(perf_counter() - began)
-        is_everyone = roster.holds_just(columns.ids) and policy.states.owns(roster.state)
+        is_everyone = roster.holds_just(columns.ids) and policy.state_layout.matches_version(
+            roster.state
+        )
         answered = Answered(request, columns, policy, response)
         if is_everyone and (routine := Routine.learn(message, answered)):
             self._routine = routine, roster.state
         return response
 
-    def _keep(self, name: str, roster: Roster, held_before: int) -> None:
+    def _keep(self, name: str, roster: AgentStateTable, held_before: int) -> None:
         self._rosters[name], self._routine = roster, None
         self._actor.metrics.state_bytes += roster.state.nbytes - held_before
 

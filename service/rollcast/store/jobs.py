@@ -12,14 +12,14 @@ from typing import Any, Literal, NamedTuple
 from pydantic import Field
 
 from rollcast.errors import NotFoundError, UnavailableError
-from rollcast.store.objects import Blobs
+from rollcast.store.objects import ObjectStore
 from rollcast.store.records import Record
 
 _ID = re.compile(r"[0-9a-f]{24}")
 _OPEN = "open"
 
 
-class Submission(Record):
+class JobRecord(Record):
     id: str
     created_at: datetime = Field(default_factory=lambda: datetime.now(UTC))
     spec: dict[str, Any]
@@ -30,7 +30,7 @@ class Submission(Record):
     """The SHA-256 of its idempotency key."""
 
 
-class Outcome(Record):
+class JobOutcome(Record):
     """Written once: whoever writes it first has ended the job."""
 
     status: Literal["succeeded", "failed", "cancelled"]
@@ -42,7 +42,7 @@ class Outcome(Record):
 
 
 class StoredFile(NamedTuple):
-    blobs: Blobs
+    blobs: ObjectStore
     key: str
     size: int
 
@@ -70,7 +70,7 @@ def age_of(job_id: str) -> float:
 class JobStore:
     """A job is open from before its record is written until after its outcome is."""
 
-    def __init__(self, blobs: Blobs) -> None:
+    def __init__(self, blobs: ObjectStore) -> None:
         self._blobs = blobs
 
     def claim(self, key: str, job_id: str) -> str:
@@ -82,7 +82,7 @@ class JobStore:
         claim = _Claim.read(self._blobs, _claim_key(key))
         return claim.job if claim else None
 
-    def open(self, submission: Submission) -> bool:
+    def open(self, submission: JobRecord) -> bool:
         """False if there is already a job with its id."""
         self._blobs.put(f"{_OPEN}/{submission.id}", Record().to_bytes())
         return self._blobs.create(f"{_folder(submission.id)}/job.json", submission.to_bytes())
@@ -92,19 +92,19 @@ class JobStore:
         names = (key.rpartition("/")[2] for key in self._blobs.keys(_OPEN))
         return [name for name in names if _ID.fullmatch(name)]
 
-    def save(self, submission: Submission) -> None:
+    def save(self, submission: JobRecord) -> None:
         self._blobs.put(f"{_folder(submission.id)}/job.json", submission.to_bytes())
 
-    def submission(self, job_id: str) -> Submission:
-        found = Submission.read(self._blobs, f"{_folder(job_id)}/job.json")
+    def submission(self, job_id: str) -> JobRecord:
+        found = JobRecord.read(self._blobs, f"{_folder(job_id)}/job.json")
         if found is None:
             raise _not_found(job_id)
         return found
 
-    def outcome(self, job_id: str) -> Outcome | None:
-        return Outcome.read(self._blobs, f"{_folder(job_id)}/outcome.json")
+    def outcome(self, job_id: str) -> JobOutcome | None:
+        return JobOutcome.read(self._blobs, f"{_folder(job_id)}/outcome.json")
 
-    def end(self, job_id: str, outcome: Outcome) -> bool:
+    def end(self, job_id: str, outcome: JobOutcome) -> bool:
         """False if the job had already ended, in which case that outcome stands."""
         is_first = self._blobs.create(f"{_folder(job_id)}/outcome.json", outcome.to_bytes())
         with suppress(UnavailableError):  # While it is open, the keeper will come back to it.
@@ -131,7 +131,7 @@ class JobStore:
             with suppress(UnavailableError):  # On a full disk, this makes room to say so.
                 self._blobs.delete_folder(f"{_folder(job_id)}/{run}")
             raise
-        return self.end(job_id, Outcome(status="succeeded", result=result, run=run))
+        return self.end(job_id, JobOutcome(status="succeeded", result=result, run=run))
 
     def file(self, job_id: str, name: str) -> StoredFile:
         outcome = self.outcome(job_id)

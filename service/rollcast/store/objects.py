@@ -15,64 +15,64 @@ from obstore.store import LocalStore, from_url
 from rollcast.errors import InvalidInputError, UnavailableError
 
 if TYPE_CHECKING:
-    from obstore.store import ObjectStore
+    from obstore.store import ObjectStore as Backend
 
 _BUCKET_SCHEMES = ("s3", "gs", "az")
 _PARTS_AT_ONCE = 2  # Each is held in memory.
 
 
-class Blobs:
-    def __init__(self, store: "ObjectStore") -> None:
+class ObjectStore:
+    def __init__(self, store: "Backend") -> None:
         self._store = store
 
     @staticmethod
-    def open(location: str | Path) -> "Blobs":
+    def open(location: str | Path) -> "ObjectStore":
         scheme, is_url, rest = str(location).partition("://")
-        with _reported():
+        with _translate_errors():
             if is_url and scheme != "file":
-                return Blobs(_bucket(str(location)))
+                return ObjectStore(_bucket(str(location)))
             return _Folder(Path(rest if is_url else location).expanduser())
 
     def get(self, key: str) -> bytes | None:
-        with _reported(), suppress(FileNotFoundError):
+        with _translate_errors(), suppress(FileNotFoundError):
             return bytes(self._store.get(key).bytes())
         return None
 
     def size(self, key: str) -> int | None:
-        with _reported(), suppress(FileNotFoundError):
+        with _translate_errors(), suppress(FileNotFoundError):
             return self._store.head(key)["size"]
         return None
 
     def stream(self, key: str, start: int, end: int) -> Iterator[bytes]:
-        with _reported():
+        with _translate_errors():
             for chunk in self._store.get(key, options={"range": (start, end)}).stream(1 << 20):
                 yield bytes(chunk)
 
     def put(self, key: str, content: bytes | Path) -> None:
-        with _reported():
+        with _translate_errors():
             self._store.put(key, content, max_concurrency=_PARTS_AT_ONCE)
             self._make_durable(key)
 
     def create(self, key: str, content: bytes) -> bool:
         """Write only if nothing is there. Of several writers, at most one gets True."""
-        with _reported(), suppress(AlreadyExistsError):
+        with _translate_errors(), suppress(AlreadyExistsError):
             self._store.put(key, content, mode="create")
             self._make_durable(key)
             return True
         return False
 
     def keys(self, prefix: str) -> list[str]:
-        with _reported():
+        with _translate_errors():
             return sorted(found["path"] for found in self._store.list(prefix).collect())
 
     def folders(self, prefix: str) -> list[str]:
-        with _reported():
+        with _translate_errors():
             found = self._store.list_with_delimiter(prefix)["common_prefixes"]
         return sorted(path.rpartition("/")[2] for path in found)
 
     def delete(self, *keys: str) -> None:
         for key in keys:
-            with _reported(), suppress(FileNotFoundError):
+            with _translate_errors(), suppress(FileNotFoundError):
                 self._store.delete(key)
 
     def delete_folder(self, prefix: str) -> None:
@@ -82,7 +82,7 @@ class Blobs:
         """A bucket has done so by the time that it answers."""
 
 
-class _Folder(Blobs):
+class _Folder(ObjectStore):
     def __init__(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         self._root = folder.resolve()
@@ -90,7 +90,11 @@ class _Folder(Blobs):
 
     def folders(self, prefix: str) -> list[str]:
         # The library would look at each entry in turn, which takes ten times as long.
-        with _reported(), suppress(FileNotFoundError), os.scandir(self._root / prefix) as entries:
+        with (
+            _translate_errors(),
+            suppress(FileNotFoundError),
+            os.scandir(self._root / prefix) as entries,
+        ):
             return sorted(entry.name for entry in entries if entry.is_dir())
         return []
 
@@ -109,7 +113,7 @@ class _Folder(Blobs):
                     os.close(descriptor)
 
 
-def _bucket(url: str) -> "ObjectStore":
+def _bucket(url: str) -> "Backend":
     """Credentials and the endpoint come from the provider's usual variables."""
     if url.partition("://")[0] not in _BUCKET_SCHEMES:
         raise InvalidInputError("--data is a folder, or s3://bucket/prefix, gs://… or az://….")
@@ -123,7 +127,7 @@ def _bucket(url: str) -> "ObjectStore":
 
 
 @contextmanager
-def _reported() -> Iterator[None]:
+def _translate_errors() -> Iterator[None]:
     try:
         yield
     except (BaseError, OSError) as error:

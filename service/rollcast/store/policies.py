@@ -5,12 +5,12 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from rollcast.errors import InvalidInputError, NotFoundError, suggestion
+from rollcast.errors import InvalidInputError, NotFoundError, did_you_mean
 from rollcast.policy.file import version_of_file
 from rollcast.policy.manifest import Manifest
 from rollcast.policy.policy import Policy
-from rollcast.policy.session import Compute
-from rollcast.store.objects import Blobs
+from rollcast.policy.session import SessionConfig
+from rollcast.store.objects import ObjectStore
 from rollcast.store.records import Record
 
 LATEST = "latest"
@@ -19,7 +19,7 @@ _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
 _HEX = re.compile(r"[0-9A-Fa-f]+")
 
 
-class Reference(NamedTuple):
+class PolicyRef(NamedTuple):
     """`name`, `name@alias` or `name@version`."""
 
     name: str
@@ -57,7 +57,7 @@ def check_name(name: str, field: str = "policy") -> str:
 
 
 class PolicyStore:
-    def __init__(self, blobs: Blobs) -> None:
+    def __init__(self, blobs: ObjectStore) -> None:
         self._blobs = blobs
 
     def add(self, name: str, file: Path, manifest: Manifest) -> tuple[str, bool]:
@@ -69,10 +69,10 @@ class PolicyStore:
         key = _version_key(check_name(name), version)
         self._blobs.put(f"{key}.onnx", file)
         is_new = self._blobs.create(f"{key}.json", record.to_bytes())
-        self.point(name, LATEST, version)
+        self.set_alias(name, LATEST, version)
         return version, is_new
 
-    def point(self, name: str, alias: str, version: str) -> None:
+    def set_alias(self, name: str, alias: str, version: str) -> None:
         if _HEX.fullmatch(check_name(alias, "alias")):
             raise InvalidInputError(
                 f"The alias {alias!r} is all hex digits, so it would read as a version.",
@@ -80,7 +80,7 @@ class PolicyStore:
             )
         self._blobs.put(_alias_key(name, alias), _Alias(version=version).to_bytes())
 
-    def resolve(self, reference: Reference) -> str:
+    def resolve(self, reference: PolicyRef) -> str:
         name, label = reference
         if reference.is_version:
             if self._blobs.size(f"{_version_key(name, label)}.json") is not None:
@@ -92,13 +92,13 @@ class PolicyStore:
     def describe(self, name: str, version: str) -> Version:
         record = Version.read(self._blobs, f"{_version_key(name, version)}.json")
         if record is None:
-            raise self._not_found(Reference(name, version))
+            raise self._not_found(PolicyRef(name, version))
         return record
 
-    def load(self, name: str, version: str, compute: Compute = Compute()) -> Policy:
+    def load(self, name: str, version: str, compute: SessionConfig = SessionConfig()) -> Policy:
         data = self._blobs.get(f"{_version_key(name, version)}.onnx")
         if data is None:
-            raise self._not_found(Reference(name, version))
+            raise self._not_found(PolicyRef(name, version))
         return Policy(data, f"{name}@{version}", compute)
 
     def latest(self) -> dict[str, str]:
@@ -114,23 +114,23 @@ class PolicyStore:
 
     def versions(self, name: str) -> list[Version]:
         """Newest first."""
-        self.resolve(Reference(check_name(name), LATEST))
+        self.resolve(PolicyRef(check_name(name), LATEST))
         keys = self._blobs.keys(f"policies/{name}/versions")
         records = [self.describe(name, _stem(key)) for key in keys if key.endswith(".json")]
         return sorted(records, key=lambda record: record.uploaded_at, reverse=True)
 
     def remove(self, name: str) -> None:
         if not self._blobs.keys(f"policies/{check_name(name)}"):
-            raise self._not_found(Reference(name, LATEST))
+            raise self._not_found(PolicyRef(name, LATEST))
         self._blobs.delete_folder(f"policies/{name}")  # Aliases go first, so none ever dangles.
 
-    def _not_found(self, reference: Reference) -> NotFoundError:
+    def _not_found(self, reference: PolicyRef) -> NotFoundError:
         name, label = reference
         names = self._blobs.folders("policies")
         if name in names and label != LATEST:
             kind = "version" if reference.is_version else "alias"
             return NotFoundError(f"The policy {name!r} has no {kind} {label!r}.", field="policy")
-        hint = suggestion(name, set(names) - {name}) or " Upload it with `rollcast push`."
+        hint = did_you_mean(name, set(names) - {name}) or " Upload it with `rollcast push`."
         return NotFoundError(f"There is no policy {name!r}.{hint}", field="policy")
 
 

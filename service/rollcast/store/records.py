@@ -3,9 +3,9 @@
 import json
 from typing import Self
 
-from rollcast.errors import RollcastError, one_line
-from rollcast.store.objects import Blobs
-from rollcast.utils.model import Model
+from rollcast.errors import RollcastError, format_error
+from rollcast.store.objects import ObjectStore
+from rollcast.utils.model import FrozenModel
 
 FORMAT_VERSION = 1
 
@@ -14,11 +14,11 @@ class UnreadableError(RollcastError):
     """A record is damaged, or is of a later format."""
 
 
-class Record(Model):
+class Record(FrozenModel):
     format_version: int = FORMAT_VERSION
 
     @classmethod
-    def read(cls, blobs: Blobs, key: str) -> Self | None:
+    def read(cls, blobs: ObjectStore, key: str) -> Self | None:
         data = blobs.get(key)
         if data is None:
             return None
@@ -31,7 +31,9 @@ class Record(Model):
                 )
             return cls.model_validate(document)
         except (ValueError, KeyError, TypeError) as error:
-            raise UnreadableError(f"{key} in the store is damaged: {one_line(error)}") from error
+            raise UnreadableError(
+                f"{key} in the store is damaged: {format_error(error)}"
+            ) from error
 
     def to_bytes(self) -> bytes:
         return self.model_dump_json().encode()

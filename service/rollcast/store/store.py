@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from rollcast.store.jobs import JobStore
-from rollcast.store.objects import Blobs
+from rollcast.store.objects import ObjectStore
 from rollcast.store.policies import PolicyStore
 from rollcast.store.records import Record
 
@@ -12,7 +12,7 @@ _LAYOUT = "rollcast.json"
 
 class Store:
     def __init__(self, location: str | Path) -> None:
-        self._blobs = Blobs.open(location)
+        self._blobs = ObjectStore.open(location)
         self.policies = PolicyStore(self._blobs)
         self.jobs = JobStore(self._blobs)
         self.check()

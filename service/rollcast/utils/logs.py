@@ -11,7 +11,7 @@ _subjects: ContextVar[tuple[tuple[str, str], ...]] = ContextVar("subjects", defa
 
 
 @contextmanager
-def about(**ids: str) -> Iterator[None]:
+def log_context(**ids: str) -> Iterator[None]:
     """Every line that is logged in the block carries these."""
     token = _subjects.set((*_subjects.get(), *ids.items()))
     try:

@@ -22,13 +22,13 @@ def _split_at_commas(value: Any) -> Any:
     return value
 
 
-AnyCase = BeforeValidator(_lower)
-Number = BeforeValidator(_not_a_flag)
-Listed = BeforeValidator(_split_at_commas)
-Count = Annotated[int, Field(ge=1, lt=2**31), Number]
+CaseInsensitive = BeforeValidator(_lower)
+NotBool = BeforeValidator(_not_a_flag)
+CommaSeparated = BeforeValidator(_split_at_commas)
+Count = Annotated[int, Field(ge=1, lt=2**31), NotBool]
 
 
-class Model(BaseModel):
+class FrozenModel(BaseModel):
     """Immutable plain data that refuses unknown fields."""
 
     model_config = ConfigDict(

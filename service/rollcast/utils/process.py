@@ -19,7 +19,7 @@ def die_with_parent() -> None:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
-class Child:
+class ChildProcess:
     """Start it from the main thread: Linux ties it to the thread that did."""
 
     def __init__(
@@ -44,7 +44,7 @@ class Child:
         )
 
     @staticmethod
-    def stop(children: Sequence["Child"], grace_seconds: float) -> None:
+    def stop(children: Sequence["ChildProcess"], grace_seconds: float) -> None:
         for child in children:
             child._process.terminate()
         deadline = time.monotonic() + grace_seconds

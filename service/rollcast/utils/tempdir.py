@@ -14,7 +14,7 @@ _SECONDS_TO_TAKE_A_LOCK = 1
 
 
 @contextmanager
-def scratch_folder(within: str | None = None) -> Iterator[Path]:
+def temp_dir(within: str | None = None) -> Iterator[Path]:
     """It is locked while in use, which tells it from those that dead processes have left."""
     within = within or tempfile.gettempdir()
     _remove_abandoned(Path(within))

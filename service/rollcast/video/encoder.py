@@ -10,7 +10,7 @@ import av
 import cv2
 import numpy as np
 
-from rollcast.errors import RollcastError, one_line
+from rollcast.errors import RollcastError, format_error
 from rollcast.video.formats import FORMATS
 from rollcast.video.gif import write_gif
 from rollcast.video.options import FormatName
@@ -35,7 +35,7 @@ class Encoder:
         self._tick = 1 / rate
         self._durations: dict[int | None, int] = {}
         self._frames = self._ticks = 0
-        with _reported():
+        with _translate_errors():
             self._container = av.open(
                 str(self._draft or path),
                 "w",
@@ -51,7 +51,7 @@ class Encoder:
         return self._ticks * self._tick.numerator / self._tick.denominator
 
     def add(self, picture: Array, ticks: int = 1) -> None:
-        with _reported():
+        with _translate_errors():
             frame = _as_frame(picture, self._format.pixels)
             if not self._frames:
                 self._configure(frame)
@@ -65,7 +65,7 @@ class Encoder:
         """Close the file, prove that all of it decodes, and save its middle picture."""
         codec = self._stream.codec_context
         facts = VideoFacts(self._frames, codec.width, codec.height, self.seconds)
-        with _reported():
+        with _translate_errors():
             self._write(None)
             self._container.close()
             if self._draft:
@@ -110,11 +110,11 @@ class Encoder:
 
 
 @contextmanager
-def _reported() -> Iterator[None]:
+def _translate_errors() -> Iterator[None]:
     try:
         yield
     except (av.FFmpegError, OSError) as error:
-        raise RollcastError(f"The video encoder failed: {one_line(error)}") from error
+        raise RollcastError(f"The video encoder failed: {format_error(error)}") from error
 
 
 def _as_frame(picture: Array, pixels: str) -> av.VideoFrame:

@@ -19,7 +19,7 @@ _HEADER = struct.Struct("<IId")
 _READY = b"ready\n"
 _UNSEEN_DRIVERS = ("dummy", "offscreen")
 _SECONDS_BETWEEN_LOOKS = 0.02
-_MOST_LAG_SECONDS = 0.25
+_MAX_LAG_SECONDS = 0.25
 
 
 class Window:
@@ -71,7 +71,7 @@ def _run(title: str) -> None:
         screen.blit(pygame.image.frombuffer(pixels, (width, height), "RGB"), (0, 0))
         pygame.display.flip()
         # After a stall, such as a search, go on from now rather than rush to catch up.
-        due = (due if time.monotonic() - due < _MOST_LAG_SECONDS else time.monotonic()) + seconds
+        due = (due if time.monotonic() - due < _MAX_LAG_SECONDS else time.monotonic()) + seconds
         while True:
             for event in pygame.event.get():
                 if event.type == pygame.QUIT or getattr(event, "key", None) == pygame.K_ESCAPE:

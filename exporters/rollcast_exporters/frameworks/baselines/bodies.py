@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor, nn
 
-from rollcast.envs.backends.retro import Retro
+from rollcast.envs.backends.retro import RetroBackend
 from rollcast.policy.transforms import Normalize
 from rollcast_exporters import tf_layers as tf
 from rollcast_exporters.context import Context
@@ -44,7 +44,7 @@ def read_body(weights: Weights, context: Context) -> Body:
 
 
 def image_divisor(context: Context) -> float:
-    on_retro = isinstance(family_of(context, None), Retro)
+    on_retro = isinstance(family_of(context, None), RetroBackend)
     reason = "run.py did for retro, and for Atari from August to October 2018"
     return 255**2 if context.assume("divide_twice", on_retro, reason) else 255
 

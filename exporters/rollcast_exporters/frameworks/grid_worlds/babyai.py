@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from rollcast.errors import InvalidInputError
-from rollcast.policy.distributions import Choice, MoveAndSpeak, Softmax
+from rollcast.policy.distributions import ActionDistribution, Categorical, MoveAndSpeak
 from rollcast.policy.recipe import GridView
 from rollcast.policy.session import NEXT_STATE
 from rollcast.policy.spaces import ActionSpace, Box, Discrete, MultiDiscrete
@@ -163,7 +163,7 @@ def _read(context: Context) -> Source:
     )
     network = Network(model, shape[2], text_key)
     space: ActionSpace = Discrete(n=network.sizes[0])
-    choice: Choice = Softmax()
+    choice: ActionDistribution = Categorical()
     if len(network.sizes) > 1:
         space = Box(shape=(len(network.sizes) - 1,))
         choice = MoveAndSpeak(heads=MultiDiscrete(nvec=network.sizes))

@@ -4,7 +4,7 @@ import re
 
 from torch import nn
 
-from rollcast.policy.pipeline import Input
+from rollcast.policy.pipeline import InputPipeline
 from rollcast.policy.recipe import Recipe, Wrapper
 from rollcast.policy.spaces import Box, Dict, LeafSpace, Text, leaves
 from rollcast_client.files import read_file
@@ -33,10 +33,10 @@ def grid_surroundings(
     scene = set_scene(context, Recipe(id=_trained_on(context), wrappers=wrappers))
     emitted = leaves(scene.observation_space) if scene.observation_space else {}
     spaces: dict[str, LeafSpace] = {IMAGE: emitted.get(IMAGE, image)}
-    pipeline = [Input(name=IMAGE, keys=(IMAGE,))]
+    pipeline = [InputPipeline(name=IMAGE, keys=(IMAGE,))]
     if text_key:
         spaces[text_key] = Text()
-        pipeline.append(Input(name=text_key, keys=(text_key,), steps=(tokenizer(context),)))
+        pipeline.append(InputPipeline(name=text_key, keys=(text_key,), steps=(tokenizer(context),)))
     return Surroundings(scene, Dict(spaces=spaces), tuple(pipeline))
 
 

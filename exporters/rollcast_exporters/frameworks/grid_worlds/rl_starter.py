@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from rollcast.policy.distributions import Softmax
+from rollcast.policy.distributions import Categorical
 from rollcast.policy.session import NEXT_STATE
 from rollcast.policy.spaces import Box, Discrete
 from rollcast_exporters import layers
@@ -55,7 +55,7 @@ def _read(context: Context) -> Source:
             context, Box.image(7, 7, 3), "mission" if network.text else None
         ),
         action_space=Discrete(n=len(weights["actor.2.weight"])),
-        choice=Softmax(),
+        choice=Categorical(),
         default_mode="sample",
         state_size=network.memory.state_size if network.memory else 0,
     )

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from rollcast.errors import InvalidInputError
-from rollcast.policy.distributions import InGraph
+from rollcast.policy.distributions import GraphSampled
 from rollcast.policy.file import METADATA_KEY
-from rollcast.policy.pipeline import Input
+from rollcast.policy.pipeline import InputPipeline
 from rollcast.policy.recipe import Recipe
 from rollcast.policy.session import NEXT_STATE
 from rollcast.policy.spaces import Box, Dict, Space
@@ -89,7 +89,7 @@ def read(context: Context, unused: tuple[str, ...] = ()) -> Source:
     )
     if random := [role for role, name in roles.items() if is_random(model, name)]:
         context.note(SEEDS_DO_NOT_CONTROL)
-        source = replace(source, choice=InGraph(), unchecked=(*random, "action"))
+        source = replace(source, choice=GraphSampled(), unchecked=(*random, "action"))
     return replace(source, finish=network.graph.splice)
 
 
@@ -122,7 +122,7 @@ def _surroundings(observed: Mapping[str, Port], context: Context) -> Surrounding
     trained_on = guess_env_id(context)
     if len(observed) > 1:
         space: Space = Dict(spaces={name: port.space for name, port in observed.items()})
-        pipeline = tuple(Input(name=name, keys=(name,)) for name in observed)
+        pipeline = tuple(InputPipeline(name=name, keys=(name,)) for name in observed)
         return Surroundings(set_scene(context, Recipe(id=trained_on)), space, pipeline)
     (port,) = observed.values()
     shape = port.space.shape
@@ -134,5 +134,5 @@ def _surroundings(observed: Mapping[str, Port], context: Context) -> Surrounding
             context, channels=shape[0 if first else 2], layout="first" if first else "last"
         )
     return Surroundings(
-        set_scene(context, Recipe(id=trained_on)), port.space, (Input(name=OBSERVATION),)
+        set_scene(context, Recipe(id=trained_on)), port.space, (InputPipeline(name=OBSERVATION),)
     )

@@ -5,8 +5,8 @@ import torch
 from torch import Tensor, nn
 
 from rollcast.errors import InvalidInputError
-from rollcast.policy.distributions import Choice, InGraph, Softmax
-from rollcast.policy.pipeline import Input
+from rollcast.policy.distributions import ActionDistribution, Categorical, GraphSampled
+from rollcast.policy.pipeline import InputPipeline
 from rollcast.policy.recipe import Recipe
 from rollcast.policy.session import MASK, NEXT_STATE
 from rollcast.policy.spaces import ActionSpace, Box, Dict, Discrete, MultiDiscrete
@@ -68,10 +68,10 @@ def read(context: Context) -> Source:
     observed = {
         name: port.space for name, port in ports.items() if name not in (_MASKS, _MEMORY_IN)
     }
-    pipeline = tuple(Input(name=name, keys=(name,)) for name in observed)
+    pipeline = tuple(InputPipeline(name=name, keys=(name,)) for name in observed)
     surroundings = Surroundings(set_scene(context, Recipe()), Dict(spaces=dict(observed)), pipeline)
     space: ActionSpace
-    choice: Choice
+    choice: ActionDistribution
     if only_discrete:
         context.note(
             "The graph's own sampling, which seeds do not control, is replaced by Rollcast's."
@@ -79,11 +79,11 @@ def read(context: Context) -> Source:
         sizes = tuple(network.graph.width(name) for name in branches)
         space, choice = (
             Discrete(n=sizes[0]) if len(sizes) == 1 else MultiDiscrete(nvec=sizes),
-            Softmax(),
+            Categorical(),
         )
     else:
         context.note(SEEDS_DO_NOT_CONTROL)
-        space, choice = Box(shape=(sum(map(network.graph.width, roles["action"])),)), InGraph()
+        space, choice = Box(shape=(sum(map(network.graph.width, roles["action"])),)), GraphSampled()
     return Source(
         algorithm="ML-Agents",
         network=network,

@@ -18,7 +18,13 @@ from stable_baselines3.td3.policies import TD3Policy
 from torch import Tensor, nn
 
 from rollcast.errors import InvalidInputError
-from rollcast.policy.distributions import Choice, Deterministic, EpsilonGreedy, Gaussian, Softmax
+from rollcast.policy.distributions import (
+    ActionDistribution,
+    Categorical,
+    Deterministic,
+    EpsilonGreedy,
+    Gaussian,
+)
 from rollcast.policy.session import NEXT_STATE
 from rollcast_client.types import OBSERVATION, Array
 from rollcast_exporters.frameworks.sb3.rebuild import SUPPORTED
@@ -30,7 +36,7 @@ from rollcast_exporters.source import Tensors
 class Network(nn.Module):
     wraps: ClassVar[tuple[type[BasePolicy], ...]]
     algorithm: str
-    choice: Choice
+    choice: ActionDistribution
     state_size = 0
     takes_mask = False
 
@@ -78,7 +84,7 @@ class ActorCritic(Network):
                 "PPO" if "clip_range" in saved else "TRPO" if "cg_damping" in saved else "A2C"
             )
         continuous = isinstance(policy.action_space, gym.spaces.Box)
-        self.choice = Gaussian(squashed=policy.squash_output) if continuous else Softmax()
+        self.choice = Gaussian(squashed=policy.squash_output) if continuous else Categorical()
 
     def outputs(self, observation: Any, state: Tensor | None) -> Tensors:
         return self._heads(*self._features(observation))

@@ -1,7 +1,7 @@
 """What GetPolicy tells a client."""
 
 from rollcast.policy.arrays import ArraySpec
-from rollcast.serving.cache import Served
+from rollcast.serving.cache import LoadedPolicy
 from rollcast.settings import Limits
 from rollcast.v1 import policy_pb2 as pb
 from rollcast_client.tensors import MODES, dtype_code, write_tensor
@@ -9,7 +9,7 @@ from rollcast_client.tensors import MODES, dtype_code, write_tensor
 _READABLE_ELEMENTS = 256
 
 
-def describe(served: Served, limits: Limits) -> pb.PolicyInfo:
+def describe(served: LoadedPolicy, limits: Limits) -> pb.PolicyInfo:
     policy = served.batcher.policy
     manifest = policy.manifest
     return pb.PolicyInfo(
@@ -22,7 +22,7 @@ def describe(served: Served, limits: Limits) -> pb.PolicyInfo:
         mask=_spec("mask", policy.mask_spec) if manifest.takes_mask else None,
         outputs=policy.outputs,
         default_mode=MODES[manifest.default_mode],
-        state_bytes=policy.states.width,
+        state_bytes=policy.state_layout.width,
         manifest_json=manifest.model_dump_json(),
         max_message_bytes=limits.max_message_bytes,
         max_agents=limits.max_agents,
@@ -34,8 +34,8 @@ def _spec(name: str, spec: ArraySpec) -> pb.TensorSpec:
     return pb.TensorSpec(name=name, dtype=dtype_code(spec.dtype), shape=spec.shape)
 
 
-def _example(served: Served) -> pb.ActRequest:
-    tick = served.batcher.policy.example_tick(1)
+def _example(served: LoadedPolicy) -> pb.ActRequest:
+    tick = served.batcher.policy.example_input(1)
     request = pb.ActRequest(policy=served.reference.name)
     for name, batch in tick.observations.items():
         write_tensor(request.observations[name], batch, plain=batch.size <= _READABLE_ELEMENTS)

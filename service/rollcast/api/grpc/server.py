@@ -8,14 +8,14 @@ import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from rollcast.api.auth import Access, Right
+from rollcast.api.auth import Access, Permission
 from rollcast.api.grpc.converters import describe
 from rollcast.errors import InvalidInputError, UnavailableError
-from rollcast.serving.handler import Actor
+from rollcast.serving.handler import InferenceHandler
 from rollcast.serving.request import parse
-from rollcast.serving.sessions import Conversations, Line
+from rollcast.serving.sessions import SessionManager, Transport
 from rollcast.serving.stream import Codec
-from rollcast.settings import Serving
+from rollcast.settings import ServerSettings
 from rollcast.utils.net import host_and_port
 from rollcast.v1 import policy_pb2 as pb
 
@@ -27,7 +27,9 @@ _LARGEST_OPTION = 2**31 - 1
 
 
 class PolicyService:
-    def __init__(self, actor: Actor, conversations: Conversations, access: Access) -> None:
+    def __init__(
+        self, actor: InferenceHandler, conversations: SessionManager, access: Access
+    ) -> None:
         self._actor, self._conversations, self._access = actor, conversations, access
         self._codec = Codec(partial(parse, limits=actor.limits), pb.ActResponse.SerializeToString)
 
@@ -61,7 +63,7 @@ class PolicyService:
             self._admit(context, "act")
         except Exception as error:
             await self._abort(context, error)
-        await self._conversations.hold(Line(context.read, context.write, self._codec))
+        await self._conversations.hold(Transport(context.read, context.write, self._codec))
 
     async def _get_policy(self, request: pb.GetPolicyRequest, context: Context) -> pb.PolicyInfo:
         try:
@@ -81,7 +83,7 @@ class PolicyService:
             policies=[entry(name=n, version=v) for n, v in latest.items()]
         )
 
-    def _admit(self, context: Context, right: Right | None) -> None:
+    def _admit(self, context: Context, right: Permission | None) -> None:
         if self._access.tokens:
             metadata: Any = context.invocation_metadata()
             self._access.check(dict(metadata).get("authorization"), right)
@@ -93,7 +95,11 @@ class PolicyService:
 
 class GrpcServer:
     def __init__(
-        self, actor: Actor, conversations: Conversations, access: Access, serving: Serving
+        self,
+        actor: InferenceHandler,
+        conversations: SessionManager,
+        access: Access,
+        serving: ServerSettings,
     ) -> None:
         # Twice the limit, so that a message a little too large is refused without its stream.
         most_bytes = min(2 * actor.limits.max_message_bytes, _LARGEST_OPTION)

@@ -8,12 +8,12 @@ from fastapi import APIRouter, Request, Response, WebSocket, WebSocketDisconnect
 from rollcast.api.http.auth import BEARER_PROTOCOL
 from rollcast.api.http.converters import ActBody, read_request, write_response
 from rollcast.api.http.request_body import documented_json, read_body
-from rollcast.serving.handler import Actor
-from rollcast.serving.sessions import Conversations, Line
+from rollcast.serving.handler import InferenceHandler
+from rollcast.serving.sessions import SessionManager, Transport
 from rollcast.serving.stream import Codec
 
 
-def act_routes(actor: Actor, conversations: Conversations) -> APIRouter:
+def act_routes(actor: InferenceHandler, conversations: SessionManager) -> APIRouter:
     router, parse = APIRouter(tags=["act"]), partial(read_request, limits=actor.limits)
 
     @router.post("/act", openapi_extra=documented_json(ActBody))
@@ -40,6 +40,6 @@ def act_routes(actor: Actor, conversations: Conversations) -> APIRouter:
         offers_token = BEARER_PROTOCOL in socket.scope["subprotocols"]
         await socket.accept(BEARER_PROTOCOL if offers_token else None)
         with suppress(WebSocketDisconnect):
-            await conversations.hold(Line(receive, send, Codec(parse, write_response)))
+            await conversations.hold(Transport(receive, send, Codec(parse, write_response)))
 
     return router

@@ -9,7 +9,7 @@ from starlette.middleware.cors import CORSMiddleware
 
 from rollcast.api.auth import Access
 from rollcast.api.http import request_log
-from rollcast.api.http.auth import Guard
+from rollcast.api.http.auth import AuthMiddleware
 from rollcast.api.http.problems import MEDIA_TYPE, Problem, handle_errors
 
 
@@ -29,7 +29,7 @@ def create_app(
         responses={"4XX": problem, "5XX": problem},
     )
     handle_errors(app)
-    app.add_middleware(Guard, access=access, host=host)
+    app.add_middleware(AuthMiddleware, access=access, host=host)
     app.add_middleware(request_log.RequestLog, registry=registry)
     if access.origins:
         app.add_middleware(

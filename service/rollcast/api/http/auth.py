@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from rollcast.api.auth import Access, Right
+from rollcast.api.auth import Access, Permission
 from rollcast.api.http.problems import problem_response
 from rollcast.errors import ForbiddenError, RollcastError
 from rollcast.utils.net import is_loopback
@@ -16,7 +16,7 @@ BEARER_PROTOCOL = "bearer"
 _OPEN = ("", "page", "docs", "openapi.json", "healthz", "readyz", "metrics")
 
 
-class Guard:
+class AuthMiddleware:
     def __init__(self, app: ASGIApp, access: Access, host: str) -> None:
         self._app, self._access = app, access
         self._is_private = is_loopback(host) and not access.tokens
@@ -67,7 +67,7 @@ def _authorization(scope: Scope, headers: Headers) -> str | None:
     return headers.get("authorization")
 
 
-def _right(area: str, scope: Scope) -> Right | None:
+def _right(area: str, scope: Scope) -> Permission | None:
     if area == "policies":
         return None if scope.get("method") in ("GET", "HEAD") else "manage"
     return "act" if area == "act" else "render"

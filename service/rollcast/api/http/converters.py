@@ -10,20 +10,20 @@ from pydantic_core import to_json
 
 from rollcast.errors import InvalidInputError, from_validation
 from rollcast.settings import Limits
-from rollcast.utils.model import AnyCase, Model, Number
+from rollcast.utils.model import CaseInsensitive, FrozenModel, NotBool
 from rollcast.v1 import policy_pb2 as pb
 from rollcast_client.tensors import MODES, read_tensor, write_tensor
 from rollcast_client.types import OBSERVATION, Array, Mode
 from rollcast_client.validation import as_array
 
-Unsigned = Annotated[int, Field(ge=0, lt=2**64), Number]
+Unsigned = Annotated[int, Field(ge=0, lt=2**64), NotBool]
 
 
 def _as_list(value: Any) -> Any:
     return value if isinstance(value, list) else [] if value is None else [value]
 
 
-class _Packed(Model):
+class _Packed(FrozenModel):
     """In place of nested lists: little-endian bytes in base64, as `Tensor` has them."""
 
     data: str = ""
@@ -33,7 +33,7 @@ class _Packed(Model):
     shape: list[Annotated[int, Field(ge=0, lt=2**31)]] = Field(default_factory=list)
 
 
-class ActBody(Model):
+class ActBody(FrozenModel):
     """The fields of `ActRequest`, with nested lists for tensors."""
 
     policy: str
@@ -42,7 +42,7 @@ class ActBody(Model):
     agent_ids: list[Unsigned] = Field(default_factory=list)
     reset: list[bool] | None = None
     mask: Any = None
-    mode: Annotated[Mode | None, AnyCase] = None
+    mode: Annotated[Mode | None, CaseInsensitive] = None
     seed: Annotated[list[Unsigned], BeforeValidator(_as_list)] = Field(default_factory=list)
     state: list[str | None] | None = Field(None, description="One string an agent, as returned.")
     preprocessed: bool = False

@@ -10,12 +10,12 @@ from fastapi.responses import StreamingResponse
 from rollcast.api.http.downloads import download
 from rollcast.api.http.request_body import documented_json, read_json
 from rollcast.errors import NotFoundError
-from rollcast.jobs.manager import Job, JobBoard
+from rollcast.jobs.manager import Job, JobManager
 from rollcast.rendering.result import TRACE_FILE, VideoResult
 from rollcast.rendering.spec import JobSpec
 from rollcast.rendering.tables import as_csv
 from rollcast.settings import Limits
-from rollcast.utils.model import Model
+from rollcast.utils.model import FrozenModel
 
 PREFIX = "/render-jobs"
 
@@ -23,13 +23,13 @@ Range = Annotated[str | None, Header(alias="range")]
 Key = Annotated[str | None, Header(max_length=255)]
 
 
-class JobPage(Model):
+class JobPage(FrozenModel):
     jobs: list[Job]
     next: str | None
     """The address of the page of older jobs, while there may be any."""
 
 
-def job_routes(board: JobBoard, limits: Limits) -> APIRouter:
+def job_routes(board: JobManager, limits: Limits) -> APIRouter:
     router = APIRouter(prefix=PREFIX, tags=["jobs"])
 
     def find_video(job_id: str, n: int) -> VideoResult:

@@ -8,20 +8,20 @@ from fastapi.concurrency import run_in_threadpool
 
 from rollcast.api.http.request_body import documented_body, documented_json, read_json, spooled
 from rollcast.policy.manifest import Manifest
-from rollcast.policy.validate import vet
-from rollcast.serving.cache import Catalog
-from rollcast.settings import Limits, Trust
-from rollcast.store.policies import PolicyStore, Reference, check_name
-from rollcast.utils.model import Model
+from rollcast.policy.validate import validate_in_subprocess
+from rollcast.serving.cache import PolicyCache
+from rollcast.settings import AllowList, Limits
+from rollcast.store.policies import PolicyRef, PolicyStore, check_name
+from rollcast.utils.model import FrozenModel
 
 
-class VersionEntry(Model):
+class VersionEntry(FrozenModel):
     version: str
     uploaded_at: datetime
     size: int
 
 
-class PolicyEntry(Model):
+class PolicyEntry(FrozenModel):
     name: str
     version: str
 
@@ -31,21 +31,21 @@ class PolicyDetail(PolicyEntry, VersionEntry):
     manifest: Manifest
 
 
-class PolicyList(Model):
+class PolicyList(FrozenModel):
     policies: list[PolicyEntry]
 
 
-class VersionList(Model):
+class VersionList(FrozenModel):
     versions: list[VersionEntry]
     aliases: dict[str, str]
 
 
-class AliasTarget(Model):
+class AliasTarget(FrozenModel):
     version: str
 
 
 def policy_routes(
-    store: PolicyStore, catalog: Catalog | None, trust: Trust, limits: Limits
+    store: PolicyStore, catalog: PolicyCache | None, allow_list: AllowList, limits: Limits
 ) -> APIRouter:
     """`catalog` is this process's own, if it acts too. Other processes find changes by looking."""
     router = APIRouter(prefix="/policies", tags=["policies"])
@@ -63,7 +63,7 @@ def policy_routes(
     @router.get("/{name}")
     def describe_policy(name: str) -> PolicyDetail:
         """`name` may carry `@version` or `@alias`."""
-        reference = Reference.parse(name)
+        reference = PolicyRef.parse(name)
         record = store.describe(reference.name, store.resolve(reference))
         fields = {key: value for key, value in record if key != "format_version"}
         return PolicyDetail(name=reference.name, aliases=store.aliases(reference.name), **fields)
@@ -81,7 +81,7 @@ def policy_routes(
         check_name(name)
         async with spooled(request, limits, "max_policy_bytes") as file:
             async with one_trial_at_a_time:
-                manifest = await run_in_threadpool(vet, file, trust)
+                manifest = await run_in_threadpool(validate_in_subprocess, file, allow_list)
             version, is_new = await run_in_threadpool(store.add, name, file, manifest)
         await take_effect()
         if catalog and manifest.kind == "policy":
@@ -107,9 +107,9 @@ def policy_routes(
     async def point_alias(name: str, alias: str, request: Request) -> PolicyDetail:
         """Pointing `latest` at an earlier version rolls back."""
         target = await read_json(request, AliasTarget, limits)
-        reference = Reference(check_name(name), check_name(target.version, "version"))
+        reference = PolicyRef(check_name(name), check_name(target.version, "version"))
         version = await run_in_threadpool(store.resolve, reference)
-        await run_in_threadpool(store.point, name, alias, version)
+        await run_in_threadpool(store.set_alias, name, alias, version)
         await take_effect()
         return await run_in_threadpool(describe_policy, f"{name}@{version}")
 

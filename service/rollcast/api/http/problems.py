@@ -9,7 +9,7 @@ from starlette.exceptions import HTTPException
 
 from rollcast.errors import InvalidInputError, RollcastError
 from rollcast.serving.handler import as_reportable
-from rollcast.utils.model import Model
+from rollcast.utils.model import FrozenModel
 
 MEDIA_TYPE = "application/problem+json"
 
@@ -20,7 +20,7 @@ _HEADERS = {
 }
 
 
-class Problem(Model):
+class Problem(FrozenModel):
     type: str = "about:blank"
     title: str
     status: int

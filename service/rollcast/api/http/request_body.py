@@ -12,7 +12,7 @@ from starlette.requests import ClientDisconnect
 
 from rollcast.errors import InvalidInputError, UnavailableError, from_validation
 from rollcast.settings import Limits
-from rollcast.utils.tempdir import scratch_folder
+from rollcast.utils.tempdir import temp_dir
 
 Body = TypeVar("Body", bound=BaseModel)
 
@@ -38,7 +38,7 @@ async def read_body(request: Request, limits: Limits, limit: str) -> bytes:
 async def spooled(request: Request, limits: Limits, limit: str) -> AsyncIterator[Path]:
     """The body as a file, for one that may be too large to hold."""
     try:
-        with scratch_folder() as folder:
+        with temp_dir() as folder:
             with (path := folder / "body").open("wb") as file:
                 async for chunk in _chunks(request, limits, limit):
                     file.write(chunk)

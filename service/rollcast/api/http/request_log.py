@@ -12,7 +12,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from rollcast.api.http.problems import problem_response
 from rollcast.serving.handler import as_reportable
-from rollcast.utils.logs import about
+from rollcast.utils.logs import log_context
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ class RequestLog:
                 self._record(scope, message["status"], time.perf_counter() - began)
             await send(message)
 
-        with about(request_id=request_id):
+        with log_context(request_id=request_id):
             try:
                 await self._app(scope, receive, send_with_id)
             except Exception as error:

@@ -9,7 +9,7 @@ import uvicorn
 from fastapi import FastAPI
 
 from rollcast.api.auth import Tls
-from rollcast.settings import Limits, Serving
+from rollcast.settings import Limits, ServerSettings
 from rollcast.utils.net import listen
 
 # Longer than a load balancer's, or it would send requests down connections that are closing.
@@ -24,7 +24,7 @@ class _Server(uvicorn.Server):
 
 @asynccontextmanager
 async def running_http(
-    app: FastAPI, serving: Serving, tls: Tls | None, limits: Limits
+    app: FastAPI, serving: ServerSettings, tls: Tls | None, limits: Limits
 ) -> AsyncIterator[int]:
     """Serve while the block runs. Gives the port, which matters when 0 was asked for."""
     listener = listen(serving.host, serving.http_port, "--http-port")

@@ -8,11 +8,11 @@ import ale_py
 import gymnasium as gym
 from pydantic import ValidationError
 
-from rollcast.envs.backends.atari_emulator import Console
-from rollcast.envs.backends.atari_env import AtariGame
-from rollcast.envs.backends.base import Env, Family
+from rollcast.envs.backends.atari_emulator import AleConfig
+from rollcast.envs.backends.atari_env import AtariEnv
+from rollcast.envs.backends.base import Env, EnvBackend
 from rollcast.errors import InvalidInputError, from_validation
-from rollcast.policy.recipe import AtariRules, Recipe
+from rollcast.policy.recipe import AtariConfig, Recipe
 from rollcast_client.files import read_file
 
 _ROM_SUFFIXES = (".bin", ".a26")
@@ -23,14 +23,14 @@ _ID = re.compile(
 )
 
 
-class Atari(Family):
-    most_at_once = 8
+class AtariBackend(EnvBackend):
+    max_envs = 8
 
-    def current_id(self, env_id: str) -> str | None:
+    def resolve_id(self, env_id: str) -> str | None:
         return env_id if _settings(env_id) else None
 
     def make(self, env_id: str, recipe: Recipe, render_mode: str | None) -> Env:
-        rules, settings = recipe.atari or AtariRules(), _settings(env_id)
+        rules, settings = recipe.atari or AtariConfig(), _settings(env_id)
         if rules.frame_skip > 1:
             settings["frameskip"] = 1  # Otherwise an id that skips by itself would skip twice.
         if rules.sticky is not None:
@@ -38,13 +38,13 @@ class Atari(Family):
         if rules.max_frames is not None:
             settings["max_num_frames_per_episode"] = rules.max_frames
         try:
-            console = Console.model_validate(settings | recipe.arguments)
+            console = AleConfig.model_validate(settings | recipe.arguments)
         except ValidationError as error:
             raise from_validation(error, f"The arguments of {env_id}") from None
         rom = _checked(Path(env_id)) if is_rom_file(env_id) else bundled_rom(console.game)
         if rom is None:
             raise InvalidInputError(f"ale-py has no game called {console.game!r}.", field="env")
-        return AtariGame(rom, console, rules, render_mode)
+        return AtariEnv(rom, console, rules, render_mode)
 
 
 def bundled_rom(game: str) -> Path | None:

@@ -8,10 +8,10 @@ import ale_py
 from pydantic import NonNegativeInt, PositiveInt
 
 from rollcast.policy.recipe import FrameCount, Probability
-from rollcast.utils.model import Model
+from rollcast.utils.model import FrozenModel
 
 
-class Console(Model):
+class AleConfig(FrozenModel):
     """The emulator's settings, under the names that ale-py's ids give them."""
 
     game: str
@@ -25,7 +25,7 @@ class Console(Model):
 
 
 class Emulator:
-    def __init__(self, rom: Path, console: Console) -> None:
+    def __init__(self, rom: Path, console: AleConfig) -> None:
         self._rom, self._console = rom, console
         ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
         self.ale = ale_py.ALEInterface()
@@ -35,7 +35,7 @@ class Emulator:
         self._as_loaded = self.ale.cloneState()
 
     @staticmethod
-    def borrow(rom: Path, console: Console) -> "Emulator":
+    def borrow(rom: Path, console: AleConfig) -> "Emulator":
         try:
             return _idle(rom, console).pop()
         except IndexError:
@@ -62,5 +62,5 @@ class Emulator:
 
 
 @lru_cache(4)
-def _idle(rom: Path, console: Console) -> list[Emulator]:
+def _idle(rom: Path, console: AleConfig) -> list[Emulator]:
     return []

@@ -9,15 +9,15 @@ import ale_py
 import gymnasium as gym
 import numpy as np
 
-from rollcast.envs.backends.atari_emulator import Console, Emulator
+from rollcast.envs.backends.atari_emulator import AleConfig, Emulator
 from rollcast.envs.backends.base import RESET_AGENT, Info, StepResult
-from rollcast.policy.recipe import AtariRules
+from rollcast.policy.recipe import AtariConfig
 from rollcast_client.types import Array
 
 _NOOP, _FIRE, _AFTER_FIRE = 0, 1, 2
 
 
-class AtariGame(gym.Env[Array, Any]):
+class AtariEnv(gym.Env[Array, Any]):
     """An episode is a whole game, rewards are raw, and an observation is one screen, or the RAM.
 
     Seeds mean what they do in ale-py. `reset(options={"noops": [27, 11]})` fixes the next no-op
@@ -28,7 +28,7 @@ class AtariGame(gym.Env[Array, Any]):
     on_frame: Callable[[], None] | None = None
 
     def __init__(
-        self, rom: Path, console: Console, rules: AtariRules, render_mode: str | None
+        self, rom: Path, console: AleConfig, rules: AtariConfig, render_mode: str | None
     ) -> None:
         self.render_mode = render_mode
         self._console, self._rules = console, rules

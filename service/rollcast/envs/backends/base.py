@@ -23,12 +23,12 @@ def require_extra(env_id: str, module: str, extra: str) -> None:
         raise MissingPackageError.for_extra(env_id, extra)
 
 
-class Family(ABC):
-    most_at_once = 64
+class EnvBackend(ABC):
+    max_envs = 64
     """How many of its environments may be open in one process."""
 
     @abstractmethod
-    def current_id(self, env_id: str) -> str | None:
+    def resolve_id(self, env_id: str) -> str | None:
         """Today's spelling of `env_id`, or None if it is not of this family."""
 
     @abstractmethod

@@ -4,7 +4,7 @@ import re
 
 import gymnasium as gym
 
-from rollcast.envs.backends.base import Env, Family, require_extra
+from rollcast.envs.backends.base import Env, EnvBackend, require_extra
 from rollcast.envs.opengl import prepare_opengl
 from rollcast.policy.recipe import Recipe
 
@@ -12,8 +12,8 @@ from rollcast.policy.recipe import Recipe
 _ID = re.compile(r"dm_control/(\w+)-(\w+)-v0|dm\.(\w+)\.(\w+)|dm-(\w+)-(\w+)")
 
 
-class DmControl(Family):
-    def current_id(self, env_id: str) -> str | None:
+class DmControlBackend(EnvBackend):
+    def resolve_id(self, env_id: str) -> str | None:
         if not (task := _task(env_id)):
             return None
         require_extra(env_id, "dm_control", "dm-control")

@@ -5,7 +5,7 @@ import warnings
 import gymnasium as gym
 from gymnasium.envs.registration import find_highest_version, get_env_id, parse_env_id
 
-from rollcast.envs.backends.base import Env, Family, require_extra
+from rollcast.envs.backends.base import Env, EnvBackend, require_extra
 from rollcast.envs.opengl import prepare_opengl
 from rollcast.policy.recipe import Recipe
 
@@ -14,8 +14,8 @@ _MUJOCO_SUCCESSOR = 4
 _EXTRAS = {"box2d": "Box2D", "mujoco": "mujoco"}
 
 
-class Registered(Family):
-    def current_id(self, env_id: str) -> str | None:
+class GymnasiumBackend(EnvBackend):
+    def resolve_id(self, env_id: str) -> str | None:
         try:
             namespace, name, version = parse_env_id(env_id)
         except gym.error.Error:

@@ -6,20 +6,20 @@ import gymnasium as gym
 import numpy as np
 
 from rollcast.envs.backends.base import Env, require_extra
-from rollcast.envs.backends.gymnasium import Registered
+from rollcast.envs.backends.gymnasium import GymnasiumBackend
 from rollcast.policy.recipe import GridView
 from rollcast_client.types import Array
 
 _MISSION_LETTERS, _LETTER_CODES = 96, 28
 
 
-class GridWorlds(Registered):
-    def current_id(self, env_id: str) -> str | None:
+class MiniGridBackend(GymnasiumBackend):
+    def resolve_id(self, env_id: str) -> str | None:
         if not env_id.startswith(("MiniGrid-", "BabyAI-")):
             return None
         require_extra(env_id, "minigrid", "minigrid")
         import_module("minigrid")
-        return super().current_id(env_id)
+        return super().resolve_id(env_id)
 
 
 def grid_view(env: Env, wrapper: GridView) -> Env:

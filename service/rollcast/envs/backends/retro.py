@@ -5,10 +5,10 @@ from typing import Annotated, Literal
 
 from pydantic import Field, ValidationError
 
-from rollcast.envs.backends.base import Env, Family, require_extra
+from rollcast.envs.backends.base import Env, EnvBackend, require_extra
 from rollcast.errors import from_validation
 from rollcast.policy.recipe import Recipe
-from rollcast.utils.model import Model
+from rollcast.utils.model import FrozenModel
 
 _CONSOLES = (
     "32x|Arcade|Atari2600|GameBoy|GameGear|GbAdvance|GbColor|Genesis|N64|Nes|PCEngine|Saturn"
@@ -19,16 +19,16 @@ _ID = re.compile(rf"(?P<game>\w+-({_CONSOLES}))(?P<version>-v\d+)?")
 Name = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
 
 
-class _Arguments(Model):
+class _Arguments(FrozenModel):
     state: Name | None = None
     scenario: Name | None = None
     actions: Literal["all", "filtered", "discrete", "multi_discrete"] = "filtered"
 
 
-class Retro(Family):
-    most_at_once = 1  # A process has room for one emulator.
+class RetroBackend(EnvBackend):
+    max_envs = 1  # A process has room for one emulator.
 
-    def current_id(self, env_id: str) -> str | None:
+    def resolve_id(self, env_id: str) -> str | None:
         if not (parts := _ID.fullmatch(env_id)):
             return None
         require_extra(env_id, "stable_retro", "retro")

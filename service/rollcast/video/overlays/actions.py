@@ -7,19 +7,19 @@ from rollcast.video.canvas import DEEP_BLUE, FAINT, INK, MUTED, TRACK, Canvas
 from rollcast.video.overlays.panel import heading, short
 from rollcast.video.readings import Choice, Readings
 
-_LEAST_ROW, _MOST_ROW = 12.5, 28
+_MIN_ROW, _MAX_ROW = 12.5, 28
 _GAP, _MARK = 2, 3
 
 
 def draw(canvas: Canvas, readings: Readings) -> None:
     body = heading(canvas, "Actions", readings.choice_unit, MUTED)
-    most_rows = int(body.height / _LEAST_ROW)
+    most_rows = int(body.height / _MIN_ROW)
     choices = _foremost(readings.choices, 2 * most_rows)
     if not choices:
         return
     columns = ceil(len(choices) / most_rows)
     rows = ceil(len(choices) / columns)
-    width, height = (body.width + _GAP) / columns, min(body.height / rows, _MOST_ROW)
+    width, height = (body.width + _GAP) / columns, min(body.height / rows, _MAX_ROW)
     for index, choice in enumerate(choices):
         column, row = divmod(index, rows)
         gap = _GAP if height > 16 else 1

@@ -7,7 +7,7 @@ from rollcast.video.overlays.panel import heading, say_absent
 from rollcast.video.readings import Readings
 from rollcast_client.types import Array
 
-_MOST_BARS = 110
+_MAX_BARS = 110
 
 
 def draw(canvas: Canvas, readings: Readings) -> None:
@@ -31,7 +31,7 @@ def _as_rgb(image: Array) -> Array:
 
 def _draw_vector(body: Canvas, numbers: Array) -> None:
     """A bar each, squashed, because their scales differ by orders of magnitude."""
-    shown, middle = numbers[:_MOST_BARS].astype(float), body.height / 2
+    shown, middle = numbers[:_MAX_BARS].astype(float), body.height / 2
     width = body.width / len(shown)
     body.part(0, middle, body.width, 1).fill(FAINT)
     for index, length in enumerate((shown / (1 + abs(shown)) * middle).tolist()):
