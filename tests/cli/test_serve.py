@@ -16,7 +16,7 @@ def test_stopping_in_the_middle_of_a_job_leaves_no_process(tmp_path, how):
         job_id = server.submit(policy="cartpole", episodes=1000)
         wait_for(lambda: server.job(job_id)["progress"]["steps"])
         children = server.descendants()
-        assert len(children) == 4  # The queue, two workers and the job.
+        assert len(children) == 5  # The queue, two workers, the job and Python's resource tracker.
         assert server.stop(how) == (-how if how == signal.SIGKILL else 0)
     assert wait_for(lambda: all(map(is_gone, children)), 10)
 

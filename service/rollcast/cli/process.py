@@ -13,6 +13,7 @@ _DEFAULTS = {
     "OPENCV_FOR_THREADS_NUM": "1",
     "TOKIO_WORKER_THREADS": str(min(4, usable_cpus())),  # The store's.
     "GRPC_VERBOSITY": "NONE",
+    "PYTHONSAFEPATH": "1",  # Or a file in the current folder could shadow a child's imports.
     "PYGAME_HIDE_SUPPORT_PROMPT": "1",
     "SDL_AUDIODRIVER": "dummy",
     "SDL_VIDEODRIVER": "dummy",

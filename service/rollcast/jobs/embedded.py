@@ -42,7 +42,7 @@ def embedded_redis() -> Iterator[EmbeddedRedis]:
         socket, log_file = folder / "redis", folder / "log"
         settings = {"port": 0, "unixsocket": socket, "dir": folder, "logfile": log_file, "save": ""}
         flags = [part for name, value in settings.items() for part in (f"--{name}", str(value))]
-        server = EmbeddedRedis(f"unix://{socket}", ChildProcess([binary, *flags]))
+        server = EmbeddedRedis(f"unix://{socket}", ChildProcess.run([binary, *flags]))
         try:
             _wait_until_ready(server, log_file)
             yield server

@@ -1,11 +1,7 @@
-"""Trying a policy file in a process of its own, where it can crash, hang or swell harmlessly.
-
-Run as a module, it prints the file's manifest, or why it is refused.
-"""
+"""Trying an uploaded policy file in a subprocess, where it can crash, hang or swell harmlessly."""
 
 import resource
-import subprocess
-import sys
+from concurrent.futures import BrokenExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,45 +10,36 @@ from rollcast.policy.file import operators_in, parse_model
 from rollcast.policy.manifest import Manifest
 from rollcast.policy.policy import Policy
 from rollcast.settings import MIB, AllowList
+from rollcast.utils.process import run_in_subprocess
 
 _LABEL = "The upload"
-_SECONDS = 60
+_TIMEOUT = 60
 # Loading holds several copies of the weights. A graph that needs more makes up data of its own.
 _BASE_BYTES, _COPIES = 768 * MIB, 6
-_REFUSED = 3
 
 
 def validate_in_subprocess(file: Path, allow_list: AllowList) -> Manifest:
-    command = [sys.executable, "-P", "-m", __name__, str(file), allow_list.model_dump_json()]
+    """Return the manifest of a file that loads and runs, or raise the reason why it does not."""
     try:
-        done = subprocess.run(command, capture_output=True, text=True, timeout=_SECONDS)
-    except subprocess.TimeoutExpired:
-        raise InvalidInputError(f"{_LABEL} took over {_SECONDS} seconds to load and run.") from None
-    if done.returncode == _REFUSED:
-        raise InvalidInputError(done.stdout.strip())
-    if done.returncode:
+        return run_in_subprocess(_validate, file, allow_list, timeout=_TIMEOUT)
+    except RollcastError as error:
+        raise InvalidInputError(str(error)) from None
+    except TimeoutError:
+        raise InvalidInputError(f"{_LABEL} took over {_TIMEOUT} seconds to load and run.") from None
+    except (BrokenExecutor, MemoryError):
         raise InvalidInputError(
-            f"{_LABEL} crashed the process that tried it (status {done.returncode}). "
+            f"{_LABEL} crashed the process that tried it. "
             "Its graph is damaged, or needs far more memory than its size suggests."
-        )
-    return Manifest.model_validate_json(done.stdout)
+        ) from None
 
 
-def _try(file: Path, allow_list: AllowList) -> Manifest:
-    most = _BASE_BYTES + _COPIES * file.stat().st_size
+def _validate(file: Path, allow_list: AllowList) -> Manifest:
+    max_bytes = _BASE_BYTES + _COPIES * file.stat().st_size
     with suppress(ValueError):  # The system's own limit is lower.
-        resource.setrlimit(resource.RLIMIT_DATA, (most, most))
+        resource.setrlimit(resource.RLIMIT_DATA, (max_bytes, max_bytes))
     data = file.read_bytes()
     if "Loop" in operators_in(parse_model(data, _LABEL)) and not allow_list.allow_loops:
         raise InvalidInputError(
             f"{_LABEL} has a Loop, which some input could keep running for ever (--allow-loops)."
         )
     return Policy(data, _LABEL).manifest
-
-
-if __name__ == "__main__":
-    try:
-        print(_try(Path(sys.argv[1]), AllowList.model_validate_json(sys.argv[2])).model_dump_json())
-    except RollcastError as error:
-        print(error)
-        sys.exit(_REFUSED)

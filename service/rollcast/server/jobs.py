@@ -48,4 +48,4 @@ class JobService:
 
     def start_workers(self) -> list[ChildProcess]:
         command = [sys.executable, "-P", "-m", "rollcast", "worker"]
-        return [ChildProcess(command, self._variables) for _ in range(self._count)]
+        return [ChildProcess.run(command, self._variables) for _ in range(self._count)]

@@ -45,7 +45,7 @@ class ReusePortWorkers:
         variables = {_SETUP: self._settings.model_dump_json()}
         for report in self._reports:
             command = [sys.executable, "-P", "-m", __name__, str(port), str(report), *preload]
-            self.children.append(ChildProcess(command, variables))
+            self.children.append(ChildProcess.run(command, variables))
         while not all(report.exists() for report in self._reports):
             if not all(child.alive for child in self.children):
                 raise UnavailableError("One of the --processes did not start. Its log is above.")

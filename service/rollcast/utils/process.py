@@ -1,62 +1,88 @@
-"""Child processes that cannot outlive their parent, however it ends.
-
-Run as a script, it ties itself to the given parent and then becomes the given command.
-"""
+"""Child processes. They are spawned, because a process that runs gRPC cannot be forked."""
 
 import ctypes
+import multiprocessing
 import os
 import signal
-import subprocess
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any, Self, TypeVar
+
+Result = TypeVar("Result")
+
+SPAWN = multiprocessing.get_context("spawn")
 
 _PR_SET_PDEATHSIG = 1
 
 
+def run_in_subprocess(function: Callable[..., Result], *args: Any, timeout: int) -> Result:
+    """Call a function in a new process, where it can crash or hang without harm to this one.
+
+    Its exceptions are raised here. A hang raises `TimeoutError`, and a crash `BrokenExecutor`.
+    """
+    with ProcessPoolExecutor(1, SPAWN, _detach_with_alarm, (timeout + 1,)) as pool:
+        return pool.submit(function, *args).result(timeout)
+
+
 def die_with_parent() -> None:
+    """Have Linux kill this process when its parent ends, however it ends."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
 class ChildProcess:
-    """Start it from the main thread: Linux ties it to the thread that did."""
+    """A long-running function in a process of its own, which can be restarted.
 
-    def __init__(
-        self, command: Sequence[str], environment: Mapping[str, str] | None = None
-    ) -> None:
-        self._command = [sys.executable, "-P", __file__, str(os.getpid()), *command]
-        self._environment = os.environ | dict(environment or {})
+    It cannot outlive its parent. Start it from the main thread: Linux ties it to that thread.
+    """
+
+    def __init__(self, function: Callable[..., object], *args: Any) -> None:
+        self._args = (os.getpid(), function, args)
         self.restart()
+
+    @classmethod
+    def run(cls, command: Sequence[str], variables: Mapping[str, str] | None = None) -> Self:
+        """Start a program, with `variables` added to its environment."""
+        return cls(os.execvpe, command[0], command, os.environ | dict(variables or {}))
 
     @property
     def alive(self) -> bool:
-        return self._process.poll() is None
+        return self._process.is_alive()
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid or 0
 
     def restart(self) -> None:
-        # In its own session, so that Ctrl-C reaches the parent alone, which stops things in order.
-        self._process = subprocess.Popen(
-            self._command,
-            env=self._environment,
-            stdin=subprocess.DEVNULL,
-            stdout=sys.stderr,
-            start_new_session=True,
-        )
+        self._process = SPAWN.Process(target=_run_child, args=self._args, daemon=True)
+        self._process.start()
 
     @staticmethod
     def stop(children: Sequence["ChildProcess"], grace_seconds: float) -> None:
+        """Send SIGTERM to them all, and kill those that outlast the grace period."""
         for child in children:
             child._process.terminate()
         deadline = time.monotonic() + grace_seconds
         for child in children:
-            try:
-                child._process.wait(max(0, deadline - time.monotonic()))
-            except subprocess.TimeoutExpired:
-                child._process.kill()
-                child._process.wait()
+            child._process.join(max(0, deadline - time.monotonic()))
+            child._process.kill()
+            child._process.join()
 
 
-if __name__ == "__main__":
+def _run_child(parent: int, function: Callable[..., object], args: Sequence[Any]) -> None:
+    _detach()
     die_with_parent()
-    if os.getppid() == int(sys.argv[1]):  # Otherwise the parent died before the tie was made.
-        os.execvp(sys.argv[2], sys.argv[2:])
+    if os.getppid() == parent:  # Otherwise the parent has already died.
+        function(*args)
+
+
+def _detach_with_alarm(seconds: int) -> None:
+    _detach()
+    signal.alarm(seconds)  # This ends even native code, and even if the parent has been killed.
+
+
+def _detach() -> None:
+    os.setsid()  # Ctrl-C then reaches the parent alone, which stops things in order.
+    os.dup2(2, 1)  # The parent's standard output may be JSON that a program reads.
