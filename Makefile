@@ -3,8 +3,7 @@ VENV := .venv
 DEMO_VENV := .venv-demo
 TRITON_VENV := .venv-triton
 BIN := $(VENV)/bin
-PROTOC := $(BIN)/python -m grpc_tools.protoc -Iproto proto/rollcast/v1/policy.proto
-generate = $(PROTOC) --python_out=$(1) --pyi_out=$(1) --grpc_python_out=$(1)
+GENERATED := clients/python/rollcast_client/v1
 
 .PHONY: demo test lint proto proto-check benchmark soak image-check constraints
 
@@ -22,11 +21,12 @@ lint: $(VENV)/installed
 	$(BIN)/lint-imports
 
 proto: $(VENV)/installed
-	$(call generate,service)
+	$(BIN)/python proto/generate.py $(GENERATED)
 
 proto-check: $(VENV)/installed
-	fresh=$$(mktemp -d) && trap 'rm -r "$$fresh"' EXIT && $(call generate,$$fresh) && \
-	diff -r -x __init__.py -x __pycache__ "$$fresh/rollcast/v1" service/rollcast/v1
+	fresh=$$(mktemp -d) && trap 'rm -r "$$fresh"' EXIT && \
+	$(BIN)/python proto/generate.py "$$fresh" && \
+	diff -r -x __init__.py -x __pycache__ "$$fresh" $(GENERATED)
 
 benchmark: $(VENV)/installed $(TRITON_VENV)/installed
 	$(BIN)/python -m benchmarks.act $(TRITON_VENV)

@@ -16,8 +16,8 @@ import onnxruntime
 from benchmarks.common import make_policy, peak_megabytes, print_machine, print_table, serve_command
 from benchmarks.load import Load, Measured, measure, started
 from benchmarks.triton import Triton
-from rollcast.v1 import policy_pb2 as pb
 from rollcast_client.tensors import write_tensor
+from rollcast_client.v1 import policy_pb2 as pb
 
 ROUNDS = 5
 LOADS = {

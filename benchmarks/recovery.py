@@ -13,7 +13,7 @@ import psutil
 from benchmarks.common import peak_megabytes, print_machine
 from rollcast.store.jobs import JobOutcome, JobRecord, first_id_at
 from rollcast.store.store import Store
-from rollcast.v1.policy_pb2_grpc import PolicyServiceStub
+from rollcast_client.v1.policy_pb2_grpc import PolicyServiceStub
 from tests.support import policies
 from tests.support.messages import request
 from tests.support.processes import Server, wait_for

@@ -2,8 +2,8 @@ import grpc
 import pytest
 
 from rollcast import Client
-from rollcast.v1.policy_pb2_grpc import PolicyServiceStub
 from rollcast_client.replicas import CHANNEL_OPTIONS
+from rollcast_client.v1.policy_pb2_grpc import PolicyServiceStub
 from tests.support import policies
 from tests.support.processes import Server
 

@@ -8,8 +8,8 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from rollcast.v1 import policy_pb2 as pb
-from rollcast.v1.policy_pb2_grpc import PolicyServiceStub
+from rollcast_client.v1 import policy_pb2 as pb
+from rollcast_client.v1.policy_pb2_grpc import PolicyServiceStub
 from tests.support import policies
 from tests.support.messages import RawStream, actions, ones, request, tensor
 from tests.support.processes import Server

@@ -8,7 +8,7 @@ import psutil
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from rollcast.v1.policy_pb2_grpc import PolicyServiceStub
+from rollcast_client.v1.policy_pb2_grpc import PolicyServiceStub
 from tests.support import policies
 from tests.support.messages import BytesStub, RawStream, actions, ones, request
 from tests.support.processes import Server, wait_for

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from rollcast.serving.request import Columns
 from rollcast.serving.routine import Answered, Routine
 from rollcast.settings import Limits
-from rollcast.v1 import policy_pb2 as pb
+from rollcast_client.v1 import policy_pb2 as pb
 from tests.support import policies
 from tests.support.messages import BytesStub, RawStream, ones, request
 

@@ -8,8 +8,8 @@ import grpc
 import pytest
 
 from rollcast import AsyncClient, Client, RollcastError
-from rollcast.v1 import policy_pb2 as pb
-from rollcast.v1.policy_pb2_grpc import PolicyServiceStub
+from rollcast_client.v1 import policy_pb2 as pb
+from rollcast_client.v1.policy_pb2_grpc import PolicyServiceStub
 from tests.support import policies
 from tests.support.messages import RawStream, actions, ones, request
 from tests.support.processes import Server, free_port, wait_for

@@ -4,8 +4,8 @@ from queue import SimpleQueue
 
 import numpy as np
 
-from rollcast.v1 import policy_pb2 as pb
 from rollcast_client.tensors import read_tensor, write_tensor
+from rollcast_client.v1 import policy_pb2 as pb
 
 
 def tensor(array):

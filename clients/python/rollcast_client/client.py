@@ -6,7 +6,6 @@ from weakref import WeakSet
 
 import grpc
 
-from rollcast.v1 import policy_pb2 as pb
 from rollcast_client.agents import Agent, VectorAgent
 from rollcast_client.crowd import RemoteVectorAgent
 from rollcast_client.errors import UnavailableError
@@ -14,6 +13,7 @@ from rollcast_client.failures import as_failure
 from rollcast_client.remote import Terms
 from rollcast_client.replicas import Addresses, Replicas, Tls
 from rollcast_client.types import Mode, Seeds
+from rollcast_client.v1 import policy_pb2 as pb
 from rollcast_client.validation import as_ids
 
 

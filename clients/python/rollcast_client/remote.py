@@ -5,12 +5,12 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from rollcast.v1 import policy_pb2 as pb
 from rollcast_client.agents import ActInputs, AgentBatchState
 from rollcast_client.errors import InvalidInputError, LimitError, UnavailableError, from_grpc
 from rollcast_client.stream import AsyncStream, Stream
 from rollcast_client.tensors import MODES, read_tensor, write_tensor
 from rollcast_client.types import Array, Mode, Seeds
+from rollcast_client.v1 import policy_pb2 as pb
 
 AnyStream = TypeVar("AnyStream", Stream, AsyncStream)
 

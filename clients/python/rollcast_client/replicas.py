@@ -9,9 +9,9 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import grpc
 
-from rollcast.v1.policy_pb2_grpc import PolicyServiceStub
 from rollcast_client.errors import InvalidInputError
 from rollcast_client.files import read_file
+from rollcast_client.v1.policy_pb2_grpc import PolicyServiceStub
 
 Channel = TypeVar("Channel")
 Addresses = str | Sequence[str]

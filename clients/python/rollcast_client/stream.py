@@ -13,9 +13,9 @@ from typing import Any
 
 import grpc
 
-from rollcast.v1 import policy_pb2 as pb
 from rollcast_client.failures import as_failure
 from rollcast_client.replicas import Replica
+from rollcast_client.v1 import policy_pb2 as pb
 
 Heard = pb.ActResponse | grpc.RpcError | None
 

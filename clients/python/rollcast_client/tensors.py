@@ -5,9 +5,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from rollcast.v1 import policy_pb2 as pb
 from rollcast_client.errors import InvalidInputError
 from rollcast_client.types import Array, Mode
+from rollcast_client.v1 import policy_pb2 as pb
 
 MODES: dict[Mode | None, pb.Mode] = {
     None: pb.MODE_UNSPECIFIED,

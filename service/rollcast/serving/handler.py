@@ -15,9 +15,9 @@ from rollcast.serving.batcher import Batcher, Share
 from rollcast.serving.cache import LoadedPolicy, PolicyCache
 from rollcast.serving.request import Columns, parse, read_state
 from rollcast.serving.routine import Answered, Routine
-from rollcast.v1 import policy_pb2 as pb
 from rollcast_client.tensors import write_tensor
 from rollcast_client.types import Array
+from rollcast_client.v1 import policy_pb2 as pb
 
 log = logging.getLogger(__name__)
 

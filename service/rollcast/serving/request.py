@@ -11,9 +11,9 @@ from rollcast.policy.arrays import match_names
 from rollcast.policy.policy import Policy
 from rollcast.policy.state import HEADER_BYTES
 from rollcast.settings import Limits
-from rollcast.v1 import policy_pb2 as pb
 from rollcast_client.tensors import MODES, read_tensor
 from rollcast_client.types import Array, Mode
+from rollcast_client.v1 import policy_pb2 as pb
 from rollcast_client.validation import as_flags, as_ids, as_seeds
 
 _MODE_NAMES: dict[int, Mode | None] = {code: mode for mode, code in MODES.items()}

@@ -16,9 +16,9 @@ from rollcast.policy.policy import Policy
 from rollcast.serving.batcher import Batcher
 from rollcast.serving.cache import PolicyCache
 from rollcast.serving.request import Columns
-from rollcast.v1 import policy_pb2 as pb
 from rollcast_client.tensors import as_wire_dtype
 from rollcast_client.types import Array
+from rollcast_client.v1 import policy_pb2 as pb
 
 _NEVER_ROUTINE = {"reset", "mask", "state", "leave", "upgrade"}
 _MAX_TICK_BYTES = 11

@@ -11,9 +11,9 @@ from rollcast.serving.handler import InferenceHandler
 from rollcast.serving.request import Columns, read_state
 from rollcast.serving.routine import Answered, Routine
 from rollcast.serving.state_table import AgentStateTable
-from rollcast.v1 import policy_pb2 as pb
 from rollcast_client.tensors import write_tensor
 from rollcast_client.types import Array
+from rollcast_client.v1 import policy_pb2 as pb
 
 _MOVE_ON = UnavailableError(
     "The server is draining this stream. Open another, and send the state in `draining`."

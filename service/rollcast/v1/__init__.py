@@ -1,1 +1,1 @@
-"""Generated from proto/ by `make proto`."""
+"""Aliases of the generated modules in `rollcast_client.v1`."""

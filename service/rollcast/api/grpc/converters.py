@@ -3,8 +3,8 @@
 from rollcast.policy.arrays import ArraySpec
 from rollcast.serving.cache import LoadedPolicy
 from rollcast.settings import Limits
-from rollcast.v1 import policy_pb2 as pb
 from rollcast_client.tensors import MODES, dtype_code, write_tensor
+from rollcast_client.v1 import policy_pb2 as pb
 
 _READABLE_ELEMENTS = 256
 

@@ -17,7 +17,7 @@ from rollcast.serving.sessions import SessionManager, Transport
 from rollcast.serving.stream import Codec
 from rollcast.settings import ServerSettings
 from rollcast.utils.net import host_and_port
-from rollcast.v1 import policy_pb2 as pb
+from rollcast_client.v1 import policy_pb2 as pb
 
 SERVICE = pb.DESCRIPTOR.services_by_name["PolicyService"].full_name
 

@@ -11,9 +11,9 @@ from pydantic_core import to_json
 from rollcast.errors import InvalidInputError, from_validation
 from rollcast.settings import Limits
 from rollcast.utils.model import CaseInsensitive, FrozenModel, NotBool
-from rollcast.v1 import policy_pb2 as pb
 from rollcast_client.tensors import MODES, read_tensor, write_tensor
 from rollcast_client.types import OBSERVATION, Array, Mode
+from rollcast_client.v1 import policy_pb2 as pb
 from rollcast_client.validation import as_array
 
 Unsigned = Annotated[int, Field(ge=0, lt=2**64), NotBool]

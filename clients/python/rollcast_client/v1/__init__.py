@@ -1,0 +1,1 @@
+"""The gRPC messages and stubs, which `make proto` generates from policy.proto."""
