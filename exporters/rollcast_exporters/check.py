@@ -31,7 +31,7 @@ def check_graph(
     policy: Policy, graph: PolicyGraph, source: Source, player: EpisodeRunner | None
 ) -> GraphCheck:
     """Each row carries the state that the graph had reached, so a sequence is checked whole."""
-    sequence = samples.played(policy, player.environment) if player else samples.synthetic(policy)
+    sequence = samples.played(policy, player.env_factory) if player else samples.synthetic(policy)
     rows = _joined([*sequence, *samples.extreme(policy)])
     count = len(next(iter(rows.values())))
     expected, input_sizes = _source_outputs(rows, graph, source)

@@ -94,7 +94,7 @@ def _trial(policy: Policy, context: Context) -> tuple[EpisodeRunner | None, Play
         return None, None
     player = EpisodeRunner(policy, environment, None, _TRIAL_STEPS)
     try:
-        (episode,) = player.play([0])
+        (episode,) = player.run([0])
     except (MissingPackageError, MasksMissingError, UnknownWordError) as error:
         context.note(str(error))
         return None, None

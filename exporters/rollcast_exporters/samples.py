@@ -26,7 +26,7 @@ def played(policy: Policy, environment: EnvFactory) -> Iterator[Rows]:
         lockstep = VectorRollout([driver], [env], [0], _STEPS)
         while not lockstep.has_ended(0):
             lockstep.step()
-            yield driver.decision.graph_inputs
+            yield driver.output.graph_inputs
 
 
 def synthetic(policy: Policy) -> Iterator[Rows]:

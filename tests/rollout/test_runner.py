@@ -14,7 +14,7 @@ OWN = AllowList(allow_module=("tests.support.own_environments",))
 
 def play(policy, seeds, mode=None, max_steps=10**6):
     environment = EnvFactory.resolve(policy.manifest.environment, OWN)
-    return list(EpisodeRunner(policy, environment, mode, max_steps).play(seeds))
+    return list(EpisodeRunner(policy, environment, mode, max_steps).run(seeds))
 
 
 def play_by_hand(policy, seed):

@@ -16,7 +16,7 @@ def returns(policy, seeds, mode=None, max_steps=10**6):
     player = EpisodeRunner(
         policy, EnvFactory.resolve(policy.manifest.environment, AllowList()), mode, max_steps
     )
-    return np.array([episode.episode_return for episode in player.play(seeds)])
+    return np.array([episode.episode_return for episode in player.run(seeds)])
 
 
 def assumed(policy):

@@ -133,8 +133,7 @@ def _open_window(stack: ExitStack, *, stop_with_it: bool) -> Callable[[Any, floa
 
 
 def _deliver_records(result: "Result", folder: Path, records: TableOutputs) -> None:
-    from rollcast.rendering.result import TRACE_FILE
-    from rollcast.rendering.tables import as_csv
+    from rollcast.rendering.result import TRACE_FILE, as_csv
 
     if records.trace:
         _move(folder / TRACE_FILE, records.trace)

@@ -82,7 +82,7 @@ class EnvFactory:
             ) from error
         return env
 
-    def check_fit(self, env: Env, manifest: Manifest) -> None:
+    def check_spaces(self, env: Env, manifest: Manifest) -> None:
         """Refuse an environment whose observations or actions are not the policy's."""
         emitted, observed = from_gymnasium(env.observation_space), manifest.observation_space
         accepted, chosen = action_space_from_gymnasium(env.action_space), manifest.action_space
@@ -122,5 +122,5 @@ def make_env(
     )
     environment = EnvFactory.resolve(policy.manifest.environment, allow_list, override=env)
     made = environment.make(render_mode)
-    environment.check_fit(made, policy.manifest)
+    environment.check_spaces(made, policy.manifest)
     return made

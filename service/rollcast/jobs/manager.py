@@ -17,10 +17,9 @@ from rollcast.errors import (
     UnavailableError,
 )
 from rollcast.jobs.queue import JobQueue
-from rollcast.rendering.plan import plan_environments
 from rollcast.rendering.result import Progress, Result
-from rollcast.rendering.sizes import check_size_ahead
 from rollcast.rendering.spec import RANDOM, JobSpec
+from rollcast.rendering.validation import validate_job
 from rollcast.settings import AllowList, Limits
 from rollcast.store.jobs import JobOutcome, JobRecord, StoredFile, new_job_id
 from rollcast.store.policies import PolicyRef, Version
@@ -114,8 +113,7 @@ class JobManager:
         """Refuse now whatever can be known to fail. Gives the version of each name in it."""
         records = dict(self._named_by(spec.within(self._limits)))
         manifests = {name: record.manifest for name, record in records.items()}
-        environments = plan_environments(spec, manifests, self._allow_list)
-        check_size_ahead(spec, environments[spec.policy], self._allow_list, self._limits)
+        validate_job(spec, manifests, self._allow_list, self._limits)
         if self._queue.depth() >= self._limits.max_queued_jobs:
             raise OverloadedError(
                 f"The queue is at its limit of {self._limits.max_queued_jobs:,} jobs "

@@ -1,5 +1,7 @@
-"""What a job found."""
+"""What a job reports: its progress, its result, and the result's tables as CSV."""
 
+import csv
+import io
 from collections.abc import Sequence
 from math import fsum
 from typing import Literal, Self
@@ -124,3 +126,19 @@ class Progress(FrozenModel):
     episodes: int = 0
     of_episodes: int = 0
     steps: int = 0
+
+
+_STARTS_A_FORMULA = ("=", "+", "-", "@", "\t", "\r")
+
+
+def as_csv(rows: Sequence[FrozenModel]) -> str:
+    documents = [row.model_dump() for row in rows]
+    writer = csv.writer(text := io.StringIO())
+    writer.writerow(documents[0])
+    writer.writerows(map(_escape_formula, document.values()) for document in documents)
+    return text.getvalue()
+
+
+def _escape_formula(cell: object) -> object:
+    """A spreadsheet shows text after an apostrophe, and does not run it."""
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(_STARTS_A_FORMULA) else cell

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from rollcast.envs.factory import EnvFactory
 from rollcast.policy.policy import Policy
-from rollcast.rendering.plan import check_side_by_side, plan_environments
 from rollcast.rendering.result import TRACE_FILE, EpisodeResult, Progress, Result
 from rollcast.rendering.search import search
 from rollcast.rendering.spec import JobSpec
 from rollcast.rendering.studio import Screen, Studio
 from rollcast.rendering.take import Role
 from rollcast.rendering.tally import Tally
+from rollcast.rendering.validation import check_side_by_side, resolve_envs
 from rollcast.rollout.episode import Episode
 from rollcast.rollout.runner import EpisodeRunner
 from rollcast.rollout.trace import Trace, TracedPolicy, TraceWriter, writing_trace
@@ -110,7 +110,7 @@ def _play_unseen(
     )
     kept, seeds = {spec.policy: first}, spec.seeds[: len(ledger.rows[spec.policy])]
     for name in spec.compare:
-        for episode in players[name].play(seeds, tally.add_steps):
+        for episode in players[name].run(seeds, tally.add_steps):
             ledger.add(name, episode)
             if episode.seed == first.seed:
                 kept[name] = episode
@@ -130,7 +130,7 @@ def _players(
             spec.random_actions,
             loaded[spec.reward_model] if spec.reward_model else None,
         )
-        for name, environment in plan_environments(spec, manifests, place.allow_list).items()
+        for name, environment in resolve_envs(spec, manifests, place.allow_list).items()
     }
 
 
@@ -138,6 +138,6 @@ def _traced(player: EpisodeRunner) -> TracedPolicy:
     policy = player.policy
     return TracedPolicy(
         version=policy.version if policy else None,
-        environment=player.environment.recipe,
+        environment=player.env_factory.recipe,
         manifest=policy.manifest if policy else None,
     )

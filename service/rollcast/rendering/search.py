@@ -35,7 +35,7 @@ def search(
             raise _OutOfTimeError
 
     with suppress(_OutOfTimeError):
-        for episode in player.play(spec.seeds, watch_the_clock):
+        for episode in player.run(spec.seeds, watch_the_clock):
             on_episode(episode)
             if kept is None or sign * episode.episode_return > sign * kept.episode_return:
                 kept = episode

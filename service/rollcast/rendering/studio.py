@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from rollcast.rendering.result import Divergence, VideoResult
-from rollcast.rendering.sizes import checked_layout
 from rollcast.rendering.take import Role, Take
 from rollcast.rendering.tally import Tally
 from rollcast.rendering.timeline import Timeline
+from rollcast.rendering.validation import checked_layout
 from rollcast.rollout.episode import Episode
 from rollcast.settings import Limits
 from rollcast.video.compositor import Composer

@@ -31,7 +31,7 @@ class Role(NamedTuple):
     @classmethod
     def played(cls, player: EpisodeRunner, seed: int) -> Self:
         manifest = player.policy.manifest if player.policy else None
-        return cls(seed, player.environment, manifest, lambda env: player.start([env], [seed]))
+        return cls(seed, player.env_factory, manifest, lambda env: player.start([env], [seed]))
 
     @classmethod
     def replayed(cls, episode: Episode, where: EnvFactory, manifest: Manifest | None) -> Self:

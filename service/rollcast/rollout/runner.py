@@ -121,21 +121,21 @@ class EpisodeRunner:
 
     policy: Policy | None
     """None acts at random."""
-    environment: EnvFactory
+    env_factory: EnvFactory
     mode: Mode | None
     max_steps: int
     random_actions: float = 0
     reward_model: Policy | None = None
 
-    def play(
+    def run(
         self, seeds: Sequence[int], on_steps: Callable[[int], None] = lambda count: None
     ) -> Iterator[Episode]:
         """An episode for each seed, in order, each on a fresh environment."""
-        width = self.environment.backend.max_envs
+        width = self.env_factory.backend.max_envs
         for start in range(0, len(seeds), width):
             wave = seeds[start : start + width]
             with ExitStack() as stack:
-                envs = [stack.enter_context(self.environment.make()) for _ in wave]
+                envs = [stack.enter_context(self.env_factory.make()) for _ in wave]
                 lockstep = self.start(envs, wave)
                 for index in range(len(wave)):
                     while not lockstep.has_ended(index):
@@ -145,11 +145,11 @@ class EpisodeRunner:
     def start(self, envs: Sequence[Env], seeds: Sequence[int]) -> VectorRollout:
         drivers: list[ActionSource] = []
         if self.policy:
-            self.environment.check_fit(envs[0], self.policy.manifest)
+            self.env_factory.check_spaces(envs[0], self.policy.manifest)
             drivers.append(PolicySource(self.policy, seeds, self.mode))
         if share := self.random_actions if self.policy else 1:
             drivers.append(RandomSource(envs, seeds, share))
         if self.reward_model:
-            self.environment.check_fit(envs[0], self.reward_model.manifest)
+            self.env_factory.check_spaces(envs[0], self.reward_model.manifest)
             drivers.append(RewardModelHook(self.reward_model, seeds))
         return VectorRollout(drivers, envs, seeds, self.max_steps)

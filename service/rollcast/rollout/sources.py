@@ -61,7 +61,7 @@ class ActionSource(ABC):
 class _Network(ActionSource):
     """Each row acts as `policy.agent(seed=seed)`."""
 
-    decision: PolicyOutput
+    output: PolicyOutput
 
     def __init__(self, policy: Policy, seeds: Sequence[int], mode: Mode | None = None) -> None:
         self._policy, self._mode = policy, mode
@@ -80,9 +80,9 @@ class _Network(ActionSource):
         policy = self._policy
         observations = live.batch(policy.pipeline.observations)
         tick = policy.prepare(observations, self._state, mode=self._mode, mask=mask)
-        self.decision = policy.infer(tick)
-        self._state = self.decision.state
-        return self.decision
+        self.output = policy.infer(tick)
+        self._state = self.output.state
+        return self.output
 
 
 class PolicySource(_Network):

@@ -11,9 +11,8 @@ from rollcast.api.http.downloads import download
 from rollcast.api.http.request_body import documented_json, read_json
 from rollcast.errors import NotFoundError
 from rollcast.jobs.manager import Job, JobManager
-from rollcast.rendering.result import TRACE_FILE, VideoResult
+from rollcast.rendering.result import TRACE_FILE, VideoResult, as_csv
 from rollcast.rendering.spec import JobSpec
-from rollcast.rendering.tables import as_csv
 from rollcast.settings import Limits
 from rollcast.utils.model import FrozenModel
 
