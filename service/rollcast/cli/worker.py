@@ -26,8 +26,7 @@ def worker(
         raise InvalidInputError(
             "A worker needs the server's queue: give both the same --redis-url."
         )
-    from rollcast.jobs.liveness import LivenessProbe
-    from rollcast.jobs.worker import work
+    from rollcast.jobs.worker import LivenessProbe, work
 
     start_logging(logging.log_format, logging.log_level, storage.secrets)
     pulse = LivenessProbe()

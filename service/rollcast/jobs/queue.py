@@ -1,10 +1,14 @@
-"""The queue on Redis. It holds job ids, progress and counts; everything else is in the store."""
+"""The job queue on Redis, and its metrics.
+
+It holds job ids, progress and counters. Everything else is in the store.
+"""
 
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from redis import Redis, RedisError
 from rq import Queue, Worker
 from rq.command import send_stop_job_command
@@ -13,6 +17,7 @@ from rq.job import Job, JobStatus
 
 from rollcast.errors import UnavailableError, format_error
 from rollcast.rendering.result import Progress
+from rollcast.store.jobs import age_of
 
 QUEUE_NAME = "render"
 SERIALIZER = "json"  # RQ's default is pickle.
@@ -141,3 +146,32 @@ def _translate_errors() -> Iterator[None]:
         yield
     except RedisError as error:
         raise UnavailableError(f"The job queue is unreachable: {format_error(error)}") from error
+
+
+class JobMetrics:
+    def __init__(self, queue: JobQueue) -> None:
+        self._queue = queue
+
+    def collect(self) -> Iterator[Metric]:
+        try:
+            now = self._queue.gauges()
+        except UnavailableError:
+            now = None
+        yield GaugeMetricFamily("rollcast_queue_up", "Whether Redis answers.", now is not None)
+        if now is None:
+            return
+        age = age_of(now.next_id) if now.next_id else 0
+        yield GaugeMetricFamily("rollcast_queue_depth", "Jobs that wait.", now.waiting)
+        yield GaugeMetricFamily("rollcast_queue_age_seconds", "Of the job that is next.", age)
+        yield GaugeMetricFamily("rollcast_jobs_running", "Jobs under a lease.", now.running)
+        yield GaugeMetricFamily("rollcast_workers", "Workers heard from lately.", now.workers)
+        ended = CounterMetricFamily("rollcast_jobs", "Jobs that have ended.", labels=["status"])
+        for status in ("succeeded", "failed", "cancelled"):
+            ended.add_metric([status], now.counts.get(status, 0))
+        yield ended
+        for name, text in (
+            ("frames", "Video frames of jobs that succeeded."),
+            ("steps", "Decisions of jobs that succeeded."),
+            ("seconds", "Time that workers spent on jobs that succeeded."),
+        ):
+            yield CounterMetricFamily(f"rollcast_job_{name}", text, now.counts.get(name, 0))

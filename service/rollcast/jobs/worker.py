@@ -1,4 +1,4 @@
-"""An RQ worker that runs only render jobs, each in a process of its own."""
+"""The worker, which takes jobs from the queue and runs each in a forked process."""
 
 import faulthandler
 import gc
@@ -6,10 +6,17 @@ import logging
 import os
 import shutil
 import signal
+import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib import import_module
+from pathlib import Path
 from resource import struct_rusage
 from typing import Any, ClassVar
 
@@ -18,21 +25,23 @@ from redis.client import Pipeline
 from rq import Queue, Worker
 from rq.executions import Execution
 from rq.job import Job
+from rq.timeouts import JobTimeoutException
 
 from rollcast.envs.allow_list import import_allowed
-from rollcast.errors import RollcastError, UnavailableError, format_error
+from rollcast.errors import NotFoundError, RollcastError, UnavailableError, format_error
 from rollcast.jobs.connection import connect
-from rollcast.jobs.executor import JobExecutor, out_of_time
-from rollcast.jobs.liveness import LivenessProbe
-from rollcast.jobs.queue import QUEUE_NAME, SERIALIZER, record_failure
+from rollcast.jobs.queue import QUEUE_NAME, SERIALIZER, JobQueue, record_failure
 from rollcast.policy.manifest import Manifest
 from rollcast.policy.session import limit_working_memory
 from rollcast.rendering.result import Progress, Result
+from rollcast.rendering.run import RunContext, run_job
 from rollcast.rendering.spec import JobSpec
 from rollcast.rollout.trace import TracedPolicy
 from rollcast.settings import AllowList, Limits, StorageSettings
 from rollcast.store.jobs import JobOutcome, JobRecord
-from rollcast.store.policies import Version
+from rollcast.store.policies import PolicyRef, Version
+from rollcast.store.store import Store
+from rollcast.utils.logs import log_context
 from rollcast.utils.process import die_with_parent
 from rollcast.utils.tempdir import temp_dir
 
@@ -41,6 +50,104 @@ log = logging.getLogger(__name__)
 _LEASE_SECONDS = 20
 _HEARTBEAT_SECONDS = 5
 _SECONDS_OF_OUTAGE_SURVIVED = 60
+# Longer than a worker waits for Redis, so that an outage does not cost it the job in hand.
+_MAX_SILENT_SECONDS = 180
+
+
+def out_of_time(job: Job) -> str:
+    return f"The job ran past its limit of {job.timeout:,} seconds (--max-job-seconds)."
+
+
+@dataclass(frozen=True)
+class JobExecutor:
+    data: str
+    scratch: Path
+    allow_list: AllowList
+    limits: Limits
+
+    def __call__(self, job: Job) -> None:
+        with log_context(job_id=job.id):
+            try:
+                self._end(job)
+            except RollcastError as error:  # The store is at fault, so the keeper may try again.
+                log.warning("The job has no outcome yet. %s", error)
+                record_failure(job, str(error))
+                raise
+
+    def _end(self, job: Job) -> None:
+        """A failure is recorded, not raised: with its seed fixed, a retry would only repeat it."""
+        store = Store(self.data)  # Its threads would not survive a fork, so it is opened here.
+        if store.jobs.outcome(job.id):
+            return
+        try:
+            submission = store.jobs.submission(job.id)
+        except NotFoundError:
+            raise NotFoundError("The worker's store lacks this job. Check its --data.") from None
+        store.jobs.save(submission.model_copy(update={"runs": submission.runs + 1}))
+        queue, began = JobQueue(job.connection), time.monotonic()
+        try:
+            result = self._run(store, submission, partial(_report, job))
+        except UnavailableError:
+            raise
+        except Exception as error:
+            reason = (
+                out_of_time(job) if isinstance(error, JobTimeoutException) else format_error(error)
+            )
+            unexpected = not isinstance(error, RollcastError | JobTimeoutException)
+            if store.jobs.end(job.id, JobOutcome(status="failed", error=reason)):
+                log.warning("The job failed: %s", reason, exc_info=unexpected)
+                queue.count(failed=1)
+            return
+        if store.jobs.succeed(job.id, result.model_dump(mode="json"), self.scratch):
+            log.info("The job succeeded")
+            queue.count(
+                succeeded=1,
+                frames=sum(video.frames for video in result.videos),
+                steps=sum(episode.steps for episode in result.episodes),
+                seconds=time.monotonic() - began,
+            )
+
+    def _run(
+        self, store: Store, submission: JobRecord, report: Callable[[Progress], None]
+    ) -> Result:
+        loaded = {
+            text: store.policies.load(PolicyRef.parse(text).name, version)
+            for text, version in submission.versions.items()
+        }
+        place = RunContext(self.scratch, self.allow_list, self.limits, report)
+        return run_job(JobSpec.model_validate(submission.spec), loaded, place)
+
+
+def _report(job: Job, progress: Progress) -> None:
+    job.meta["progress"] = progress.model_dump()
+    with suppress(RedisError):
+        job.save_meta()
+
+
+class LivenessProbe:
+    def __init__(self) -> None:
+        self.beat()
+
+    def beat(self) -> None:
+        self._last = time.monotonic()
+
+    def serve(self, host: str, port: int) -> None:
+        """Answer any GET with 200, until the worker's loop is stuck."""
+
+        def status() -> HTTPStatus:
+            is_stuck = time.monotonic() - self._last > _MAX_SILENT_SECONDS
+            return HTTPStatus.SERVICE_UNAVAILABLE if is_stuck else HTTPStatus.OK
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_GET(self) -> None:
+                self.send_response_only(status())
+                self.end_headers()
+
+        try:
+            server = ThreadingHTTPServer((host, port), Handler)
+        except OSError as error:
+            raise UnavailableError(f"Cannot listen on --probe-port: {error.strerror}.") from None
+        threading.Thread(target=server.serve_forever, daemon=True).start()
 
 
 def work(

@@ -10,8 +10,7 @@ from rollcast.errors import InvalidInputError
 from rollcast.jobs.connection import connect
 from rollcast.jobs.embedded import embedded_redis
 from rollcast.jobs.manager import JobManager
-from rollcast.jobs.metrics import JobMetrics
-from rollcast.jobs.queue import JobQueue
+from rollcast.jobs.queue import JobMetrics, JobQueue
 from rollcast.jobs.reconciler import run_reconciler
 from rollcast.settings import Settings, as_variables
 from rollcast.store.store import Store
