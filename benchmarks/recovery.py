@@ -11,7 +11,7 @@ import numpy as np
 import psutil
 
 from benchmarks.common import peak_megabytes, print_machine
-from rollcast.store.jobs import JobOutcome, JobRecord, first_id_at
+from rollcast.store.jobs import JobOutcome, JobRecord, id_prefix_at
 from rollcast.store.store import Store
 from rollcast_client.v1.policy_pb2_grpc import PolicyServiceStub
 from tests.support import policies
@@ -70,7 +70,7 @@ def overload(folder: Path) -> None:
 def listing(folder: Path) -> None:
     """The records are written directly: one a second, up to now."""
     for n in range(STORED_JOBS):
-        job_id = first_id_at(time.time() - n).ljust(24, "0")
+        job_id = id_prefix_at(time.time() - n).ljust(24, "0")
         (home := folder / f"jobs/{job_id[:5]}/{job_id[5:7]}/{job_id}").mkdir(parents=True)
         job = JobRecord(id=job_id, spec={"policy": "cartpole"}, versions={})
         (home / "job.json").write_bytes(job.to_bytes())

@@ -83,7 +83,7 @@ def test_keda_watches_the_keys_that_the_queue_uses(redis):
     keys, client = {each["name"]: each["metadata"]["listName"] for each in triggers}, redis.client()
     client.rpush(keys["waiting"], "a")
     client.zadd(keys["running"], {"b:1": 2**40})
-    assert JobQueue(client).holdings() == ({"a"}, {"b"})
+    assert JobQueue(client).snapshot() == ({"a"}, {"b"})
 
 
 def test_alerts_and_dashboard_pass_promtool_and_name_only_metrics_that_exist(tmp_path):

@@ -8,7 +8,7 @@ from itertools import islice
 import pytest
 
 from rollcast import RollcastError
-from rollcast.store.jobs import JobOutcome, JobRecord, first_id_at, new_job_id
+from rollcast.store.jobs import JobOutcome, JobRecord, id_prefix_at, new_job_id
 from rollcast.store.objects import ObjectStore
 from rollcast.store.policies import PolicyRef
 from rollcast.store.store import Store
@@ -25,7 +25,7 @@ def location(request, tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def blobs(location):
+def objects(location):
     return ObjectStore.open(location)
 
 
@@ -37,20 +37,20 @@ def jobs(location):
 @pytest.fixture
 def files(tmp_path):
     (folder := tmp_path / "files").mkdir()
-    (folder / "video-0.mp4").write_bytes(b"moving pictures")
+    (folder / "video-0.mp4").write_bytes(b"moving frames")
     return folder
 
 
-def opened(jobs, job_id=None, **fields):
+def create_job(jobs, job_id=None, **fields):
     job = JobRecord(id=job_id or new_job_id(), spec={}, versions={}, **fields)
-    assert jobs.open(job)
+    assert jobs.create(job)
     return job.id
 
 
-def test_what_is_not_there_is_none_or_empty(blobs):
-    blobs.delete("a/b")
-    blobs.delete_folder("a")
-    assert (blobs.get("a/b"), blobs.size("a/b"), blobs.keys("a"), blobs.folders("a")) == (
+def test_what_is_not_there_is_none_or_empty(objects):
+    objects.delete("a/b")
+    objects.delete_folder("a")
+    assert (objects.get("a/b"), objects.size("a/b"), objects.keys("a"), objects.folders("a")) == (
         None,
         None,
         [],
@@ -58,25 +58,25 @@ def test_what_is_not_there_is_none_or_empty(blobs):
     )
 
 
-def test_a_large_file_comes_back_whole_or_in_ranges(blobs, tmp_path):
+def test_a_large_file_comes_back_whole_or_in_ranges(objects, tmp_path):
     (tmp_path / "large").write_bytes(content := os.urandom(12_000_000))
-    blobs.put("a/large", tmp_path / "large")
-    assert (blobs.get("a/large"), blobs.size("a/large")) == (content, len(content))
-    assert b"".join(blobs.stream("a/large", 7, 6_000_000)) == content[7:6_000_000]
+    objects.put("a/large", tmp_path / "large")
+    assert (objects.get("a/large"), objects.size("a/large")) == (content, len(content))
+    assert b"".join(objects.stream("a/large", 7, 6_000_000)) == content[7:6_000_000]
 
 
-def test_a_prefix_is_a_whole_folder_name(blobs):
+def test_a_prefix_is_a_whole_folder_name(objects):
     for key in ("a/x/1", "a/x/2", "a/xy/1", "ab/1"):
-        blobs.put(key, b"1")
-    assert (blobs.keys("a/x"), blobs.folders("a")) == (["a/x/1", "a/x/2"], ["x", "xy"])
-    blobs.delete_folder("a/x")
-    assert blobs.keys("") == ["a/xy/1", "ab/1"]
+        objects.put(key, b"1")
+    assert (objects.keys("a/x"), objects.folders("a")) == (["a/x/1", "a/x/2"], ["x", "xy"])
+    objects.delete_folder("a/x")
+    assert objects.keys("") == ["a/xy/1", "ab/1"]
 
 
-def test_of_many_who_create_one_key_exactly_one_does(blobs):
+def test_of_many_who_create_one_key_exactly_one_does(objects):
     with ThreadPoolExecutor(3) as threads:
-        won = list(threads.map(blobs.create, ["key"] * 3, [b"0", b"1", b"2"]))
-    assert (sum(won), int(blobs.get("key"))) == (1, won.index(True))
+        won = list(threads.map(objects.create, ["key"] * 3, [b"0", b"1", b"2"]))
+    assert (sum(won), int(objects.get("key"))) == (1, won.index(True))
 
 
 def test_versions_stay_and_aliases_move(location, tmp_path):
@@ -90,41 +90,41 @@ def test_versions_stay_and_aliases_move(location, tmp_path):
     assert store.latest() == {}
 
 
-def test_a_job_ends_once_and_only_that_runs_files_remain(jobs, blobs, files):
-    job_id = opened(jobs)
+def test_a_job_ends_once_and_only_that_runs_files_remain(jobs, objects, files):
+    job_id = create_job(jobs)
     assert jobs.open_ids() == [job_id]
     with ThreadPoolExecutor(4) as threads:
-        won = list(threads.map(lambda n: jobs.succeed(job_id, {"run": n}, files), range(4)))
-    assert not jobs.end(job_id, JobOutcome(status="cancelled"))
+        won = list(threads.map(lambda n: jobs.publish(job_id, {"run": n}, files), range(4)))
+    assert not jobs.finish(job_id, JobOutcome(status="cancelled"))
     assert (sum(won), jobs.outcome(job_id).result, jobs.open_ids()) == (
         1,
         {"run": won.index(True)},
         [],
     )
     assert b"".join(jobs.file(job_id, "video-0.mp4").read(0, 6)) == b"moving"
-    assert len(blobs.keys("jobs")) == 3
+    assert len(objects.keys("jobs")) == 3
 
 
-def test_a_removed_job_leaves_nothing_even_if_its_run_then_finishes(jobs, blobs, files):
-    job_id = opened(jobs, jobs.claim("ab12", new_job_id()), key="ab12")
+def test_a_removed_job_leaves_nothing_even_if_its_run_then_finishes(jobs, objects, files):
+    job_id = create_job(jobs, jobs.claim("ab12", new_job_id()), key="ab12")
     jobs.remove(job_id)
-    jobs.succeed(job_id, {}, files)
-    assert blobs.keys("") == ["rollcast.json"]
+    jobs.publish(job_id, {}, files)
+    assert objects.keys("") == ["rollcast.json"]
 
 
 def test_a_page_of_jobs_reads_only_the_folders_that_it_reaches(jobs, monkeypatch):
     times = [1.7e9 + hours * 3600 + seconds for hours in range(0, 60, 6) for seconds in (0, 1, 300)]
-    ids = [opened(jobs, first_id_at(time).ljust(24, "0")) for time in times][::-1]
+    ids = [create_job(jobs, id_prefix_at(time).ljust(24, "0")) for time in times][::-1]
     assert list(jobs.ids()) == ids
-    listed, folders = [], jobs._blobs.folders
+    listed, folders = [], jobs._objects.folders
     monkeypatch.setattr(
-        jobs._blobs, "folders", lambda prefix: listed.append(prefix) or folders(prefix)
+        jobs._objects, "folders", lambda prefix: listed.append(prefix) or folders(prefix)
     )
     assert list(islice(jobs.ids(before=ids[13]), 3)) == ids[14:17]
     assert len(listed) <= 7
 
 
-def test_a_newer_layout_is_refused_by_name(location, blobs):
-    blobs.put("rollcast.json", b'{"format_version": 2}')
+def test_a_newer_layout_is_refused_by_name(location, objects):
+    objects.put("rollcast.json", b'{"format_version": 2}')
     with pytest.raises(RollcastError, match=r"has format 2.*Upgrade Rollcast"):
         Store(location)

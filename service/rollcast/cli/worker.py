@@ -26,10 +26,10 @@ def worker(
         raise InvalidInputError(
             "A worker needs the server's queue: give both the same --redis-url."
         )
-    from rollcast.jobs.worker import LivenessProbe, work
+    from rollcast.jobs.worker import LivenessProbe, run_worker
 
     start_logging(logging.log_format, logging.log_level, storage.secrets)
     pulse = LivenessProbe()
     if probe.probe_port is not None:
         pulse.serve(probe.host, probe.probe_port)
-    work(storage, allow_list, limits, pulse)
+    run_worker(storage, allow_list, limits, pulse)

@@ -1,1 +1,4 @@
-"""Running jobs through a queue on Redis."""
+"""Render jobs that run through a queue on Redis.
+
+The manager accepts a job, a worker runs it, and the reconciler queues it again if it is lost.
+"""

@@ -1,4 +1,4 @@
-"""A Redis-protocol server of our own, for when no URL is given."""
+"""The Redis or Valkey server that `serve` starts when it has no `--redis-url`."""
 
 import logging
 import os
@@ -20,25 +20,28 @@ from rollcast.utils.tempdir import temp_dir
 
 log = logging.getLogger(__name__)
 
-_START_SECONDS = 30
-_LONGEST_FOLDER = 64  # A socket's whole path may have about a hundred bytes.
+_START_TIMEOUT = 30
+_MAX_FOLDER_BYTES = 64  # A Unix socket's whole path is limited to about 100 bytes.
 
 
 class EmbeddedRedis(NamedTuple):
+    """A running embedded server."""
+
     url: str
     process: ChildProcess
 
 
 @contextmanager
 def embedded_redis() -> Iterator[EmbeddedRedis]:
-    """It listens on a socket in a private folder, so no other user of the machine can reach it.
+    """Run a Redis server until the block ends.
 
-    It saves nothing: the keeper fills it again from the store.
+    It listens on a socket in a private folder, so no other user of the machine can reach it.
+    It saves nothing: the reconciler fills it again from the store.
     """
     binary = _find_binary()
     log.info("Queue: %s", binary)
-    has_room = len(os.fsencode(gettempdir())) <= _LONGEST_FOLDER
-    with temp_dir(None if has_room else "/tmp") as folder:
+    path_fits = len(os.fsencode(gettempdir())) <= _MAX_FOLDER_BYTES
+    with temp_dir(None if path_fits else "/tmp") as folder:
         socket, log_file = folder / "redis", folder / "log"
         settings = {"port": 0, "unixsocket": socket, "dir": folder, "logfile": log_file, "save": ""}
         flags = [part for name, value in settings.items() for part in (f"--{name}", str(value))]
@@ -64,14 +67,12 @@ def _find_binary() -> str:
 
 
 def _wait_until_ready(server: EmbeddedRedis, log_file: Path) -> None:
-    deadline = time.monotonic() + _START_SECONDS
+    deadline = time.monotonic() + _START_TIMEOUT
+    storage = StorageSettings(redis_url=server.url)
     while server.process.alive and time.monotonic() < deadline:
-        with (
-            suppress(RedisError),
-            connect(StorageSettings(redis_url=server.url), retries=0) as redis,
-        ):
+        with suppress(RedisError), connect(storage, retries=0) as redis:
             redis.ping()
             return
         time.sleep(0.02)
-    last_words = log_file.read_text().splitlines()[-2:] if log_file.exists() else []
-    raise UnavailableError(f"The queue's server did not start. {' '.join(last_words)}")
+    log_tail = log_file.read_text().splitlines()[-2:] if log_file.exists() else []
+    raise UnavailableError(f"The queue's server did not start. {' '.join(log_tail)}")

@@ -1,7 +1,6 @@
-"""Submitting and following jobs: the store and the queue, seen as one."""
+"""The job manager, through which the API submits, reads, cancels and removes jobs."""
 
 import logging
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import datetime
@@ -22,7 +21,7 @@ from rollcast.rendering.spec import RANDOM, JobSpec
 from rollcast.rendering.validation import validate_job
 from rollcast.settings import AllowList, Limits
 from rollcast.store.jobs import JobOutcome, JobRecord, StoredFile, new_job_id
-from rollcast.store.policies import PolicyRef, Version
+from rollcast.store.policies import PolicyRef, VersionRecord
 from rollcast.store.records import UnreadableError
 from rollcast.store.store import Store
 from rollcast.utils.logs import log_context
@@ -30,10 +29,12 @@ from rollcast.utils.model import FrozenModel
 
 log = logging.getLogger(__name__)
 
-_READS_AT_ONCE = 8
+_MAX_CONCURRENT_READS = 8
 
 
 class Job(FrozenModel):
+    """A job as the API shows it."""
+
     id: str
     status: Literal["queued", "running", "succeeded", "failed", "cancelled"]
     created_at: datetime
@@ -47,6 +48,8 @@ class Job(FrozenModel):
 
 
 class JobManager:
+    """Presents the jobs in the store and on the queue as one collection."""
+
     def __init__(
         self, store: Store, queue: JobQueue, allow_list: AllowList, limits: Limits
     ) -> None:
@@ -55,63 +58,68 @@ class JobManager:
         self._allow_list, self._limits = allow_list, limits
 
     def submit(self, spec: JobSpec, idempotency_key: str | None = None) -> Job:
-        """Once the store has it, the job will end. It is tied to today's versions."""
+        """Validate a job, tie it to the current versions of its policies, store it and queue it.
+
+        A stored job always ends. An idempotency key that has been used returns its earlier job.
+        """
         key = sha256(idempotency_key.encode()).hexdigest() if idempotency_key else None
-        if key and (earlier := self._jobs.claimed(key)):
-            with suppress(NotFoundError):  # Otherwise that submission was cut short.
-                return self._repeated(earlier, spec)
-        versions = self._admit(spec)
+        if key and (earlier_id := self._jobs.claimed_by(key)):
+            with suppress(NotFoundError):  # That request was cut short, so this one completes it.
+                return self._idempotent_replay(earlier_id, spec)
+        versions = self._validate(spec)
         job_id = self._jobs.claim(key, new_job_id()) if key else new_job_id()
         document = spec.model_dump(mode="json")
-        submission = JobRecord(id=job_id, spec=document, versions=versions, key=key)
-        if not self._jobs.open(submission):
-            return self._repeated(job_id, spec)
-        with log_context(job_id=job_id), suppress(UnavailableError):  # The keeper will queue it.
+        record = JobRecord(id=job_id, spec=document, versions=versions, key=key)
+        if not self._jobs.create(record):
+            return self._idempotent_replay(job_id, spec)
+        with log_context(job_id=job_id), suppress(UnavailableError):  # The reconciler retries.
             log.info("The job is accepted")
-            self._queue.add(job_id, self._limits.max_job_seconds)
-        return _view(submission, None, Progress())
+            self._queue.enqueue(job_id, self._limits.max_job_seconds)
+        return _to_job(record, None, Progress())
 
     def get(self, job_id: str) -> Job:
+        """Return a job with its progress or its outcome, or raise `NotFoundError`."""
         outcome = self._jobs.outcome(job_id)
-        submission = self._jobs.submission(job_id)
-        is_running = submission.runs and not outcome
-        return _view(
-            submission, outcome, self._queue.progress(job_id) if is_running else Progress()
-        )
+        record = self._jobs.get(job_id)
+        progress = self._queue.progress(job_id) if record.runs and not outcome else Progress()
+        return _to_job(record, outcome, progress)
 
     def page(self, limit: int, before: str | None) -> tuple[list[Job], str | None]:
-        """Newest first, and the `before` of the next page while there may be one."""
+        """List jobs, newest first. Also return the next page's `before`, if there may be one."""
         ids = list(islice(self._jobs.ids(before), limit))
-        with ThreadPoolExecutor(_READS_AT_ONCE) as threads:
+        with ThreadPoolExecutor(_MAX_CONCURRENT_READS) as threads:
             jobs = list(filter(None, threads.map(self._get_if_readable, ids)))
         return jobs, ids[-1] if len(ids) == limit else None
 
     def cancel(self, job_id: str) -> Job:
-        """A job that has already ended stays as it is."""
-        self._jobs.submission(job_id)
-        if self._jobs.end(job_id, JobOutcome(status="cancelled")):
-            self._queue.withdraw(job_id)
-            self._queue.count(cancelled=1)
+        """Cancel a job. One that has already ended stays as it is."""
+        self._jobs.get(job_id)  # An unknown job is refused before it is given an outcome.
+        if self._jobs.finish(job_id, JobOutcome(status="cancelled")):
+            self._queue.cancel(job_id)
+            self._queue.increment(cancelled=1)
         return self.get(job_id)
 
     def remove(self, job_id: str) -> None:
-        if not self._jobs.outcome(job_id):  # So that a full disk can still be cleared.
+        """Remove a job and its files, after cancelling it if it has not ended."""
+        if not self._jobs.outcome(job_id):  # Cancelling writes, which a full disk would refuse.
             self.cancel(job_id)
         self._jobs.remove(job_id)
 
     def result(self, job_id: str) -> Result:
+        """Return a job's result, or raise `ConflictError` unless it has succeeded."""
         job = self.get(job_id)
         if job.result is None:
             raise ConflictError(f"The job {job_id} has no files: its status is {job.status}.")
         return job.result
 
     def file(self, job_id: str, name: str) -> StoredFile:
+        """Find a file that a job made, or raise `ConflictError` unless it has succeeded."""
         self.result(job_id)
         return self._jobs.file(job_id, name)
 
-    def _admit(self, spec: JobSpec) -> dict[str, str]:
-        """Refuse now whatever can be known to fail. Gives the version of each name in it."""
-        records = dict(self._named_by(spec.within(self._limits)))
+    def _validate(self, spec: JobSpec) -> dict[str, str]:
+        """Refuse a job that is known to fail. Return the version of each policy that it names."""
+        records = self._resolve_policies(spec.within(self._limits))
         manifests = {name: record.manifest for name, record in records.items()}
         validate_job(spec, manifests, self._allow_list, self._limits)
         if self._queue.depth() >= self._limits.max_queued_jobs:
@@ -121,7 +129,7 @@ class JobManager:
             )
         return {name: record.version for name, record in records.items()}
 
-    def _repeated(self, job_id: str, spec: JobSpec) -> Job:
+    def _idempotent_replay(self, job_id: str, spec: JobSpec) -> Job:
         if (job := self.get(job_id)).spec != spec:
             raise InvalidInputError(
                 f"This Idempotency-Key was used for another job, {job_id}.", field="Idempotency-Key"
@@ -133,36 +141,35 @@ class JobManager:
             return self.get(job_id)
         return None
 
-    def _named_by(self, spec: JobSpec) -> Iterator[tuple[str, Version]]:
+    def _resolve_policies(self, spec: JobSpec) -> dict[str, VersionRecord]:
         named = [("policy", spec.policy), *(("compare", text) for text in spec.compare)]
         if spec.reward_model is not None:
             named.append(("reward_model", spec.reward_model))
+        records = {}
         for field, text in named:
             try:
-                reference = PolicyRef.parse(text)
-                yield (
-                    text,
-                    self._policies.describe(reference.name, self._policies.resolve(reference)),
-                )
+                ref = PolicyRef.parse(text)
+                records[text] = self._policies.describe(ref.name, self._policies.resolve(ref))
             except (NotFoundError, InvalidInputError) as error:
-                if text != RANDOM or field == "reward_model":
+                if text != RANDOM or field == "reward_model":  # Random play needs no stored policy.
                     error.field = field
                     raise
+        return records
 
 
-def _view(submission: JobRecord, outcome: JobOutcome | None, progress: Progress) -> Job:
+def _to_job(record: JobRecord, outcome: JobOutcome | None, progress: Progress) -> Job:
     result = Result.model_validate(outcome.result) if outcome and outcome.result else None
     if result:
         count, steps = len(result.episodes), sum(episode.steps for episode in result.episodes)
         progress = Progress(episodes=count, of_episodes=count, steps=steps)
     return Job(
-        id=submission.id,
-        status=outcome.status if outcome else "running" if submission.runs else "queued",
-        created_at=submission.created_at,
+        id=record.id,
+        status=outcome.status if outcome else "running" if record.runs else "queued",
+        created_at=record.created_at,
         ended_at=outcome.ended_at if outcome else None,
-        spec=JobSpec.model_validate(submission.spec),
-        versions=submission.versions,
-        runs=submission.runs,
+        spec=JobSpec.model_validate(record.spec),
+        versions=record.versions,
+        runs=record.runs,
         progress=progress,
         error=outcome.error if outcome else None,
         result=result,

@@ -17,75 +17,92 @@ from rq.job import Job, JobStatus
 
 from rollcast.errors import UnavailableError, format_error
 from rollcast.rendering.result import Progress
-from rollcast.store.jobs import age_of
+from rollcast.store.jobs import job_age
 
+# Processes of different releases share Redis during an upgrade, so the names of its keys and of
+# the fields in a job's `meta` must not change.
 QUEUE_NAME = "render"
-SERIALIZER = "json"  # RQ's default is pickle.
+_COUNTERS_KEY = "rollcast:counts"
+_LOCK_KEY = "rollcast:keeper"
 
-_COUNTS, _TURN = "rollcast:counts", "rollcast:keeper"
-_SECONDS_KEPT_AFTER_FAILURE = 24 * 3600
+SERIALIZER = "json"  # RQ's default is pickle.
+_FAILURE_TTL = 24 * 3600
 
 
 class QueueSnapshot(NamedTuple):
+    """The ids of the jobs that Redis holds at one moment."""
+
     waiting: set[str]
     running: set[str]
-    """Those whose worker has kept up its lease."""
+    """The jobs whose worker has an unexpired lease."""
 
 
 class FailureInfo(NamedTuple):
-    """What Redis knows of a try that left no outcome."""
+    """What Redis knows about a job whose last try left no outcome."""
 
     tries: int = 0
     reason: str | None = None
     is_final: bool = False
+    """Whether another try would be pointless."""
 
 
 class QueueStats(NamedTuple):
+    """The figures behind the queue's metrics."""
+
     waiting: int
     next_id: str | None
     running: int
     workers: int
-    counts: dict[str, float]
+    counters: dict[str, float]
 
 
 class JobQueue:
-    """RQ retries nothing by itself here: the keeper decides, by what the store says."""
+    """An RQ queue of job ids. RQ never retries a job: the reconciler decides that.
+
+    While Redis is down, a method raises `UnavailableError` unless it is best effort.
+    """
 
     def __init__(self, redis: Redis) -> None:
         self._redis = redis
         self._queue = Queue(QUEUE_NAME, connection=redis, serializer=SERIALIZER)
-        self._leases = self._queue.started_job_registry.key
+        self._leases_key = self._queue.started_job_registry.key
 
     def depth(self) -> int:
+        """Return the number of waiting jobs."""
         with _translate_errors():
             return self._queue.count
 
-    def add(self, job_id: str, seconds: int, *, tries: int = 0, at_front: bool = False) -> None:
+    def enqueue(self, job_id: str, timeout: int, *, tries: int = 0, at_front: bool = False) -> None:
+        """Queue a job that may run for `timeout` seconds, and has been tried `tries` times."""
         with _translate_errors():
             self._queue.enqueue_call(
                 "render",
                 job_id=job_id,
-                timeout=seconds,
+                timeout=timeout,
                 meta={"tries": tries + 1},
                 at_front=at_front,
                 result_ttl=0,
-                failure_ttl=_SECONDS_KEPT_AFTER_FAILURE,
+                failure_ttl=_FAILURE_TTL,
             )
 
-    def add_again(self, job_id: str, seconds: int, tries: int) -> None:
+    def requeue(self, job_id: str, timeout: int, tries: int) -> None:
+        """Put a lost job at the front of the queue, and delete what its last try left in Redis."""
         with _translate_errors(), suppress(NoSuchJobError):
             self._redis.lrem(self._queue.intermediate_queue_key, 0, job_id)
             self._fetch(job_id).delete()
-        self.add(job_id, seconds, tries=tries, at_front=True)
+        self.enqueue(job_id, timeout, tries=tries, at_front=True)
 
-    def holdings(self) -> QueueSnapshot:
-        with _translate_errors(), self._redis.pipeline() as both:
-            both.lrange(self._queue.key, 0, -1)
-            both.zrangebyscore(self._leases, time.time(), "+inf")
-            lists = both.execute()
-        return QueueSnapshot._make({e.decode().partition(":")[0] for e in each} for each in lists)
+    def snapshot(self) -> QueueSnapshot:
+        """Read the waiting and the running jobs in one transaction."""
+        with _translate_errors(), self._redis.pipeline() as pipeline:
+            pipeline.lrange(self._queue.key, 0, -1)
+            pipeline.zrangebyscore(self._leases_key, time.time(), "+inf")
+            waiting, leases = pipeline.execute()
+        running = {lease.decode().partition(":")[0] for lease in leases}  # JOB_ID:EXECUTION_ID
+        return QueueSnapshot({job_id.decode() for job_id in waiting}, running)
 
-    def mishap(self, job_id: str) -> FailureInfo:
+    def last_failure(self, job_id: str) -> FailureInfo:
+        """Return how often a job has been tried, and what `record_failure` said of its last try."""
         with _translate_errors(), suppress(NoSuchJobError):
             meta = self._fetch(job_id).meta
             return FailureInfo(
@@ -94,12 +111,16 @@ class JobQueue:
         return FailureInfo()
 
     def progress(self, job_id: str) -> Progress:
+        """Return what `record_progress` last said of a job. Best effort."""
         with suppress(RedisError, NoSuchJobError):
             return Progress.model_validate(self._fetch(job_id).meta.get("progress", {}))
         return Progress()
 
-    def withdraw(self, job_id: str) -> None:
-        """Best effort: a worker looks in the store before it starts, and the keeper asks again."""
+    def cancel(self, job_id: str) -> None:
+        """Remove a waiting job, or tell a running job's worker to stop it.
+
+        Best effort: a worker checks the store before it starts, and the reconciler asks again.
+        """
         with suppress(RedisError, NoSuchJobError, InvalidJobOperation):
             job = self._fetch(job_id)
             if job.get_status(refresh=False) == JobStatus.STARTED:
@@ -107,35 +128,78 @@ class JobQueue:
             else:
                 job.delete()
 
-    def take_turn(self, seconds: float) -> bool:
-        """True for one of the servers that ask within this time."""
+    def try_lock(self, seconds: float) -> bool:
+        """Take the reconcilers' lock for this long. Return False if a server already has it."""
         with _translate_errors():
-            return bool(self._redis.set(_TURN, 1, nx=True, px=int(seconds * 1000)))
+            return bool(self._redis.set(_LOCK_KEY, 1, nx=True, px=int(seconds * 1000)))
 
-    def count(self, **amounts: float) -> None:
-        """In Redis, so that the counts outlast the workers that made them."""
-        with suppress(RedisError), self._redis.pipeline() as all_of_them:
+    def increment(self, **amounts: float) -> None:
+        """Add to counters, which are in Redis so that they outlast the workers. Best effort."""
+        with suppress(RedisError), self._redis.pipeline() as pipeline:
             for name, amount in amounts.items():
-                all_of_them.hincrbyfloat(_COUNTS, name, amount)
-            all_of_them.execute()
+                pipeline.hincrbyfloat(_COUNTERS_KEY, name, amount)
+            pipeline.execute()
 
-    def gauges(self) -> QueueStats:
-        with _translate_errors(), self._redis.pipeline() as reads:
-            reads.llen(self._queue.key)
-            reads.lindex(self._queue.key, 0)
-            reads.zcount(self._leases, time.time(), "+inf")
-            reads.hgetall(_COUNTS)
-            waiting, next_id, running, counts = reads.execute()
+    def stats(self) -> QueueStats:
+        """Count the jobs and the workers, and read the counters."""
+        with _translate_errors(), self._redis.pipeline() as pipeline:
+            pipeline.llen(self._queue.key)
+            pipeline.lindex(self._queue.key, 0)
+            pipeline.zcount(self._leases_key, time.time(), "+inf")
+            pipeline.hgetall(_COUNTERS_KEY)
+            waiting, next_id, running, amounts = pipeline.execute()
             workers = len(Worker.all(queue=self._queue, serializer=SERIALIZER))
-        named = {name.decode(): float(amount) for name, amount in counts.items()}
-        return QueueStats(waiting, next_id and next_id.decode(), running, workers, named)
+        counters = {name.decode(): float(amount) for name, amount in amounts.items()}
+        return QueueStats(waiting, next_id and next_id.decode(), running, workers, counters)
 
     def _fetch(self, job_id: str) -> Job:
         return Job.fetch(job_id, connection=self._redis, serializer=SERIALIZER)
 
 
+def record_progress(job: Job, progress: Progress) -> None:
+    """Publish a running job's progress. Best effort."""
+    _update_meta(job, progress=progress.model_dump())
+
+
 def record_failure(job: Job, reason: str, *, is_final: bool = False) -> None:
-    job.meta |= {"reason": reason, "is_final": is_final}
+    """Tell the reconciler why a try left no outcome. Best effort."""
+    _update_meta(job, reason=reason, is_final=is_final)
+
+
+class JobMetrics:
+    """A Prometheus collector for the queue. All servers on one queue report the same figures."""
+
+    def __init__(self, queue: JobQueue) -> None:
+        self._queue = queue
+
+    def collect(self) -> Iterator[Metric]:
+        """Read the metrics from Redis. While it is down, only `rollcast_queue_up` is reported."""
+        try:
+            stats = self._queue.stats()
+        except UnavailableError:
+            stats = None
+        yield GaugeMetricFamily("rollcast_queue_up", "Whether Redis answers.", stats is not None)
+        if stats is None:
+            return
+        age = job_age(stats.next_id) if stats.next_id else 0
+        yield GaugeMetricFamily("rollcast_queue_depth", "Waiting jobs.", stats.waiting)
+        yield GaugeMetricFamily("rollcast_queue_age_seconds", "Age of the next job.", age)
+        yield GaugeMetricFamily("rollcast_jobs_running", "Jobs under a lease.", stats.running)
+        yield GaugeMetricFamily("rollcast_workers", "Workers with a heartbeat.", stats.workers)
+        ended = CounterMetricFamily("rollcast_jobs", "Jobs that have ended.", labels=["status"])
+        for status in ("succeeded", "failed", "cancelled"):
+            ended.add_metric([status], stats.counters.get(status, 0))
+        yield ended
+        for name, text in (
+            ("frames", "Video frames of jobs that succeeded."),
+            ("steps", "Decisions of jobs that succeeded."),
+            ("seconds", "Time that workers spent on jobs that succeeded."),
+        ):
+            yield CounterMetricFamily(f"rollcast_job_{name}", text, stats.counters.get(name, 0))
+
+
+def _update_meta(job: Job, **fields: object) -> None:
+    job.meta |= fields
     with suppress(RedisError):
         job.save_meta()
 
@@ -146,32 +210,3 @@ def _translate_errors() -> Iterator[None]:
         yield
     except RedisError as error:
         raise UnavailableError(f"The job queue is unreachable: {format_error(error)}") from error
-
-
-class JobMetrics:
-    def __init__(self, queue: JobQueue) -> None:
-        self._queue = queue
-
-    def collect(self) -> Iterator[Metric]:
-        try:
-            now = self._queue.gauges()
-        except UnavailableError:
-            now = None
-        yield GaugeMetricFamily("rollcast_queue_up", "Whether Redis answers.", now is not None)
-        if now is None:
-            return
-        age = age_of(now.next_id) if now.next_id else 0
-        yield GaugeMetricFamily("rollcast_queue_depth", "Jobs that wait.", now.waiting)
-        yield GaugeMetricFamily("rollcast_queue_age_seconds", "Of the job that is next.", age)
-        yield GaugeMetricFamily("rollcast_jobs_running", "Jobs under a lease.", now.running)
-        yield GaugeMetricFamily("rollcast_workers", "Workers heard from lately.", now.workers)
-        ended = CounterMetricFamily("rollcast_jobs", "Jobs that have ended.", labels=["status"])
-        for status in ("succeeded", "failed", "cancelled"):
-            ended.add_metric([status], now.counts.get(status, 0))
-        yield ended
-        for name, text in (
-            ("frames", "Video frames of jobs that succeeded."),
-            ("steps", "Decisions of jobs that succeeded."),
-            ("seconds", "Time that workers spent on jobs that succeeded."),
-        ):
-            yield CounterMetricFamily(f"rollcast_job_{name}", text, now.counts.get(name, 0))

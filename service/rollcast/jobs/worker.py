@@ -30,7 +30,7 @@ from rq.timeouts import JobTimeoutException
 from rollcast.envs.allow_list import import_allowed
 from rollcast.errors import NotFoundError, RollcastError, UnavailableError, format_error
 from rollcast.jobs.connection import connect
-from rollcast.jobs.queue import QUEUE_NAME, SERIALIZER, JobQueue, record_failure
+from rollcast.jobs.queue import QUEUE_NAME, SERIALIZER, JobQueue, record_failure, record_progress
 from rollcast.policy.manifest import Manifest
 from rollcast.policy.session import limit_working_memory
 from rollcast.rendering.result import Progress, Result
@@ -39,7 +39,7 @@ from rollcast.rendering.spec import JobSpec
 from rollcast.rollout.trace import TracedPolicy
 from rollcast.settings import AllowList, Limits, StorageSettings
 from rollcast.store.jobs import JobOutcome, JobRecord
-from rollcast.store.policies import PolicyRef, Version
+from rollcast.store.policies import PolicyRef, VersionRecord
 from rollcast.store.store import Store
 from rollcast.utils.logs import log_context
 from rollcast.utils.process import die_with_parent
@@ -48,94 +48,89 @@ from rollcast.utils.tempdir import temp_dir
 log = logging.getLogger(__name__)
 
 _LEASE_SECONDS = 20
-_HEARTBEAT_SECONDS = 5
-_SECONDS_OF_OUTAGE_SURVIVED = 60
-# Longer than a worker waits for Redis, so that an outage does not cost it the job in hand.
-_MAX_SILENT_SECONDS = 180
-
-
-def out_of_time(job: Job) -> str:
-    return f"The job ran past its limit of {job.timeout:,} seconds (--max-job-seconds)."
+_HEARTBEAT_INTERVAL = 5
+_RETRY_TIMEOUT = 60
+# Longer than a worker waits for Redis, so that an outage does not cost it its running job.
+_LIVENESS_TIMEOUT = 180
 
 
 @dataclass(frozen=True)
 class JobExecutor:
+    """Runs one queued job and stores its outcome, in the process that a worker forks for it."""
+
     data: str
-    scratch: Path
+    output_dir: Path
     allow_list: AllowList
     limits: Limits
 
-    def __call__(self, job: Job) -> None:
+    def execute(self, job: Job) -> None:
+        """Run a job, and raise only if the store is at fault, so that it is tried again.
+
+        The job's own failure becomes its outcome: with its seed fixed, a retry would repeat it.
+        """
         with log_context(job_id=job.id):
             try:
-                self._end(job)
-            except RollcastError as error:  # The store is at fault, so the keeper may try again.
+                self._execute(job)
+            except RollcastError as error:
                 log.warning("The job has no outcome yet. %s", error)
                 record_failure(job, str(error))
                 raise
 
-    def _end(self, job: Job) -> None:
-        """A failure is recorded, not raised: with its seed fixed, a retry would only repeat it."""
+    def _execute(self, job: Job) -> None:
         store = Store(self.data)  # Its threads would not survive a fork, so it is opened here.
         if store.jobs.outcome(job.id):
             return
         try:
-            submission = store.jobs.submission(job.id)
+            record = store.jobs.get(job.id)
         except NotFoundError:
             raise NotFoundError("The worker's store lacks this job. Check its --data.") from None
-        store.jobs.save(submission.model_copy(update={"runs": submission.runs + 1}))
-        queue, began = JobQueue(job.connection), time.monotonic()
+        store.jobs.update(record.model_copy(update={"runs": record.runs + 1}))
+        queue, start = JobQueue(job.connection), time.monotonic()
         try:
-            result = self._run(store, submission, partial(_report, job))
+            result = self._run(store, record, partial(record_progress, job))
         except UnavailableError:
             raise
         except Exception as error:
-            reason = (
-                out_of_time(job) if isinstance(error, JobTimeoutException) else format_error(error)
-            )
-            unexpected = not isinstance(error, RollcastError | JobTimeoutException)
-            if store.jobs.end(job.id, JobOutcome(status="failed", error=reason)):
+            timed_out = isinstance(error, JobTimeoutException)
+            reason = _timeout_message(job) if timed_out else format_error(error)
+            unexpected = not (timed_out or isinstance(error, RollcastError))
+            if store.jobs.finish(job.id, JobOutcome(status="failed", error=reason)):
                 log.warning("The job failed: %s", reason, exc_info=unexpected)
-                queue.count(failed=1)
+                queue.increment(failed=1)
             return
-        if store.jobs.succeed(job.id, result.model_dump(mode="json"), self.scratch):
+        if store.jobs.publish(job.id, result.model_dump(mode="json"), self.output_dir):
             log.info("The job succeeded")
-            queue.count(
+            queue.increment(
                 succeeded=1,
                 frames=sum(video.frames for video in result.videos),
                 steps=sum(episode.steps for episode in result.episodes),
-                seconds=time.monotonic() - began,
+                seconds=time.monotonic() - start,
             )
 
-    def _run(
-        self, store: Store, submission: JobRecord, report: Callable[[Progress], None]
-    ) -> Result:
-        loaded = {
+    def _run(self, store: Store, record: JobRecord, report: Callable[[Progress], None]) -> Result:
+        policies = {
             text: store.policies.load(PolicyRef.parse(text).name, version)
-            for text, version in submission.versions.items()
+            for text, version in record.versions.items()
         }
-        place = RunContext(self.scratch, self.allow_list, self.limits, report)
-        return run_job(JobSpec.model_validate(submission.spec), loaded, place)
-
-
-def _report(job: Job, progress: Progress) -> None:
-    job.meta["progress"] = progress.model_dump()
-    with suppress(RedisError):
-        job.save_meta()
+        context = RunContext(self.output_dir, self.allow_list, self.limits, report)
+        return run_job(JobSpec.model_validate(record.spec), policies, context)
 
 
 class LivenessProbe:
+    """Tells an orchestrator over HTTP whether the worker's loop is still running."""
+
     def __init__(self) -> None:
         self.beat()
 
     def beat(self) -> None:
-        self._last = time.monotonic()
+        """Note a heartbeat of the worker's loop."""
+        self._last_beat = time.monotonic()
 
     def serve(self, host: str, port: int) -> None:
-        """Answer any GET with 200, until the worker's loop is stuck."""
+        """Answer any GET from a thread: with 200, or with 503 once the heartbeats have stopped."""
 
         def status() -> HTTPStatus:
-            is_stuck = time.monotonic() - self._last > _MAX_SILENT_SECONDS
+            is_stuck = time.monotonic() - self._last_beat > _LIVENESS_TIMEOUT
             return HTTPStatus.SERVICE_UNAVAILABLE if is_stuck else HTTPStatus.OK
 
         class Handler(BaseHTTPRequestHandler):
@@ -150,34 +145,34 @@ class LivenessProbe:
         threading.Thread(target=server.serve_forever, daemon=True).start()
 
 
-def work(
-    storage: StorageSettings, allow_list: AllowList, limits: Limits, pulse: LivenessProbe
+def run_worker(
+    storage: StorageSettings, allow_list: AllowList, limits: Limits, probe: LivenessProbe
 ) -> None:
-    """Take jobs until told to stop. SIGTERM lets the one in hand finish."""
+    """Run jobs from the queue until told to stop. SIGTERM lets the running job finish."""
     faulthandler.enable()  # Before pygame loads, or it would turn every segfault into an abort.
     import_allowed(allow_list)
     _warm_up()
-    redis = connect(storage, retries=_SECONDS_OF_OUTAGE_SURVIVED)
-    _wait_for(connect(storage, retries=0))
+    redis = connect(storage, retries=_RETRY_TIMEOUT)
+    _wait_for_redis(connect(storage, retries=0))
     with temp_dir() as folder:
-        RenderJob.task = JobExecutor(storage.data, folder / "job", allow_list, limits)
-        worker = RenderWorker(redis, pulse)
+        RenderJob.executor = JobExecutor(storage.data, folder / "job", allow_list, limits)
+        worker = RenderWorker(redis, probe)
         log.info("The worker is ready")
         worker.work(logging_level="WARNING")
 
 
-def _wait_for(redis: Redis) -> None:
-    """It may be starting along with this worker. A wrong password will not get better."""
-    for seconds in range(_SECONDS_OF_OUTAGE_SURVIVED + 1):
+def _wait_for_redis(redis: Redis) -> None:
+    """Wait for a Redis that may be starting along with this worker. Fail on a wrong password."""
+    for seconds in range(_RETRY_TIMEOUT + 1):
         try:
             redis.ping()
             return
         except RedisError as error:
-            complaint = f"Cannot reach Redis: {format_error(error)}"
-            if isinstance(error, AuthenticationError) or seconds == _SECONDS_OF_OUTAGE_SURVIVED:
-                raise UnavailableError(complaint) from None
+            message = f"Cannot reach Redis: {format_error(error)}"
+            if isinstance(error, AuthenticationError) or seconds == _RETRY_TIMEOUT:
+                raise UnavailableError(message) from None
             if not seconds:
-                log.warning("%s Trying for a minute.", complaint)
+                log.warning("%s Trying for a minute.", message)
             time.sleep(1)
 
 
@@ -185,66 +180,64 @@ def _warm_up() -> None:
     """Do once, before any fork, what each job's process would otherwise do again."""
     for module in ("pygame", "pygame.gfxdraw", "gymnasium.envs.classic_control"):
         import_module(module)
-    for model in (
-        JobSpec,
-        Manifest,
-        TracedPolicy,
-        Version,
-        JobRecord,
-        JobOutcome,
-        Result,
-        Progress,
-    ):
+    records = (Manifest, VersionRecord, JobRecord, JobOutcome)
+    for model in (*records, JobSpec, TracedPolicy, Result, Progress):
         model.model_rebuild()
-    gc.freeze()  # Or each job's collector would touch, and so copy, every page that it inherits.
+    gc.freeze()  # Or each job's garbage collector would touch, and so copy, every inherited page.
 
 
 class RenderJob(Job):
-    task: ClassVar[JobExecutor]
+    """An RQ job that runs the executor, and never imports a function that the queue names."""
+
+    executor: ClassVar[JobExecutor]
 
     def _execute(self) -> None:
-        self.task(self)  # In place of importing whatever function the queue names.
+        self.executor.execute(self)
 
 
 class RenderWorker(Worker):
-    """RQ's worker, with leases short enough that a lost job soon runs again."""
+    """RQ's worker, with leases short enough that a lost job soon runs again.
 
-    def __init__(self, redis: Redis, pulse: LivenessProbe) -> None:
-        self._pulse = pulse
+    RQ calls the process that it forks for a job the work horse.
+    """
+
+    def __init__(self, redis: Redis, probe: LivenessProbe) -> None:
+        self._probe = probe
         super().__init__(
             [QUEUE_NAME],
             connection=redis,
             serializer=SERIALIZER,
             job_class=RenderJob,
             worker_ttl=_LEASE_SECONDS,
-            job_monitoring_interval=_HEARTBEAT_SECONDS,
-            maintenance_interval=_HEARTBEAT_SECONDS,
+            job_monitoring_interval=_HEARTBEAT_INTERVAL,
+            maintenance_interval=_HEARTBEAT_INTERVAL,
         )
 
     def handle_exception(self, job: Job, *exc_info: Any) -> None:
-        if not isinstance(exc_info[1], RollcastError):  # The task has logged its own.
+        if not isinstance(exc_info[1], RollcastError):  # The executor has logged those.
             super().handle_exception(job, *exc_info)
 
     def unsubscribe(self) -> None:
-        """RQ would wait up to a minute for this thread, which ends with the process anyway."""
+        """Do nothing. RQ would wait up to a minute for a thread that ends with the process."""
 
     def heartbeat(self, timeout: int | None = None, pipeline: Pipeline | None = None) -> None:
-        self._pulse.beat()
+        self._probe.beat()
         super().heartbeat(timeout, pipeline)
 
     def get_heartbeat_ttl(self, job: Job, working_time: float = 0) -> int:
         return _LEASE_SECONDS
 
     def execute_job(self, job: Job, queue: Queue) -> None:
-        RenderJob.task.scratch.mkdir()
+        output_dir = RenderJob.executor.output_dir
+        output_dir.mkdir()
         try:
             super().execute_job(job, queue)
         finally:
-            shutil.rmtree(RenderJob.task.scratch)  # A job that is killed cannot do this itself.
+            shutil.rmtree(output_dir)  # A job that is killed cannot do this itself.
 
     def main_work_horse(self, job: Job, queue: Queue) -> None:
         die_with_parent()
-        limit_working_memory(RenderJob.task.limits.max_graph_bytes)
+        limit_working_memory(RenderJob.executor.limits.max_graph_bytes)
         super().main_work_horse(job, queue)
 
     def maintain_heartbeats(self, job: Job, execution: Execution) -> None:
@@ -263,9 +256,13 @@ class RenderWorker(Worker):
         code = os.waitstatus_to_exitcode(ret_val or 0)
         cause = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"
         if _is_overdue(job):
-            record_failure(job, out_of_time(job), is_final=True)
+            record_failure(job, _timeout_message(job), is_final=True)
         else:
             record_failure(job, f"The job's process {cause}.")
+
+
+def _timeout_message(job: Job) -> str:
+    return f"The job ran past its limit of {job.timeout:,} seconds (--max-job-seconds)."
 
 
 def _is_overdue(job: Job) -> bool:

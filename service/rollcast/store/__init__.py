@@ -1,1 +1,1 @@
-"""Policies, job records and videos: everything that outlives a process."""
+"""The store, which holds everything that outlives a process: policies, jobs and videos."""

@@ -16,22 +16,24 @@ from rollcast.store.objects import ObjectStore
 from rollcast.store.records import Record
 
 _ID = re.compile(r"[0-9a-f]{24}")
-_OPEN = "open"
+_OPEN_FOLDER = "open"
 
 
 class JobRecord(Record):
+    """A job as it was submitted, with the number of times that a worker has started it."""
+
     id: str
     created_at: datetime = Field(default_factory=lambda: datetime.now(UTC))
     spec: dict[str, Any]
     versions: dict[str, str]
-    """The version that each policy in `spec` meant at submission."""
+    """The version that each policy in `spec` meant when the job was accepted."""
     runs: int = 0
     key: str | None = None
     """The SHA-256 of its idempotency key."""
 
 
 class JobOutcome(Record):
-    """Written once: whoever writes it first has ended the job."""
+    """How a job ended. It is written once, so whoever writes it first has ended the job."""
 
     status: Literal["succeeded", "failed", "cancelled"]
     ended_at: datetime = Field(default_factory=lambda: datetime.now(UTC))
@@ -42,12 +44,15 @@ class JobOutcome(Record):
 
 
 class StoredFile(NamedTuple):
-    blobs: ObjectStore
+    """A file that a job made."""
+
+    objects: ObjectStore
     key: str
     size: int
 
     def read(self, start: int, end: int) -> Iterator[bytes]:
-        return self.blobs.stream(self.key, start, end)
+        """Stream the bytes from `start` up to `end`."""
+        return self.objects.stream(self.key, start, end)
 
 
 class _Claim(Record):
@@ -55,112 +60,126 @@ class _Claim(Record):
 
 
 def new_job_id() -> str:
-    """Milliseconds since 1970, then random digits, so that ids sort by age."""
-    return first_id_at(time.time()) + f"{secrets.randbits(52):013x}"
+    """Make an id that sorts by age: the milliseconds since 1970 in hex, then random digits."""
+    return id_prefix_at(time.time()) + f"{secrets.randbits(52):013x}"
 
 
-def first_id_at(seconds: float) -> str:
-    return f"{max(0, int(seconds * 1000)):011x}"
+def id_prefix_at(timestamp: float) -> str:
+    """Return the start of the ids made at this time, which sorts after all earlier ids."""
+    return f"{max(0, int(timestamp * 1000)):011x}"
 
 
-def age_of(job_id: str) -> float:
+def job_age(job_id: str) -> float:
+    """Return the seconds since a job's id was made."""
     return time.time() - int(job_id[:11], 16) / 1000
 
 
 class JobStore:
-    """A job is open from before its record is written until after its outcome is."""
+    """The jobs in a store: their records, outcomes, files and idempotency keys.
 
-    def __init__(self, blobs: ObjectStore) -> None:
-        self._blobs = blobs
+    A job is listed as open from before its record is written until after its outcome is, so the
+    reconciler finds whatever a killed process left unfinished.
+    """
+
+    def __init__(self, objects: ObjectStore) -> None:
+        self._objects = objects
 
     def claim(self, key: str, job_id: str) -> str:
-        """The job that an idempotency key stands for: this one, if it is the first to ask."""
-        self._blobs.create(_claim_key(key), _Claim(job=job_id).to_bytes())
-        return self.claimed(key) or job_id
+        """Claim an idempotency key for a job. Return the id of the job that claimed it first."""
+        self._objects.create(_claim_key(key), _Claim(job=job_id).to_bytes())
+        return self.claimed_by(key) or job_id
 
-    def claimed(self, key: str) -> str | None:
-        claim = _Claim.read(self._blobs, _claim_key(key))
+    def claimed_by(self, key: str) -> str | None:
+        """Return the id of the job that has claimed an idempotency key, if any."""
+        claim = _Claim.read(self._objects, _claim_key(key))
         return claim.job if claim else None
 
-    def open(self, submission: JobRecord) -> bool:
-        """False if there is already a job with its id."""
-        self._blobs.put(f"{_OPEN}/{submission.id}", Record().to_bytes())
-        return self._blobs.create(f"{_folder(submission.id)}/job.json", submission.to_bytes())
+    def create(self, record: JobRecord) -> bool:
+        """Store a new job as open. Return False if there is already a job with its id."""
+        self._objects.put(f"{_OPEN_FOLDER}/{record.id}", Record().to_bytes())
+        return self._objects.create(f"{_folder(record.id)}/job.json", record.to_bytes())
 
     def open_ids(self) -> list[str]:
-        """Oldest first."""
-        names = (key.rpartition("/")[2] for key in self._blobs.keys(_OPEN))
+        """List the open jobs, oldest first."""
+        names = (key.rpartition("/")[2] for key in self._objects.keys(_OPEN_FOLDER))
         return [name for name in names if _ID.fullmatch(name)]
 
-    def save(self, submission: JobRecord) -> None:
-        self._blobs.put(f"{_folder(submission.id)}/job.json", submission.to_bytes())
+    def update(self, record: JobRecord) -> None:
+        """Overwrite a job's record."""
+        self._objects.put(f"{_folder(record.id)}/job.json", record.to_bytes())
 
-    def submission(self, job_id: str) -> JobRecord:
-        found = JobRecord.read(self._blobs, f"{_folder(job_id)}/job.json")
-        if found is None:
+    def get(self, job_id: str) -> JobRecord:
+        """Return a job's record, or raise `NotFoundError`."""
+        record = JobRecord.read(self._objects, f"{_folder(job_id)}/job.json")
+        if record is None:
             raise _not_found(job_id)
-        return found
+        return record
 
     def outcome(self, job_id: str) -> JobOutcome | None:
-        return JobOutcome.read(self._blobs, f"{_folder(job_id)}/outcome.json")
+        """Return how a job ended, or None if it has not."""
+        return JobOutcome.read(self._objects, f"{_folder(job_id)}/outcome.json")
 
-    def end(self, job_id: str, outcome: JobOutcome) -> bool:
-        """False if the job had already ended, in which case that outcome stands."""
-        is_first = self._blobs.create(f"{_folder(job_id)}/outcome.json", outcome.to_bytes())
-        with suppress(UnavailableError):  # While it is open, the keeper will come back to it.
-            self.close(job_id)
+    def finish(self, job_id: str, outcome: JobOutcome) -> bool:
+        """End a job. Return False if it had already ended, in which case that outcome stands."""
+        is_first = self._objects.create(f"{_folder(job_id)}/outcome.json", outcome.to_bytes())
+        with suppress(UnavailableError):  # It then stays open, and the reconciler cleans up.
+            self.cleanup(job_id)
         return is_first
 
-    def close(self, job_id: str) -> None:
-        """Clear up after a job that has an outcome, or has been removed."""
+    def cleanup(self, job_id: str) -> None:
+        """Delete the unused files of a job that has ended or been removed, and its open marker."""
         folder, outcome = _folder(job_id), self.outcome(job_id)
-        if self._blobs.size(f"{folder}/job.json") is None:
-            self._blobs.delete_folder(folder)
-        for run in self._blobs.folders(folder):
+        if self._objects.size(f"{folder}/job.json") is None:
+            self._objects.delete_folder(folder)
+        for run in self._objects.folders(folder):
             if outcome and run != outcome.run:
-                self._blobs.delete_folder(f"{folder}/{run}")
-        self._blobs.delete(f"{_OPEN}/{job_id}")
+                self._objects.delete_folder(f"{folder}/{run}")
+        self._objects.delete(f"{_OPEN_FOLDER}/{job_id}")
 
-    def succeed(self, job_id: str, result: dict[str, Any], files: Path) -> bool:
-        """Publish a folder of files. They are out of sight until the outcome points at them."""
+    def publish(self, job_id: str, result: dict[str, Any], files: Path) -> bool:
+        """End a job as succeeded, with a folder of files. Return False if it had already ended.
+
+        The files are invisible until the outcome names their folder.
+        """
         run = f"run-{secrets.token_hex(4)}"
         try:
             for file in files.iterdir():
-                self._blobs.put(f"{_folder(job_id)}/{run}/{file.name}", file)
+                self._objects.put(f"{_folder(job_id)}/{run}/{file.name}", file)
         except UnavailableError:
-            with suppress(UnavailableError):  # On a full disk, this makes room to say so.
-                self._blobs.delete_folder(f"{_folder(job_id)}/{run}")
+            with suppress(UnavailableError):  # On a full disk, this makes room for an outcome.
+                self._objects.delete_folder(f"{_folder(job_id)}/{run}")
             raise
-        return self.end(job_id, JobOutcome(status="succeeded", result=result, run=run))
+        return self.finish(job_id, JobOutcome(status="succeeded", result=result, run=run))
 
     def file(self, job_id: str, name: str) -> StoredFile:
+        """Find a published file, or raise `NotFoundError`."""
         outcome = self.outcome(job_id)
         key = f"{_folder(job_id)}/{outcome and outcome.run}/{name}"
-        size = self._blobs.size(key)
+        size = self._objects.size(key)
         if size is None:
             raise NotFoundError(f"The job {job_id} has no {name}.")
-        return StoredFile(self._blobs, key, size)
+        return StoredFile(self._objects, key, size)
 
     def ids(self, before: str | None = None) -> Iterator[str]:
-        """Newest first, reading only the folders that are reached."""
-        last = before or "g"
-        for hours in reversed(self._blobs.folders("jobs")):
-            for minute in reversed(self._blobs.folders(f"jobs/{hours}") if hours <= last else []):
+        """Yield the ids below `before`, newest first, listing folders only as they are reached."""
+        last = before or "g"  # It sorts after every hex digit.
+        for hours in reversed(self._objects.folders("jobs")):
+            for minute in reversed(self._objects.folders(f"jobs/{hours}") if hours <= last else []):
                 folder = f"jobs/{hours}/{minute}"
-                found = self._blobs.folders(folder) if hours + minute <= last else []
+                found = self._objects.folders(folder) if hours + minute <= last else []
                 yield from (job_id for job_id in reversed(found) if job_id < last)
 
     def remove(self, job_id: str) -> None:
-        """The record goes first, so that nobody sees the job without its files."""
+        """Remove a job. Its record goes before its files, so it is never seen without them."""
         with suppress(NotFoundError):
-            if key := self.submission(job_id).key:
-                self._blobs.delete(_claim_key(key))
-        self._blobs.delete(f"{_folder(job_id)}/job.json")
-        self.close(job_id)
+            if key := self.get(job_id).key:
+                self._objects.delete(_claim_key(key))
+        self._objects.delete(f"{_folder(job_id)}/job.json")
+        self.cleanup(job_id)
 
 
 def _folder(job_id: str) -> str:
-    """Ids are spread over folders of about five hours and one minute, to keep listings short."""
+    """Return a job's folder. Its parents span about 5 hours and 1 minute, for short listings."""
     if not _ID.fullmatch(job_id):
         raise _not_found(job_id)
     return f"jobs/{job_id[:5]}/{job_id[5:7]}/{job_id}"

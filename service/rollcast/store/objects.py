@@ -1,4 +1,4 @@
-"""Named bytes in a folder or a bucket. A write appears whole or not at all."""
+"""Object storage in a local folder or a bucket."""
 
 import os
 import re
@@ -18,78 +18,91 @@ if TYPE_CHECKING:
     from obstore.store import ObjectStore as Backend
 
 _BUCKET_SCHEMES = ("s3", "gs", "az")
-_PARTS_AT_ONCE = 2  # Each is held in memory.
+_MAX_CONCURRENT_PARTS = 2  # Each part of an upload is held in memory.
 
 
 class ObjectStore:
-    def __init__(self, store: "Backend") -> None:
-        self._store = store
+    """Bytes by key, where a write appears whole or not at all.
+
+    A missing object reads as None, and any failure of the backend raises `UnavailableError`.
+    """
+
+    def __init__(self, backend: "Backend") -> None:
+        self._backend = backend
 
     @staticmethod
     def open(location: str | Path) -> "ObjectStore":
+        """Open a bucket by its URL, or a folder, which is made if it is missing."""
         scheme, is_url, rest = str(location).partition("://")
         with _translate_errors():
             if is_url and scheme != "file":
-                return ObjectStore(_bucket(str(location)))
-            return _Folder(Path(rest if is_url else location).expanduser())
+                return ObjectStore(_open_bucket(str(location)))
+            return _FolderStore(Path(rest if is_url else location).expanduser())
 
     def get(self, key: str) -> bytes | None:
         with _translate_errors(), suppress(FileNotFoundError):
-            return bytes(self._store.get(key).bytes())
+            return bytes(self._backend.get(key).bytes())
         return None
 
     def size(self, key: str) -> int | None:
         with _translate_errors(), suppress(FileNotFoundError):
-            return self._store.head(key)["size"]
+            return self._backend.head(key)["size"]
         return None
 
     def stream(self, key: str, start: int, end: int) -> Iterator[bytes]:
+        """Yield an object's bytes from `start` up to `end`, in chunks."""
         with _translate_errors():
-            for chunk in self._store.get(key, options={"range": (start, end)}).stream(1 << 20):
+            for chunk in self._backend.get(key, options={"range": (start, end)}).stream(1 << 20):
                 yield bytes(chunk)
 
     def put(self, key: str, content: bytes | Path) -> None:
+        """Write an object, replacing any that has this key."""
         with _translate_errors():
-            self._store.put(key, content, max_concurrency=_PARTS_AT_ONCE)
-            self._make_durable(key)
+            self._backend.put(key, content, max_concurrency=_MAX_CONCURRENT_PARTS)
+            self._sync(key)
 
     def create(self, key: str, content: bytes) -> bool:
-        """Write only if nothing is there. Of several writers, at most one gets True."""
+        """Write an object only if its key is free. Of several writers, at most one gets True."""
         with _translate_errors(), suppress(AlreadyExistsError):
-            self._store.put(key, content, mode="create")
-            self._make_durable(key)
+            self._backend.put(key, content, mode="create")
+            self._sync(key)
             return True
         return False
 
     def keys(self, prefix: str) -> list[str]:
+        """List the keys under a folder, at any depth, sorted."""
         with _translate_errors():
-            return sorted(found["path"] for found in self._store.list(prefix).collect())
+            return sorted(found["path"] for found in self._backend.list(prefix).collect())
 
     def folders(self, prefix: str) -> list[str]:
+        """List the names of the folders directly inside a folder, sorted."""
         with _translate_errors():
-            found = self._store.list_with_delimiter(prefix)["common_prefixes"]
+            found = self._backend.list_with_delimiter(prefix)["common_prefixes"]
         return sorted(path.rpartition("/")[2] for path in found)
 
     def delete(self, *keys: str) -> None:
+        """Delete objects in order, skipping those that are missing."""
         for key in keys:
             with _translate_errors(), suppress(FileNotFoundError):
-                self._store.delete(key)
+                self._backend.delete(key)
 
     def delete_folder(self, prefix: str) -> None:
         self.delete(*self.keys(prefix))
 
-    def _make_durable(self, key: str) -> None:
-        """A bucket has done so by the time that it answers."""
+    def _sync(self, key: str) -> None:
+        """Flush an object to disk. A bucket has already done so when it answers a write."""
 
 
-class _Folder(ObjectStore):
+class _FolderStore(ObjectStore):
+    """An object store in a local folder."""
+
     def __init__(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         self._root = folder.resolve()
         super().__init__(LocalStore(self._root, automatic_cleanup=True))
 
     def folders(self, prefix: str) -> list[str]:
-        # The library would look at each entry in turn, which takes ten times as long.
+        # obstore would look at each entry in turn, which takes 10 times as long.
         with (
             _translate_errors(),
             suppress(FileNotFoundError),
@@ -100,10 +113,10 @@ class _Folder(ObjectStore):
 
     def delete_folder(self, prefix: str) -> None:
         super().delete_folder(prefix)
-        # What is left are the hidden drafts of writers that were killed.
+        # What is left are the hidden temp files of writers that were killed.
         shutil.rmtree(self._root / prefix, ignore_errors=True)
 
-    def _make_durable(self, key: str) -> None:
+    def _sync(self, key: str) -> None:
         for path in (self._root / key, (self._root / key).parent):
             with suppress(FileNotFoundError):  # Someone has removed it already.
                 descriptor = os.open(path, os.O_RDONLY)
@@ -113,15 +126,15 @@ class _Folder(ObjectStore):
                     os.close(descriptor)
 
 
-def _bucket(url: str) -> "Backend":
-    """Credentials and the endpoint come from the provider's usual variables."""
+def _open_bucket(url: str) -> "Backend":
+    """Open a bucket, with the credentials and endpoint in its provider's usual variables."""
     if url.partition("://")[0] not in _BUCKET_SCHEMES:
         raise InvalidInputError("--data is a folder, or s3://bucket/prefix, gs://… or az://….")
     endpoint = os.environ.get("AWS_ENDPOINT_URL") or os.environ.get("AWS_ENDPOINT", "")
     return from_url(
         url,
         client_options={"allow_http": endpoint.startswith("http://"), "connect_timeout": "3s"},
-        # The default goes on for three minutes, which no caller would wait for.
+        # The default goes on for 3 minutes, which no caller would wait for.
         retry_config={"max_retries": 3, "retry_timeout": timedelta(seconds=10)},
     )
 
@@ -135,7 +148,7 @@ def _translate_errors() -> Iterator[None]:
 
 
 def _cause(error: Exception) -> str:
-    """The library's first paragraph, and the system's reason from the depths of its second."""
+    """Shorten an obstore error to its summary and the innermost reason in its debug text."""
     summary, _, details = str(error).partition("\n\nDebug source:")
     reasons = re.findall(r'message: "([^"]+)"', details)[-1:]
     return " ".join([*summary.split(), *(f"({r})" for r in reasons if r not in summary)])[:600]

@@ -1,4 +1,4 @@
-"""Policy files by name and version. Versions never change; aliases move."""
+"""Stored policies, by name, version and alias."""
 
 import re
 from datetime import UTC, datetime
@@ -20,22 +20,26 @@ _HEX = re.compile(r"[0-9A-Fa-f]+")
 
 
 class PolicyRef(NamedTuple):
-    """`name`, `name@alias` or `name@version`."""
+    """A reference to a stored policy: `name`, `name@alias` or `name@version`."""
 
     name: str
     label: str
 
     @classmethod
     def parse(cls, text: str) -> Self:
+        """Parse a reference, in which a bare name means `name@latest`."""
         name, at, label = text.partition("@")
         return cls(check_name(name), check_name(label) if at else LATEST)
 
     @property
     def is_version(self) -> bool:
+        """Whether the label is a version. Versions are hex digits, which no alias may be."""
         return _HEX.fullmatch(self.label) is not None
 
 
-class Version(Record):
+class VersionRecord(Record):
+    """What is known about a stored version without loading its file."""
+
     version: str
     uploaded_at: datetime
     size: int
@@ -47,6 +51,7 @@ class _Alias(Record):
 
 
 def check_name(name: str, field: str = "policy") -> str:
+    """Return a policy's or an alias's name, or raise `InvalidInputError` if it is not valid."""
     if not _NAME.fullmatch(name):
         raise InvalidInputError(
             f"{name[:80]!r} is not a valid {field} name. Use up to 64 letters, digits, dots, "
@@ -57,76 +62,84 @@ def check_name(name: str, field: str = "policy") -> str:
 
 
 class PolicyStore:
-    def __init__(self, blobs: ObjectStore) -> None:
-        self._blobs = blobs
+    """The policies in a store. A version never changes, and an alias moves between versions."""
+
+    def __init__(self, objects: ObjectStore) -> None:
+        self._objects = objects
 
     def add(self, name: str, file: Path, manifest: Manifest) -> tuple[str, bool]:
-        """Store a file that is known to run, as `latest`. Gives its version, and if it is new."""
+        """Store a validated file as `latest`. Return its version, and whether that is new."""
         version, size = version_of_file(file), file.stat().st_size
-        record = Version(
+        record = VersionRecord(
             version=version, uploaded_at=datetime.now(UTC), size=size, manifest=manifest
         )
         key = _version_key(check_name(name), version)
-        self._blobs.put(f"{key}.onnx", file)
-        is_new = self._blobs.create(f"{key}.json", record.to_bytes())
+        self._objects.put(f"{key}.onnx", file)
+        is_new = self._objects.create(f"{key}.json", record.to_bytes())
         self.set_alias(name, LATEST, version)
         return version, is_new
 
     def set_alias(self, name: str, alias: str, version: str) -> None:
+        """Point an alias at a version, which the caller has resolved."""
         if _HEX.fullmatch(check_name(alias, "alias")):
             raise InvalidInputError(
                 f"The alias {alias!r} is all hex digits, so it would read as a version.",
                 field="alias",
             )
-        self._blobs.put(_alias_key(name, alias), _Alias(version=version).to_bytes())
+        self._objects.put(_alias_key(name, alias), _Alias(version=version).to_bytes())
 
     def resolve(self, reference: PolicyRef) -> str:
+        """Return the version that a reference means now, or raise `NotFoundError`."""
         name, label = reference
         if reference.is_version:
-            if self._blobs.size(f"{_version_key(name, label)}.json") is not None:
+            if self._objects.size(f"{_version_key(name, label)}.json") is not None:
                 return label
-        elif alias := _Alias.read(self._blobs, _alias_key(name, label)):
+        elif alias := _Alias.read(self._objects, _alias_key(name, label)):
             return alias.version
         raise self._not_found(reference)
 
-    def describe(self, name: str, version: str) -> Version:
-        record = Version.read(self._blobs, f"{_version_key(name, version)}.json")
+    def describe(self, name: str, version: str) -> VersionRecord:
+        """Return a version's record, or raise `NotFoundError`."""
+        record = VersionRecord.read(self._objects, f"{_version_key(name, version)}.json")
         if record is None:
             raise self._not_found(PolicyRef(name, version))
         return record
 
-    def load(self, name: str, version: str, compute: SessionConfig = SessionConfig()) -> Policy:
-        data = self._blobs.get(f"{_version_key(name, version)}.onnx")
+    def load(self, name: str, version: str, config: SessionConfig = SessionConfig()) -> Policy:
+        """Load a version's file, or raise `NotFoundError`."""
+        data = self._objects.get(f"{_version_key(name, version)}.onnx")
         if data is None:
             raise self._not_found(PolicyRef(name, version))
-        return Policy(data, f"{name}@{version}", compute)
+        return Policy(data, f"{name}@{version}", config)
 
     def latest(self) -> dict[str, str]:
-        """Every name, with the version that it means now."""
-        names = self._blobs.folders("policies")
-        aliases = {name: _Alias.read(self._blobs, _alias_key(name, LATEST)) for name in names}
+        """Return the `latest` version of every policy, by name."""
+        names = self._objects.folders("policies")
+        aliases = {name: _Alias.read(self._objects, _alias_key(name, LATEST)) for name in names}
         return {name: alias.version for name, alias in aliases.items() if alias}
 
     def aliases(self, name: str) -> dict[str, str]:
-        keys = self._blobs.keys(f"policies/{name}/aliases")
-        found = {_stem(key): _Alias.read(self._blobs, key) for key in keys}
+        """Return the version that each of a policy's aliases points at."""
+        keys = self._objects.keys(f"policies/{name}/aliases")
+        found = {_stem(key): _Alias.read(self._objects, key) for key in keys}
         return {label: alias.version for label, alias in found.items() if alias}
 
-    def versions(self, name: str) -> list[Version]:
-        """Newest first."""
+    def versions(self, name: str) -> list[VersionRecord]:
+        """List a policy's versions, newest first."""
         self.resolve(PolicyRef(check_name(name), LATEST))
-        keys = self._blobs.keys(f"policies/{name}/versions")
+        keys = self._objects.keys(f"policies/{name}/versions")
         records = [self.describe(name, _stem(key)) for key in keys if key.endswith(".json")]
         return sorted(records, key=lambda record: record.uploaded_at, reverse=True)
 
     def remove(self, name: str) -> None:
-        if not self._blobs.keys(f"policies/{check_name(name)}"):
+        """Remove a policy with all of its versions and aliases."""
+        if not self._objects.keys(f"policies/{check_name(name)}"):
             raise self._not_found(PolicyRef(name, LATEST))
-        self._blobs.delete_folder(f"policies/{name}")  # Aliases go first, so none ever dangles.
+        self._objects.delete_folder(f"policies/{name}")  # Aliases sort first, so none dangles.
 
     def _not_found(self, reference: PolicyRef) -> NotFoundError:
         name, label = reference
-        names = self._blobs.folders("policies")
+        names = self._objects.folders("policies")
         if name in names and label != LATEST:
             kind = "version" if reference.is_version else "alias"
             return NotFoundError(f"The policy {name!r} has no {kind} {label!r}.", field="policy")

@@ -15,11 +15,14 @@ class UnreadableError(RollcastError):
 
 
 class Record(FrozenModel):
+    """The base class of the JSON documents in the store."""
+
     format_version: int = FORMAT_VERSION
 
     @classmethod
-    def read(cls, blobs: ObjectStore, key: str) -> Self | None:
-        data = blobs.get(key)
+    def read(cls, objects: ObjectStore, key: str) -> Self | None:
+        """Read a record, or return None if it is missing. Raise `UnreadableError` if it is bad."""
+        data = objects.get(key)
         if data is None:
             return None
         try:

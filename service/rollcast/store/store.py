@@ -1,4 +1,4 @@
-"""The store as a whole."""
+"""The entry point to a store."""
 
 from pathlib import Path
 
@@ -7,17 +7,19 @@ from rollcast.store.objects import ObjectStore
 from rollcast.store.policies import PolicyStore
 from rollcast.store.records import Record
 
-_LAYOUT = "rollcast.json"
+_LAYOUT_KEY = "rollcast.json"
 
 
 class Store:
+    """The policies and jobs in a folder or a bucket. Opening it checks its layout."""
+
     def __init__(self, location: str | Path) -> None:
-        self._blobs = ObjectStore.open(location)
-        self.policies = PolicyStore(self._blobs)
-        self.jobs = JobStore(self._blobs)
+        self._objects = ObjectStore.open(location)
+        self.policies = PolicyStore(self._objects)
+        self.jobs = JobStore(self._objects)
         self.check()
 
     def check(self) -> None:
         """Raise unless the store answers and has a layout that this release knows."""
-        if Record.read(self._blobs, _LAYOUT) is None:
-            self._blobs.create(_LAYOUT, Record().to_bytes())
+        if Record.read(self._objects, _LAYOUT_KEY) is None:
+            self._objects.create(_LAYOUT_KEY, Record().to_bytes())
