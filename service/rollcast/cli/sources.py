@@ -103,5 +103,5 @@ def _inside(folder: Path) -> list[Path]:
     if policy_files := sorted(folder.glob("*.onnx")):
         return policy_files
     with export_extra(f"{folder} holds no policy file, and exporting"):
-        from rollcast_exporters.locate import checkpoints_in
+        from rollcast_exporters import checkpoints_in
     return checkpoints_in(folder)
