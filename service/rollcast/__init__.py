@@ -7,22 +7,20 @@ The names here are the public Python interface. They load on first use, so a gam
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from rollcast.errors import RollcastError
+
 if TYPE_CHECKING:
     from rollcast.envs.factory import make_env
-    from rollcast.errors import RollcastError
     from rollcast.policy.policy import Policy
-    from rollcast_client.async_client import AsyncClient
-    from rollcast_client.client import Client
-    from rollcast_client.http_client import HttpClient
+    from rollcast_client import AsyncClient, Client, HttpClient
 
 __all__ = ["AsyncClient", "Client", "HttpClient", "Policy", "RollcastError", "make_env"]
 
 _LAZY_IMPORTS = {
-    "AsyncClient": "rollcast_client.async_client",
-    "Client": "rollcast_client.client",
-    "HttpClient": "rollcast_client.http_client",
+    "AsyncClient": "rollcast_client",
+    "Client": "rollcast_client",
+    "HttpClient": "rollcast_client",
     "Policy": "rollcast.policy.policy",
-    "RollcastError": "rollcast.errors",
     "make_env": "rollcast.envs.factory",
 }
 

@@ -3,53 +3,18 @@
 import re
 from typing import TYPE_CHECKING
 
-from rollcast_client.errors import (
-    ConflictError,
-    ForbiddenError,
-    InvalidInputError,
-    LimitError,
-    MissingPackageError,
-    NotFoundError,
-    OverloadedError,
-    RollcastError,
-    TooLargeError,
-    UnauthenticatedError,
-    UnavailableError,
-    did_you_mean,
-    from_grpc,
-    from_http,
-)
+from rollcast_client.errors import *
 
 if TYPE_CHECKING:
     from pydantic import ValidationError
 
-__all__ = [
-    "ConflictError",
-    "ForbiddenError",
-    "InvalidInputError",
-    "LimitError",
-    "MissingPackageError",
-    "NotFoundError",
-    "OverloadedError",
-    "RollcastError",
-    "TooLargeError",
-    "UnauthenticatedError",
-    "UnavailableError",
-    "did_you_mean",
-    "format_error",
-    "from_grpc",
-    "from_http",
-    "from_validation",
-    "one_line",
-    "suggestion",
-]
-
 
 def from_validation(error: "ValidationError", subject: str) -> InvalidInputError:
-    """Pydantic's first complaint, as one line that names the field."""
+    """Convert pydantic's first error to one line that names the field."""
     first = error.errors()[0]
-    blamed = getattr(first.get("ctx", {}).get("error"), "field", None)  # By a model's own check.
-    field = ".".join(str(part) for part in (*first["loc"], *filter(None, [blamed])))
+    # A model's own validator names the field in the error that it raises.
+    inner_field = getattr(first.get("ctx", {}).get("error"), "field", None)
+    field = ".".join(str(part) for part in (*first["loc"], *filter(None, [inner_field])))
     reason = first["msg"].removeprefix("Value error, ")
     if first["type"] == "extra_forbidden":
         reason = "there is no such field"
@@ -62,7 +27,7 @@ def from_validation(error: "ValidationError", subject: str) -> InvalidInputError
 
 
 def format_error(error: BaseException) -> str:
-    """Another library's exception, short enough to quote in one of ours."""
+    """Describe any exception in one line, short enough to quote in an error message."""
     if isinstance(error, RollcastError):
         return str(error)
     text = " ".join(str(error).split())[:300]

@@ -1,28 +1,23 @@
-"""A connection to Rollcast's servers."""
+"""The gRPC clients: `Client` blocks, and `AsyncClient` is awaited."""
 
 from collections.abc import Sequence
-from typing import Any, Self
+from types import ModuleType
+from typing import Any
 from weakref import WeakSet
 
 import grpc
 
-from rollcast_client.agents import Agent, VectorAgent
-from rollcast_client.crowd import RemoteVectorAgent
+from rollcast_client.agents import Agent, AgentBatchState, AsyncAgent, AsyncVectorAgent, VectorAgent
 from rollcast_client.errors import UnavailableError
-from rollcast_client.failures import as_failure
-from rollcast_client.remote import Terms
+from rollcast_client.remote import AgentOptions, AsyncRemoteVectorAgent, RemoteVectorAgent
 from rollcast_client.replicas import Addresses, Replicas, Tls
 from rollcast_client.types import Mode, Seeds
 from rollcast_client.v1 import policy_pb2 as pb
 from rollcast_client.validation import as_ids
 
 
-class Client:
-    """`address` is one server, a name for several, or a list of either.
-
-    `token` defaults to ROLLCAST_TOKEN. `tls` is True, or the file of the authority to trust.
-    `timeout` is how many seconds to wait for an answer, or to look for another replica.
-    """
+class _BaseClient:
+    _grpc_api: ModuleType
 
     def __init__(
         self,
@@ -32,9 +27,24 @@ class Client:
         tls: Tls = False,
         timeout: float = 30,
     ) -> None:
-        self._replicas = Replicas(address, token, tls, grpc.insecure_channel, grpc.secure_channel)
+        self._replicas = Replicas(address, token, tls, self._grpc_api)
         self._timeout = timeout
-        self._crowds: WeakSet[VectorAgent] = WeakSet()
+        self._open_agents: WeakSet[AgentBatchState] = WeakSet()
+
+    def _close_agents(self) -> None:
+        for agents in list(self._open_agents):
+            agents.close()
+
+
+class Client(_BaseClient):
+    """A connection to one or more Rollcast servers, which makes agents that act through it.
+
+    `address` is "host:port" or a list of them, and a host name may resolve to several replicas.
+    `token` defaults to ROLLCAST_TOKEN. `tls` is True, or the path of a CA certificate.
+    `timeout` is how many seconds to wait for a response, or to look for another replica.
+    """
+
+    _grpc_api = grpc
 
     def agent(
         self,
@@ -46,7 +56,7 @@ class Client:
         outputs: Sequence[str] = (),
         keep_state: bool | None = None,
     ) -> Agent:
-        """One agent of `policy`, which is "name", "name@version" or "name@alias"."""
+        """Make one agent of `policy`, which is "name", "name@version" or "name@alias"."""
         options: dict[str, Any] = {"mode": mode, "outputs": outputs, "keep_state": keep_state}
         return Agent(self.agents(policy, 1, seed=seed, agent_ids=[agent_id], **options))
 
@@ -61,44 +71,115 @@ class Client:
         outputs: Sequence[str] = (),
         keep_state: bool | None = None,
     ) -> VectorAgent:
-        """Many agents on one stream, at one message a tick.
+        """Make `count` agents that share one stream, and one message per tick.
 
-        `keep_state` fetches their state with every answer, so that they survive a killed server.
-        By default that is done while it comes to 64 KiB or less.
+        `keep_state` fetches their state with every response, so that they survive a killed server.
+        By default it is on while their state is 64 KiB or less.
         """
-        terms = Terms(policy, self.describe(policy), mode, outputs, keep_state)
-        crowd = RemoteVectorAgent(
-            as_ids(count, agent_ids), seed, terms, self._replicas, self._timeout
-        )
-        self._crowds.add(crowd)
-        return crowd
+        options = AgentOptions(policy, self.describe(policy), mode, outputs, keep_state)
+        ids = as_ids(count, agent_ids)
+        agents = RemoteVectorAgent(ids, seed, options, self._replicas, self._timeout)
+        self._open_agents.add(agents)
+        return agents
 
     def describe(self, policy: str) -> pb.PolicyInfo:
-        info: pb.PolicyInfo = self._ask("GetPolicy", pb.GetPolicyRequest(policy=policy))
+        """Fetch a policy's version, shapes and manifest, and the server's limits."""
+        info: pb.PolicyInfo = self._call("GetPolicy", pb.GetPolicyRequest(policy=policy))
         return info
 
     def policies(self) -> dict[str, str]:
-        """Each name, with the version that it means now."""
-        listed = self._ask("ListPolicies", pb.ListPoliciesRequest())
-        return {entry.name: entry.version for entry in listed.policies}
+        """Fetch the name and latest version of every policy."""
+        response = self._call("ListPolicies", pb.ListPoliciesRequest())
+        return {entry.name: entry.version for entry in response.policies}
 
     def close(self) -> None:
-        for crowd in list(self._crowds):
-            crowd.close()
-        for channel in self._replicas.channels:
-            channel.close()
+        """Close this client's agents and connections."""
+        self._close_agents()
+        for replica in self._replicas.all:
+            replica.channel.close()
 
-    def __enter__(self) -> Self:
+    def __enter__(self) -> "Client":
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _ask(self, method: str, request: object) -> Any:
-        for address, stub, metadata in self._replicas.to_ask():
+    def _call(self, method: str, request: object) -> Any:
+        for replica in self._replicas.retry_order():
             try:
-                return getattr(stub, method)(request, self._timeout, metadata)
+                rpc = getattr(replica.stub, method)
+                return rpc(request, timeout=self._timeout, metadata=replica.metadata)
             except grpc.RpcError as error:
-                if not isinstance(failure := as_failure(error, address), UnavailableError):
+                if not isinstance(failure := replica.translate_error(error), UnavailableError):
+                    break
+        raise failure
+
+
+class AsyncClient(_BaseClient):
+    """A `Client` whose methods are awaited. Make it inside the event loop that will use it."""
+
+    _grpc_api = grpc.aio
+
+    async def agent(
+        self,
+        policy: str,
+        *,
+        seed: int | None = None,
+        mode: Mode | None = None,
+        agent_id: int = 0,
+        outputs: Sequence[str] = (),
+        keep_state: bool | None = None,
+    ) -> AsyncAgent:
+        """Make one agent, as `Client.agent` does."""
+        options: dict[str, Any] = {"mode": mode, "outputs": outputs, "keep_state": keep_state}
+        return AsyncAgent(await self.agents(policy, 1, seed=seed, agent_ids=[agent_id], **options))
+
+    async def agents(
+        self,
+        policy: str,
+        count: int,
+        *,
+        seed: Seeds = None,
+        mode: Mode | None = None,
+        agent_ids: Sequence[int] | None = None,
+        outputs: Sequence[str] = (),
+        keep_state: bool | None = None,
+    ) -> AsyncVectorAgent:
+        """Make `count` agents that share one stream, as `Client.agents` does."""
+        options = AgentOptions(policy, await self.describe(policy), mode, outputs, keep_state)
+        ids = as_ids(count, agent_ids)
+        agents = AsyncRemoteVectorAgent(ids, seed, options, self._replicas, self._timeout)
+        self._open_agents.add(agents)
+        return agents
+
+    async def describe(self, policy: str) -> pb.PolicyInfo:
+        """Fetch a policy's version, shapes and manifest, and the server's limits."""
+        info: pb.PolicyInfo = await self._call("GetPolicy", pb.GetPolicyRequest(policy=policy))
+        return info
+
+    async def policies(self) -> dict[str, str]:
+        """Fetch the name and latest version of every policy."""
+        response = await self._call("ListPolicies", pb.ListPoliciesRequest())
+        return {entry.name: entry.version for entry in response.policies}
+
+    async def close(self) -> None:
+        """Close this client's agents and connections."""
+        self._close_agents()
+        for replica in self._replicas.all:
+            await replica.channel.close()
+
+    async def __aenter__(self) -> "AsyncClient":
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def _call(self, method: str, request: object) -> Any:
+        for replica in self._replicas.retry_order():
+            try:
+                rpc = getattr(replica.stub, method)
+                return await rpc(request, timeout=self._timeout, metadata=replica.metadata)
+            except grpc.RpcError as error:
+                if not isinstance(failure := replica.translate_error(error), UnavailableError):
                     break
         raise failure

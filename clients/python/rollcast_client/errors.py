@@ -16,73 +16,115 @@ class RollcastError(Exception):
 
 
 class InvalidInputError(RollcastError, ValueError):
+    """An argument, a request or a file is not valid."""
+
     grpc_code = "INVALID_ARGUMENT"
     http_status = 422
 
 
 class NotFoundError(RollcastError):
+    """A policy, a job or a file does not exist."""
+
     grpc_code = "NOT_FOUND"
     http_status = 404
 
 
 class ConflictError(RollcastError):
+    """The request conflicts with the current state of what it names."""
+
     grpc_code = "ABORTED"
     http_status = 409
 
 
 class ForbiddenError(RollcastError):
+    """The token or the server's allow list does not permit the request."""
+
     grpc_code = "PERMISSION_DENIED"
     http_status = 403
 
 
 class LimitError(RollcastError):
+    """The request exceeds one of the server's limits."""
+
     grpc_code = "RESOURCE_EXHAUSTED"
     http_status = 422
 
 
 class TooLargeError(LimitError):
+    """A request's body is over the size limit."""
+
     http_status = 413
 
 
 class OverloadedError(LimitError):
+    """The server has too much work waiting. A later retry may succeed."""
+
     http_status = 429
 
 
 class UnavailableError(RollcastError):
+    """A server, or a service that it needs, does not answer. A retry may succeed."""
+
     grpc_code = "UNAVAILABLE"
     http_status = 503
 
 
 class UnauthenticatedError(RollcastError):
+    """The token is missing or unknown."""
+
     grpc_code = "UNAUTHENTICATED"
     http_status = 401
 
 
 class MissingPackageError(RollcastError):
+    """An optional package that the request needs is not installed."""
+
     grpc_code = "FAILED_PRECONDITION"
     http_status = 422
 
     @classmethod
     def for_extra(cls, needed_by: str, extra: str) -> "MissingPackageError":
+        """Make the error that says which of Rollcast's extras to install."""
         return cls(
             f"{needed_by} needs Rollcast's {extra!r} extra. "
             f'Install it from the checkout: pip install ".[{extra}]"'
         )
 
 
+_GRPC_ERRORS: dict[str, type[RollcastError]] = {
+    "ABORTED": ConflictError,
+    "FAILED_PRECONDITION": MissingPackageError,
+    "INVALID_ARGUMENT": InvalidInputError,
+    "NOT_FOUND": NotFoundError,
+    "PERMISSION_DENIED": ForbiddenError,
+    "RESOURCE_EXHAUSTED": LimitError,
+    "UNAUTHENTICATED": UnauthenticatedError,
+    "UNAVAILABLE": UnavailableError,
+}
+
+_HTTP_ERRORS: dict[int, type[RollcastError]] = {
+    401: UnauthenticatedError,
+    403: ForbiddenError,
+    404: NotFoundError,
+    409: ConflictError,
+    422: InvalidInputError,
+    502: UnavailableError,  # From a gateway, as is 504.
+    503: UnavailableError,
+    504: UnavailableError,
+}
+
+
 def from_grpc(code: str, message: str) -> RollcastError:
-    """The error that a server raised, rebuilt from its status."""
-    kinds = {kind.grpc_code: kind for kind in RollcastError.__subclasses__()}
-    return kinds.get(code, RollcastError)(message)
+    """Rebuild a server's error from the name of its gRPC status."""
+    return _GRPC_ERRORS.get(code, RollcastError)(message)
 
 
 def from_http(status: int, message: str, field: str | None) -> RollcastError:
-    kinds = {kind.http_status: kind for kind in reversed(RollcastError.__subclasses__())}
-    # A gateway's 502 and 504 mean what our own 503 does.
-    return kinds.get(503 if status in (502, 504) else status, RollcastError)(message, field=field)
+    """Rebuild a server's error from its HTTP status."""
+    return _HTTP_ERRORS.get(status, RollcastError)(message, field=field)
 
 
 def did_you_mean(wanted: str, known: Iterable[str]) -> str:
-    """A sentence to append to an error when `wanted` looks like a slip for a known name."""
+    """Return a sentence to append to an error if `wanted` looks like a misspelt known name."""
     close = get_close_matches(wanted, list(known), n=1, cutoff=0.7)
     return f" Did you mean {close[0]!r}?" if close else ""

@@ -1,4 +1,4 @@
-"""A server's HTTP side: uploading policies, and running jobs."""
+"""The HTTP client, which needs only the standard library."""
 
 import json
 import os
@@ -20,14 +20,15 @@ from rollcast_client.files import atomic_write, read_file
 
 Document = dict[str, Any]
 
-_SECONDS_BETWEEN_LOOKS = 0.25
-_SECONDS_OF_OUTAGE_SURVIVED = 60
+_POLL_INTERVAL = 0.25
+_RETRY_TIMEOUT = 60
 
 
 class HttpClient:
-    """Jobs and policies are the JSON documents that the routes give.
+    """A client that uploads policies to a server and runs jobs on it.
 
-    `token` defaults to ROLLCAST_TOKEN. `tls_ca` is the file of an authority to trust.
+    Methods return the routes' JSON documents. `token` defaults to ROLLCAST_TOKEN, and `tls_ca` is
+    the path of a CA certificate.
     """
 
     def __init__(
@@ -43,9 +44,9 @@ class HttpClient:
             raise InvalidInputError(f"{url} is not an http:// or https:// address.")
         self._token = (token or os.environ.get("ROLLCAST_TOKEN", "")).strip()
         self._timeout = timeout
-        authority = read_file(Path(tls_ca)).decode(errors="replace") if tls_ca else None
+        ca_certificate = read_file(Path(tls_ca)).decode(errors="replace") if tls_ca else None
         try:
-            self._tls = ssl.create_default_context(cadata=authority)
+            self._tls = ssl.create_default_context(cadata=ca_certificate)
         except (ssl.SSLError, TypeError):
             raise InvalidInputError(f"{tls_ca} is not a PEM certificate.") from None
 
@@ -55,49 +56,53 @@ class HttpClient:
         return self._json("PUT", f"/policies/{quote(name or path.stem, '')}", read_file(path))
 
     def submit(self, policy: str, **spec: Any) -> Document:
-        """`spec` holds a job's other fields."""
+        """Submit a job without waiting for it. `spec` holds the job's other fields."""
         body = json.dumps({"policy": policy} | spec).encode()
         return self._json("POST", "/render-jobs", body)
 
     def job(self, job_id: str) -> Document:
-        return self._json("GET", _home(job_id))
+        """Fetch a job's status, progress and result."""
+        return self._json("GET", _job_path(job_id))
 
     def jobs(self) -> Iterator[Document]:
-        """Newest first."""
+        """Iterate over all jobs, newest first."""
         page: Document = {"next": "/render-jobs"}
         while page["next"]:
             page = self._json("GET", page["next"])
             yield from page["jobs"]
 
     def wait(self, job_id: str, on_progress: Callable[[Document], None] | None = None) -> Document:
-        """The job once it has ended, however it did. It waits out a server's restart."""
-        job, heard_at = self.job(job_id), time.monotonic()
+        """Return the job once it has ended with any status. Waiting survives a server restart."""
+        job, last_success = self.job(job_id), time.monotonic()
         while job["status"] in ("queued", "running"):
             if on_progress:
                 on_progress(job)
-            time.sleep(_SECONDS_BETWEEN_LOOKS)
+            time.sleep(_POLL_INTERVAL)
             try:
-                job, heard_at = self.job(job_id), time.monotonic()
+                job, last_success = self.job(job_id), time.monotonic()
             except UnavailableError:
-                if time.monotonic() - heard_at > _SECONDS_OF_OUTAGE_SURVIVED:
+                if time.monotonic() - last_success > _RETRY_TIMEOUT:
                     raise
         return job
 
     def cancel(self, job_id: str) -> Document:
-        return self._json("POST", f"{_home(job_id)}/cancel")
+        """Cancel a job that is queued or running."""
+        return self._json("POST", f"{_job_path(job_id)}/cancel")
 
     def remove_job(self, job_id: str) -> None:
-        self._delete(_home(job_id))
+        """Delete a job and its files."""
+        self._delete(_job_path(job_id))
 
     def remove_policy(self, name: str) -> None:
+        """Delete a policy with all its versions."""
         self._delete(f"/policies/{quote(name, '')}")
 
     def download(self, job_id: str, file: str | PathLike[str], part: str = "video") -> None:
-        """`part` is what follows the job's address, such as "videos/1", "trace" or "poster"."""
+        """Save one of a job's files. `part` is its route, such as "videos/1" or "trace"."""
         with (
-            atomic_write(Path(file)) as draft,
-            draft.open("wb") as target,
-            self._open("GET", f"{_home(job_id)}/{quote(part)}") as response,
+            atomic_write(Path(file)) as temp_file,
+            temp_file.open("wb") as target,
+            self._open("GET", f"{_job_path(job_id)}/{quote(part)}") as response,
         ):
             shutil.copyfileobj(response, target)
             if response.length:
@@ -133,5 +138,5 @@ class HttpClient:
             ) from None
 
 
-def _home(job_id: str) -> str:
+def _job_path(job_id: str) -> str:
     return f"/render-jobs/{quote(job_id, '')}"

@@ -1,19 +1,19 @@
-"""The servers that a client may call, and how it connects to them."""
+"""The servers that a client may call: their connections, and the order in which to try them."""
 
 import os
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any, Generic, NamedTuple, TypeVar
+from types import ModuleType
+from typing import Any, NamedTuple
 
 import grpc
 
-from rollcast_client.errors import InvalidInputError
+from rollcast_client.errors import InvalidInputError, RollcastError, UnavailableError, from_grpc
 from rollcast_client.files import read_file
 from rollcast_client.v1.policy_pb2_grpc import PolicyServiceStub
 
-Channel = TypeVar("Channel")
 Addresses = str | Sequence[str]
 Tls = bool | str | PathLike[str]
 
@@ -22,7 +22,7 @@ CHANNEL_OPTIONS = (
     ("grpc.max_send_message_length", -1),
     ("grpc.max_receive_message_length", -1),
     ("grpc.keepalive_time_ms", 20_000),
-    # A name may stand for several replicas, which come and go.
+    # A host name may resolve to several replicas, which come and go.
     ("grpc.lb_policy_name", "round_robin"),
     ("grpc.dns_min_time_between_resolutions_ms", 1000),
     ("grpc.initial_reconnect_backoff_ms", 100),
@@ -31,50 +31,59 @@ CHANNEL_OPTIONS = (
     ("grpc.use_local_subchannel_pool", 1),
 )
 
+# A server that stops cancels the calls that it has not begun.
+_RETRYABLE_CODES = ("UNAVAILABLE", "DEADLINE_EXCEEDED", "CANCELLED")
+
 
 class Replica(NamedTuple):
+    """One address, and what a call to it needs."""
+
     address: str
+    channel: Any
     stub: PolicyServiceStub
     metadata: tuple[tuple[str, str], ...]
 
+    def translate_error(self, error: grpc.RpcError) -> RollcastError:
+        """Convert a failed call's error. It is an `UnavailableError` if a retry may succeed."""
+        code, details = error.code().name, error.details() or ""
+        if code in _RETRYABLE_CODES:
+            return UnavailableError(f"No answer from Rollcast at {self.address}: {details}")
+        return from_grpc(code, details)
 
-class Replicas(Generic[Channel]):
-    """Taken in turns, from a random one, so that many clients spread out."""
+
+class Replicas:
+    """A client's replicas, used in turn from a random start so that many clients spread out.
+
+    `grpc_api` is the module that opens the channels: `grpc` or `grpc.aio`.
+    """
 
     def __init__(
-        self,
-        addresses: Addresses,
-        token: str | None,
-        tls: Tls,
-        insecure: Callable[[str, Any], Channel],
-        secure: Callable[[str, grpc.ChannelCredentials, Any], Channel],
+        self, addresses: Addresses, token: str | None, tls: Tls, grpc_api: ModuleType
     ) -> None:
         listed = addresses.split(",") if isinstance(addresses, str) else addresses
         if not (targets := [address.strip() for address in listed if address.strip()]):
             raise InvalidInputError("Give the address of a server, such as 127.0.0.1:50051.")
-        authority = None if isinstance(tls, bool) else read_file(Path(tls))
-        self.channels = [
-            secure(target, grpc.ssl_channel_credentials(authority), CHANNEL_OPTIONS)
-            if tls
-            else insecure(target, CHANNEL_OPTIONS)
-            for target in targets
-        ]
+        ca_certificate = None if isinstance(tls, bool) else read_file(Path(tls))
         token = (token or os.environ.get("ROLLCAST_TOKEN", "")).strip()
         metadata = (("authorization", f"Bearer {token}"),) if token else ()
-        self._all = [
-            Replica(target, PolicyServiceStub(channel), metadata)
-            for target, channel in zip(targets, self.channels, strict=True)
-        ]
-        self._turn = random.SystemRandom().randrange(len(targets))
+        self.all: list[Replica] = []
+        for target in targets:
+            if tls:
+                credentials = grpc.ssl_channel_credentials(ca_certificate)
+                channel = grpc_api.secure_channel(target, credentials, CHANNEL_OPTIONS)
+            else:
+                channel = grpc_api.insecure_channel(target, CHANNEL_OPTIONS)
+            self.all.append(Replica(target, channel, PolicyServiceStub(channel), metadata))
+        self._start = random.SystemRandom().randrange(len(targets))
 
-    def to_ask(self) -> list[Replica]:
-        """Each one twice: the first call may meet a replica behind its name that is just going."""
-        return 2 * self._from_this_turn()
+    def retry_order(self) -> list[Replica]:
+        """List each replica twice, since a first call may reach a server that is just stopping."""
+        return 2 * self._rotated()
 
-    def in_turn(self) -> list[Replica]:
-        """All of them. Each call starts one further on."""
-        self._turn = (self._turn + 1) % len(self._all)
-        return self._from_this_turn()
+    def round_robin(self) -> list[Replica]:
+        """List every replica, starting one further on at each call."""
+        self._start = (self._start + 1) % len(self.all)
+        return self._rotated()
 
-    def _from_this_turn(self) -> list[Replica]:
-        return self._all[self._turn :] + self._all[: self._turn]
+    def _rotated(self) -> list[Replica]:
+        return self.all[self._start :] + self.all[: self._start]

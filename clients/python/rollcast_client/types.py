@@ -13,3 +13,4 @@ OBSERVATION = "observation"
 """The name of the only observation, where the space is not a Dict."""
 
 OUTPUTS = ("value", "probabilities", "log_probability")
+"""The extra outputs that a caller may request."""

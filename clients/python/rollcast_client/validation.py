@@ -11,6 +11,7 @@ from rollcast_client.types import OBSERVATION, Array, Seeds
 
 
 def as_array(values: Any, field: str) -> Array:
+    """Convert to an array of numbers or text. `field` names the argument in errors."""
     try:
         array = np.asarray(values)
     except ValueError:
@@ -25,12 +26,14 @@ def as_array(values: Any, field: str) -> Array:
 
 
 def as_named_arrays(observations: Any) -> dict[str, Array]:
+    """Convert observations to arrays by key. Anything but a mapping gets the default key."""
     if isinstance(observations, Mapping):
         return {name: as_array(values, name) for name, values in observations.items()}
     return {OBSERVATION: as_array(observations, OBSERVATION)}
 
 
 def as_flags(reset: Any, count: int) -> Array:
+    """Convert `reset` to one boolean per agent."""
     flags = as_array(reset, "reset")
     if flags.shape != (count,) or flags.dtype.kind == "U":
         raise InvalidInputError(
@@ -41,6 +44,7 @@ def as_flags(reset: Any, count: int) -> Array:
 
 
 def as_seeds(seed: Seeds, count: int) -> Array | None:
+    """Convert to one shared seed or one per agent. None stays None."""
     if seed is None:
         return None
     seeds = as_unsigned(seed, "seed")
@@ -52,20 +56,22 @@ def as_seeds(seed: Seeds, count: int) -> Array | None:
 
 
 def as_ids(count: int, ids: Sequence[int] | Array | None) -> Array:
+    """Convert to one distinct id per agent. By default the ids are the row numbers."""
     if count < 1:
         raise InvalidInputError("There must be at least one agent.", field="count")
     if ids is None:
         return np.arange(count, dtype=np.uint64)
-    column = as_unsigned(ids, "agent_ids")
-    ordered = np.sort(column)
-    if len(column) != count or (ordered[1:] == ordered[:-1]).any():
+    agent_ids = as_unsigned(ids, "agent_ids")
+    ordered = np.sort(agent_ids)
+    if len(agent_ids) != count or (ordered[1:] == ordered[:-1]).any():
         raise InvalidInputError(
             f"agent_ids needs a distinct id for each of the {count} agents.", field="agent_ids"
         )
-    return column
+    return agent_ids
 
 
 def as_unsigned(numbers: Any, field: str) -> Array:
+    """Convert whole numbers to a flat uint64 array, without loss."""
     if isinstance(numbers, np.ndarray) and numbers.dtype == np.uint64 and numbers.ndim == 1:
         return numbers
     items = np.asarray(numbers, object).ravel()

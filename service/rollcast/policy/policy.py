@@ -232,5 +232,5 @@ class LocalVectorAgent(VectorAgent):
             )
         )
         outputs = {name: decision.output(name) for name in self._wanted}
-        self._settle(decision.state, outputs, policy.version)
+        self._commit(decision.state, outputs, policy.version)
         return decision.actions

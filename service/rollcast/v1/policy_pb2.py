@@ -1,1 +1,1 @@
-from rollcast_client.v1.policy_pb2 import *  # noqa: F403
+from rollcast_client.v1.policy_pb2 import *
