@@ -21,7 +21,7 @@ SUBSTITUTIONS = {
     "policy_pb2.pyi": {},
     "policy_pb2_grpc.py": {
         r"import warnings\n": "",
-        r"\nGRPC_GENERATED_VERSION = .*?\n    \)\n": "",
+        r"_version_not_supported = False.*?\n    \)\n": "",
         r"from rollcast.v1 import": "from rollcast_client.v1 import",
         # Older versions of grpcio have no registered methods.
         r",\s+_registered_method=True": "",

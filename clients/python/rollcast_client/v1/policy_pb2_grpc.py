@@ -4,6 +4,9 @@ import grpc
 
 from rollcast_client.v1 import policy_pb2 as rollcast_dot_v1_dot_policy__pb2
 
+GRPC_GENERATED_VERSION = '1.86.0'
+GRPC_VERSION = grpc.__version__
+
 
 class PolicyServiceStub:
     """Actions from trained policies. The first axis of every tensor counts agents.
