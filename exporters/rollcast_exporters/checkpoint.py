@@ -15,10 +15,10 @@ from rollcast.errors import InvalidInputError
 from rollcast.policy.file import NotOnnxError, parse_model
 from rollcast_client.files import read_file
 from rollcast_client.types import Array
-from rollcast_exporters.containers import numpy_file, torch_file
-from rollcast_exporters.containers.archive import ZIP_MAGIC, Archive, Budget
-from rollcast_exporters.containers.joblib_file import read_joblib
-from rollcast_exporters.containers.tf_bundle import read_bundle
+from rollcast_exporters.formats import numpy_file, torch_file
+from rollcast_exporters.formats.archive import ZIP_MAGIC, Archive, SizeLimit
+from rollcast_exporters.formats.tf_bundle import read_bundle
+from rollcast_exporters.formats.unpickle import read_joblib
 from rollcast_exporters.locate import INDEX, locate
 
 BUNDLE, ZIPPED_BUNDLE = "TensorFlow checkpoint", "zipped TensorFlow checkpoint"
@@ -35,8 +35,8 @@ class Checkpoint:
     sha256: str
     container: str
     content: Any
-    """Arrays, plain data and stand-ins; an ONNX model; or an `Archive` of no known kind."""
-    budget: Budget
+    """Arrays, plain data and placeholders; an ONNX model; or an `Archive` of no known kind."""
+    size_limit: SizeLimit
 
     @cached_property
     def arrays(self) -> dict[str, Array]:
@@ -58,28 +58,30 @@ class Checkpoint:
 
 
 def open_checkpoint(path: Path, max_bytes: int) -> Checkpoint:
-    path, budget = locate(path), Budget(max_bytes)
+    path, size_limit = locate(path), SizeLimit(max_bytes)
     data = read_file(path)
     if path.suffix == INDEX:  # The index holds a checksum of every tensor, so it stands for all.
-        parts = read_bundle(lambda suffix: read_file(path.with_suffix(suffix)), str(path), budget)
+        parts = read_bundle(
+            lambda suffix: read_file(path.with_suffix(suffix)), str(path), size_limit
+        )
         container, content = BUNDLE, parts
     else:
-        container, content = decode(data, str(path), budget)
-    return Checkpoint(path, hashlib.sha256(data).hexdigest(), container, content, budget)
+        container, content = decode(data, str(path), size_limit)
+    return Checkpoint(path, hashlib.sha256(data).hexdigest(), container, content, size_limit)
 
 
-def decode(data: bytes, label: str, budget: Budget) -> tuple[str, Any]:
+def decode(data: bytes, label: str, size_limit: SizeLimit) -> tuple[str, Any]:
     """The kind of container, and its content."""
     if data.startswith(ZIP_MAGIC):
-        return _decode_archive(Archive(data, label, budget), budget)
+        return _decode_archive(Archive(data, label, size_limit), size_limit)
     if torch_file.is_torch_stream(data):
-        return "torch file", torch_file.read_torch(data, label, budget)
+        return "torch file", torch_file.read_torch(data, label, size_limit)
     if data.startswith(numpy_file.NPY_MAGIC):
         return "NumPy file", numpy_file.read_npy(data, label)
     if data.startswith(pickle.PROTO) or _TEXT_PICKLE.match(data):
         match content := read_joblib(data, label):
             case (bytes() as zipped, dict()) if zipped.startswith(ZIP_MAGIC):  # baselines' deepq
-                return _decode_archive(Archive(zipped, label, budget), budget)
+                return _decode_archive(Archive(zipped, label, size_limit), size_limit)
         return "pickle", content
     if _ONNX_START.match(data):
         with suppress(NotOnnxError):
@@ -92,13 +94,15 @@ def decode(data: bytes, label: str, budget: Budget) -> tuple[str, Any]:
     return "file of no known kind", None
 
 
-def _decode_archive(archive: Archive, budget: Budget) -> tuple[str, Any]:
+def _decode_archive(archive: Archive, size_limit: SizeLimit) -> tuple[str, Any]:
     if torch_file.is_torch_archive(archive):
-        return "torch file", torch_file.read_torch_archive(archive, budget)
+        return "torch file", torch_file.read_torch_archive(archive, size_limit)
     if numpy_file.is_npz(archive):
         return "NumPy file", numpy_file.read_npz(archive)
     if f"model{INDEX}" in archive:
-        return ZIPPED_BUNDLE, read_bundle(lambda end: archive[f"model{end}"], archive.label, budget)
+        return ZIPPED_BUNDLE, read_bundle(
+            lambda end: archive[f"model{end}"], archive.label, size_limit
+        )
     if "model" in archive:
         return "pickle", read_joblib(archive["model"], archive.label)
     return "zip archive", archive

@@ -17,7 +17,7 @@ FRAMEWORK_DEFAULT = "the framework's default; weights do not record it"
 Value = TypeVar("Value", bool, int, float, str)
 
 
-class Context:
+class ExportContext:
     def __init__(
         self,
         checkpoint: Checkpoint,

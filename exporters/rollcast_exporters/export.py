@@ -1,9 +1,14 @@
-"""The shared way from any checkpoint to a checked policy file."""
+"""Exporting: from a checkpoint or a torch module to a checked policy file."""
 
-from collections.abc import Callable
+import hashlib
+from collections.abc import Callable, Mapping, Sequence
+from os import PathLike
 from pathlib import Path
 from typing import cast
 
+from torch import nn
+
+from rollcast.envs.backends.atari import bundled_rom, is_rom_file
 from rollcast.envs.factory import EnvFactory
 from rollcast.errors import InvalidInputError, MissingPackageError, RollcastError, format_error
 from rollcast.policy.file import with_manifest
@@ -12,18 +17,89 @@ from rollcast.policy.policy import Policy
 from rollcast.policy.transforms import UnknownWordError
 from rollcast.rollout.runner import EpisodeRunner
 from rollcast.rollout.sources import MasksMissingError
-from rollcast_client.files import atomic_write
+from rollcast.settings import DEFAULT_CHECKPOINT_BYTES, AllowList
+from rollcast_client.files import atomic_write, read_file
 from rollcast_client.types import Mode
-from rollcast_exporters.check import check_graph
-from rollcast_exporters.context import Context
-from rollcast_exporters.graph import PolicyGraph, to_onnx
-from rollcast_exporters.source import Framework, Source, rehearse
+from rollcast_exporters.checkpoint import Checkpoint, open_checkpoint
+from rollcast_exporters.context import ExportContext
+from rollcast_exporters.formats.archive import SizeLimit
+from rollcast_exporters.frameworks import detect, torch_module
+from rollcast_exporters.importer import ImportedPolicy, Importer, dry_run
+from rollcast_exporters.locate import download
+from rollcast_exporters.onnx.convert import PolicyGraph, to_onnx
+from rollcast_exporters.onnx.verify import check_graph
 
 _TRIAL_STEPS = 2000
 
+AnyPath = str | PathLike[str]
 
-def export(
-    context: Context, framework: Framework, output: Path, on_stage: Callable[[str], None]
+
+def export_checkpoint(
+    checkpoint: AnyPath,
+    output: AnyPath,
+    *,
+    env: str | None = None,
+    framework: str | None = None,
+    module: str | None = None,
+    settings: Mapping[str, object] | None = None,
+    allow_modules: Sequence[str] = (),
+    allow_folders: Sequence[AnyPath] = (),
+    max_bytes: int = DEFAULT_CHECKPOINT_BYTES,
+    on_stage: Callable[[str], None] = lambda stage: None,
+) -> Manifest:
+    """What `rollcast export` does. `settings` are its `--set` values."""
+    if framework and module:
+        raise InvalidInputError("Give --framework or --module, not both.")
+    on_stage("Reading the checkpoint")
+    opened = open_checkpoint(download(str(checkpoint)), max_bytes)
+    reader = torch_module.from_factory(module) if module else detect(opened, framework)
+    return _export(
+        _context(opened, env, settings, allow_modules, allow_folders),
+        reader,
+        Path(output),
+        on_stage,
+    )
+
+
+def export_module(
+    module: nn.Module,
+    output: AnyPath,
+    *,
+    env: str | None = None,
+    settings: Mapping[str, object] | None = None,
+    allow_modules: Sequence[str] = (),
+    allow_folders: Sequence[AnyPath] = (),
+) -> Manifest:
+    """Export a module that already has its weights. It is left as it was."""
+    digest = hashlib.sha256()
+    for tensor in module.state_dict().values():
+        digest.update(tensor.cpu().float().numpy().tobytes())
+    in_hand = Checkpoint(
+        Path("/", type(module).__name__), digest.hexdigest(), "module", None, SizeLimit(0)
+    )
+    context = _context(in_hand, env, settings, allow_modules, allow_folders)
+    return _export(context, torch_module.from_module(module), Path(output), lambda stage: None)
+
+
+def _context(
+    checkpoint: Checkpoint,
+    env: str | None,
+    settings: Mapping[str, object] | None,
+    modules: Sequence[str],
+    folders: Sequence[AnyPath],
+) -> ExportContext:
+    allow_list = AllowList(allow_module=tuple(modules), allow_folder=tuple(map(Path, folders)))
+    if env and is_rom_file(env):
+        # A copy of a ROM that ale-py has goes by name, so that the policy plays anywhere.
+        rom = Path(env).resolve()
+        bundled = bundled_rom(rom.stem)
+        env = bundled.name if bundled and read_file(bundled) == read_file(rom) else str(rom)
+    overrides = {key: str(value) for key, value in (settings or {}).items()}
+    return ExportContext(checkpoint, env, overrides, allow_list.with_own_env(env))
+
+
+def _export(
+    context: ExportContext, framework: Importer, output: Path, on_stage: Callable[[str], None]
 ) -> Manifest:
     """Write `output` only if the graph matches the source network."""
     checkpoint = context.checkpoint
@@ -31,7 +107,7 @@ def export(
         raise InvalidInputError(f"{output} is the checkpoint itself. Write to another file.")
     with atomic_write(output) as scratch:
         source = _read(framework, context)
-        rehearse(source.network, source.surroundings, source.state_size)
+        dry_run(source.network, source.observations, source.state_size)
         graph = PolicyGraph(source)
         manifest = _manifest(source, graph, context, framework)
 
@@ -53,7 +129,7 @@ def export(
     return manifest
 
 
-def _read(framework: Framework, context: Context) -> Source:
+def _read(framework: Importer, context: ExportContext) -> ImportedPolicy:
     try:
         return framework.read(context)
     except RollcastError:
@@ -67,15 +143,15 @@ def _read(framework: Framework, context: Context) -> Source:
 
 
 def _manifest(
-    source: Source, graph: PolicyGraph, context: Context, framework: Framework
+    source: ImportedPolicy, graph: PolicyGraph, context: ExportContext, framework: Importer
 ) -> Manifest:
     mode = context.setting("mode", source.default_mode, choices=("greedy", "sample"))
     return Manifest(
         kind=source.kind,
-        observation_space=source.surroundings.observation_space,
+        observation_space=source.observations.observation_space,
         action_space=source.action_space,
-        action_names=source.surroundings.scene.action_names,
-        environment=source.surroundings.scene.recipe,
+        action_names=source.observations.env.action_names,
+        environment=source.observations.env.recipe,
         pipeline=tuple(graph.pipeline),
         state_size=source.state_size,
         takes_mask=source.takes_mask,
@@ -86,7 +162,7 @@ def _manifest(
     )
 
 
-def _trial(policy: Policy, context: Context) -> tuple[EpisodeRunner | None, PlayCheck | None]:
+def _trial(policy: Policy, context: ExportContext) -> tuple[EpisodeRunner | None, PlayCheck | None]:
     """One short episode, if the environment is at hand. The notes already say why it is not."""
     try:
         environment = EnvFactory.resolve(policy.manifest.environment, context.allow_list)

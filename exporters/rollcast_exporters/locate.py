@@ -1,9 +1,9 @@
-"""Finding the checkpoint that a user means by a path."""
+"""Finding the checkpoint that a user means by a path or a Hugging Face address."""
 
 import re
 from pathlib import Path
 
-from rollcast.errors import InvalidInputError
+from rollcast.errors import InvalidInputError, NotFoundError, UnavailableError, format_error
 from rollcast_client.files import read_file
 
 INDEX = ".index"
@@ -14,6 +14,9 @@ _SIDE_FILES = re.compile(
     r".*(vec_?normalize|obs_rms|ret_rms|replay_buffer).*\.pkl|evaluations\.npz"
     r"|train_eval_metrics\.zip|.*\.(ya?ml|json|txt|csv|md|stats)"
 )
+# A path has already lost one of the two slashes.
+_ADDRESS = re.compile(r"hf:/+(?P<repo>[^/@]+/[^/@]+)(@(?P<revision>[^/]+))?/?(?P<file>.*)")
+_IGNORED_FILES = ["*.mp4", "*.gif", "*.png", "*tfevents*", "*replay_buffer*", "*metrics.zip"]
 _RUN_SUBFOLDERS = ("checkpoints", "policy_checkpoints")
 
 
@@ -79,3 +82,27 @@ def _latest_bundle(folder: Path) -> Path | None:
 
 def _step(file: Path) -> int:
     return int(["0", *re.findall(r"\d+", file.name)][-1])
+
+
+def download(checkpoint: str) -> Path:
+    """`hf://owner/repo[@revision][/file]` is downloaded, with its side files. A path stays."""
+    if not checkpoint.startswith("hf:/"):
+        return Path(checkpoint)
+    address = _ADDRESS.fullmatch(checkpoint)
+    if not address or ".." in address["file"].split("/"):
+        raise InvalidInputError("Name a repository as hf://owner/repo, or hf://owner/repo/file.")
+    from huggingface_hub import snapshot_download
+    from huggingface_hub.errors import RepositoryNotFoundError, RevisionNotFoundError
+
+    repo = address["repo"]
+    try:
+        folder = snapshot_download(
+            repo, revision=address["revision"], ignore_patterns=_IGNORED_FILES
+        )
+    except (RepositoryNotFoundError, RevisionNotFoundError):
+        raise NotFoundError(
+            f"The Hub has no such repository or revision of {repo}. A private one needs HF_TOKEN."
+        ) from None
+    except Exception as error:
+        raise UnavailableError(f"Cannot download {repo}: {format_error(error)}") from error
+    return Path(folder, address["file"])

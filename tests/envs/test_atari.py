@@ -12,7 +12,7 @@ from rollcast.policy.pipeline import InputPipeline, Pipeline
 from rollcast.policy.recipe import Recipe
 from rollcast.policy.transforms import FrameStack
 from rollcast.settings import AllowList
-from rollcast_exporters.presets import ATARI_PRESETS, ATARI_SCREEN
+from rollcast_exporters.preprocessing.presets import ATARI_PRESETS, ATARI_SCREEN
 
 
 def observations(preset, env_id, actions, *, seed=0, noops=(), stacked=True):

@@ -5,19 +5,19 @@ from torch import Tensor, nn
 
 from rollcast.policy.distributions import EpsilonGreedy, Gaussian
 from rollcast.policy.spaces import Box
-from rollcast_exporters import layers
 from rollcast_exporters.checkpoint import Checkpoint
-from rollcast_exporters.context import FRAMEWORK_DEFAULT, Context
-from rollcast_exporters.layers import Weights, linears, numbered, pair
-from rollcast_exporters.networks import ActorCritic, Atoms, QNetwork, assemble
-from rollcast_exporters.source import Framework, Source
-from rollcast_exporters.statistics import given_statistics
-from rollcast_exporters.surroundings import (
-    Surroundings,
+from rollcast_exporters.context import FRAMEWORK_DEFAULT, ExportContext
+from rollcast_exporters.importer import ImportedPolicy, Importer, build_policy
+from rollcast_exporters.nn import layers
+from rollcast_exporters.nn.layers import Weights, linears, sequential_layers, weight_and_bias
+from rollcast_exporters.nn.networks import ActorCritic, DistributionalHead, QNetwork
+from rollcast_exporters.preprocessing.infer import (
+    ObservationSetup,
     image_surroundings,
     missing_statistics,
     vector_surroundings,
 )
+from rollcast_exporters.preprocessing.statistics import given_statistics
 
 # The modules that each of its scripts saves.
 _DQN = ({"network"}, {"network", "atoms"})
@@ -37,11 +37,11 @@ def _modules(checkpoint: Checkpoint) -> set[str]:
     return {name.partition(".")[0] for name in checkpoint.arrays}
 
 
-def _recognises(checkpoint: Checkpoint) -> bool:
+def _detect(checkpoint: Checkpoint) -> bool:
     return _modules(checkpoint) in (*_DQN, *_PPO, *_PPO_ATARI, *_SAC, *_SAC_ATARI)
 
 
-def _read(context: Context) -> Source:
+def _read(context: ExportContext) -> ImportedPolicy:
     modules, weights = _modules(context.checkpoint), context.checkpoint.arrays
     if modules in _DQN:
         return _dqn(weights, context)
@@ -50,36 +50,42 @@ def _read(context: Context) -> Source:
     if modules in _SAC:
         return _sac(weights, context)
     if modules in _SAC_ATARI:
-        body = layers.nature_cnn(weights, [*numbered(weights, "conv"), "fc1"])
-        network = ActorCritic(body, layers.linear(*pair(weights, "fc_logits")))
-        return assemble("SAC", network, _surroundings(weights, "conv.0", context), mode="sample")
-    body = layers.nature_cnn(weights, numbered(weights, "network"))
+        body = layers.nature_cnn(weights, [*sequential_layers(weights, "conv"), "fc1"])
+        network = ActorCritic(body, layers.linear(*weight_and_bias(weights, "fc_logits")))
+        return build_policy(
+            "SAC", network, _surroundings(weights, "conv.0", context), mode="sample"
+        )
+    body = layers.nature_cnn(weights, sequential_layers(weights, "network"))
     cell = layers.PackedLstm(weights, "lstm") if "lstm" in modules else None
     network = ActorCritic(
-        body, *(layers.linear(*pair(weights, n)) for n in ("actor", "critic")), cell=cell
+        body, *(layers.linear(*weight_and_bias(weights, n)) for n in ("actor", "critic")), cell=cell
     )
-    return assemble("PPO", network, _surroundings(weights, "network.0", context), mode="sample")
+    return build_policy("PPO", network, _surroundings(weights, "network.0", context), mode="sample")
 
 
-def _dqn(weights: Weights, context: Context) -> Source:
-    *hidden, head = numbered(weights, "network")
+def _dqn(weights: Weights, context: ExportContext) -> ImportedPolicy:
+    *hidden, head = sequential_layers(weights, "network")
     if weights["network.0.weight"].ndim == 4:
         body = layers.nature_cnn(weights, hidden)
     else:
-        body = layers.chain(
+        body = layers.mlp(
             linears(weights, "network")[:-1], layers.assumed_activation(context, "relu")
         )
     support = weights.get("atoms")
     atoms = (
-        None if support is None else Atoms(len(support), (float(support[0]), float(support[-1])))
+        None
+        if support is None
+        else DistributionalHead(len(support), (float(support[0]), float(support[-1])))
     )
-    network = QNetwork(body, layers.linear(*pair(weights, head)), atoms=atoms)
+    network = QNetwork(body, layers.linear(*weight_and_bias(weights, head)), atoms=atoms)
     choice = EpsilonGreedy(epsilon=context.assume("epsilon", 0.05, FRAMEWORK_DEFAULT))
-    surroundings = _surroundings(weights, "network.0", context)
-    return assemble("C51" if atoms else "DQN", network, surroundings, mode="sample", choice=choice)
+    observations = _surroundings(weights, "network.0", context)
+    return build_policy(
+        "C51" if atoms else "DQN", network, observations, mode="sample", choice=choice
+    )
 
 
-def _ppo(weights: Weights, context: Context) -> Source:
+def _ppo(weights: Weights, context: ExportContext) -> ImportedPolicy:
     continuous = "actor_logstd" in weights
     # Its continuous script always normalises observations, and never saves how.
     if continuous and not given_statistics(context) and context.setting("normalize", True):
@@ -89,40 +95,48 @@ def _ppo(weights: Weights, context: Context) -> Source:
         layers.assumed_activation(context, "tanh"),
     )
     towers = (
-        layers.chain(hidden, activation).append(head)
+        layers.mlp(hidden, activation).append(head)
         for *hidden, head in (linears(weights, name) for name in (actor_name, "critic"))
     )
     log_std = layers.Constant(weights["actor_logstd"]) if continuous else None
     network = ActorCritic(nn.Identity(), *towers, log_std=log_std)
-    return assemble(
+    return build_policy(
         "PPO", network, _surroundings(weights, f"{actor_name}.0", context), mode="sample"
     )
 
 
-def _sac(weights: Weights, context: Context) -> Source:
+def _sac(weights: Weights, context: ExportContext) -> ImportedPolicy:
     scale, bias = np.broadcast_arrays(
         weights["action_scale"].ravel(), weights["action_bias"].ravel()
     )
     space = Box.between(bias - scale, bias + scale, "float32")
-    body = layers.chain((layers.linear(*pair(weights, name)) for name in ("fc1", "fc2")), nn.ReLU)
-    surroundings = _surroundings(weights, "fc1", context)
+    body = layers.mlp(
+        (layers.linear(*weight_and_bias(weights, name)) for name in ("fc1", "fc2")), nn.ReLU
+    )
+    observations = _surroundings(weights, "fc1", context)
     if "fc_mu.weight" in weights:
-        actor = nn.Sequential(layers.linear(*pair(weights, "fc_mu")), layers.Squash(*space.bounds))
+        actor = nn.Sequential(
+            layers.linear(*weight_and_bias(weights, "fc_mu")), layers.Squash(*space.bounds)
+        )
         network = ActorCritic(body, actor, actor_gives="action")
-        return assemble("DDPG or TD3", network, surroundings, mode="greedy", action_space=space)
-    log_std = nn.Sequential(layers.linear(*pair(weights, "fc_logstd")), _SquashedLogStd())
-    network = ActorCritic(body, layers.linear(*pair(weights, "fc_mean")), log_std=log_std)
-    return assemble(
+        return build_policy("DDPG or TD3", network, observations, mode="greedy", action_space=space)
+    log_std = nn.Sequential(
+        layers.linear(*weight_and_bias(weights, "fc_logstd")), _SquashedLogStd()
+    )
+    network = ActorCritic(
+        body, layers.linear(*weight_and_bias(weights, "fc_mean")), log_std=log_std
+    )
+    return build_policy(
         "SAC",
         network,
-        surroundings,
+        observations,
         mode="sample",
         choice=Gaussian(squashed=True),
         action_space=space,
     )
 
 
-def _surroundings(weights: Weights, first_layer: str, context: Context) -> Surroundings:
+def _surroundings(weights: Weights, first_layer: str, context: ExportContext) -> ObservationSetup:
     first = weights[f"{first_layer}.weight"]
     if first.ndim == 4:
         return image_surroundings(
@@ -131,4 +145,4 @@ def _surroundings(weights: Weights, first_layer: str, context: Context) -> Surro
     return vector_surroundings(context, width=first.shape[1])
 
 
-FRAMEWORK = Framework("cleanrl", _recognises, _read)
+IMPORTER = Importer("cleanrl", _detect, _read)

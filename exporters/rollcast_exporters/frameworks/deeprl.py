@@ -10,53 +10,63 @@ from rollcast.policy.distributions import EpsilonGreedy, parameter_width
 from rollcast.policy.transforms import Normalize
 from rollcast_client.files import read_file
 from rollcast_client.types import Array
-from rollcast_exporters import layers
 from rollcast_exporters.checkpoint import Checkpoint
-from rollcast_exporters.containers.unpickle import unpickle
-from rollcast_exporters.context import FRAMEWORK_DEFAULT, Context
-from rollcast_exporters.layers import Weights, pair
-from rollcast_exporters.networks import ActorCritic, Atoms, QNetwork, assemble
-from rollcast_exporters.source import Framework, Source
-from rollcast_exporters.statistics import normalizer
-from rollcast_exporters.surroundings import Surroundings, image_surroundings, vector_surroundings
+from rollcast_exporters.context import FRAMEWORK_DEFAULT, ExportContext
+from rollcast_exporters.formats.unpickle import unpickle
+from rollcast_exporters.importer import ImportedPolicy, Importer, build_policy
+from rollcast_exporters.nn import layers
+from rollcast_exporters.nn.layers import Weights, weight_and_bias
+from rollcast_exporters.nn.networks import ActorCritic, DistributionalHead, QNetwork
+from rollcast_exporters.preprocessing.infer import (
+    ObservationSetup,
+    image_surroundings,
+    vector_surroundings,
+)
+from rollcast_exporters.preprocessing.statistics import normalizer
 
 _Q_HEADS = ("fc_head", "fc_advantage", "fc_categorical", "fc_quantiles")
 _FIRST_LAYER = re.compile(r"(phi_|actor_)?body\.(conv1|layers\.0)\.weight")
 
 
-def _recognises(checkpoint: Checkpoint) -> bool:
+def _detect(checkpoint: Checkpoint) -> bool:
     weights = _weights(checkpoint)
     has_head = any(f"{head}.weight" in weights for head in (*_Q_HEADS, "fc_action"))
     return has_head and any(map(_FIRST_LAYER.fullmatch, weights))
 
 
-def _read(context: Context) -> Source:
+def _read(context: ExportContext) -> ImportedPolicy:
     weights = _weights(context.checkpoint)
     first = weights[max(filter(_FIRST_LAYER.fullmatch, weights))]  # "phi_" sorts after "actor_".
     if first.ndim == 4:
-        surroundings = image_surroundings(
+        observations = image_surroundings(
             context, channels=first.shape[1], layout="first", padding="repeat"
         )
     else:
         statistics = _statistics(context)
         saved_nothing = not context.checkpoint.path.with_suffix(".stats").is_file()
-        surroundings = vector_surroundings(
+        observations = vector_surroundings(
             context, width=first.shape[1], statistics=statistics, normalizes_mujoco=saved_nothing
         )
     if "fc_action.weight" in weights:
-        return _actor_critic(weights, surroundings, context)
+        return _actor_critic(weights, observations, context)
     head = next(name for name in _Q_HEADS if f"{name}.weight" in weights)
-    baseline = layers.linear(*pair(weights, "fc_value")) if head == "fc_advantage" else None
+    baseline = (
+        layers.linear(*weight_and_bias(weights, "fc_value")) if head == "fc_advantage" else None
+    )
     network = QNetwork(
         _body(weights, "body", context, "relu"),
-        layers.linear(*pair(weights, head)),
+        layers.linear(*weight_and_bias(weights, head)),
         baseline,
-        atoms=_atoms(weights, head, first.ndim == 4, surroundings, context),
+        atoms=_atoms(weights, head, first.ndim == 4, observations, context),
     )
-    return assemble("DQN", network, surroundings, mode="greedy", choice=EpsilonGreedy(epsilon=0))
+    return build_policy(
+        "DQN", network, observations, mode="greedy", choice=EpsilonGreedy(epsilon=0)
+    )
 
 
-def _actor_critic(weights: Weights, surroundings: Surroundings, context: Context) -> Source:
+def _actor_critic(
+    weights: Weights, observations: ObservationSetup, context: ExportContext
+) -> ImportedPolicy:
     critic_inputs, actor_inputs = (
         weights.get(f"{tower}_body.layers.0.weight", np.empty((0, 0))).shape[1]
         for tower in ("critic", "actor")
@@ -66,19 +76,19 @@ def _actor_critic(weights: Weights, surroundings: Surroundings, context: Context
     is_a2c_continuous = "std" in weights and context.checkpoint.path.name.startswith("A2C")
     activation = "relu" if deterministic or is_a2c_continuous else "tanh"
     body, actor = (_body(weights, name, context, activation) for name in ("phi_body", "actor_body"))
-    actor.append(layers.linear(*pair(weights, "fc_action")))
+    actor.append(layers.linear(*weight_and_bias(weights, "fc_action")))
     if deterministic:
         network = ActorCritic(body, actor.append(nn.Tanh()), actor_gives="action")
-        return assemble("DDPG or TD3", network, surroundings, mode="greedy")
+        return build_policy("DDPG or TD3", network, observations, mode="greedy")
     critic = _body(weights, "critic_body", context, activation).append(
-        layers.linear(*pair(weights, "fc_critic"))
+        layers.linear(*weight_and_bias(weights, "fc_critic"))
     )
     log_std = None
     if "std" in weights:
         actor.append(nn.Tanh())
         log_std = layers.Constant(np.log(np.logaddexp(0, weights["std"])))
-    return assemble(
-        "A2C or PPO", ActorCritic(body, actor, critic, log_std=log_std), surroundings, mode="sample"
+    return build_policy(
+        "A2C or PPO", ActorCritic(body, actor, critic, log_std=log_std), observations, mode="sample"
     )
 
 
@@ -87,25 +97,29 @@ def _weights(checkpoint: Checkpoint) -> dict[str, Array]:
     return {name.removesuffix("_mu"): array for name, array in checkpoint.arrays.items()}
 
 
-def _body(weights: Weights, name: str, context: Context, activation: str) -> nn.Sequential:
+def _body(weights: Weights, name: str, context: ExportContext, activation: str) -> nn.Sequential:
     if f"{name}.conv1.weight" in weights:
         return layers.nature_cnn(
             weights, [f"{name}.{layer}" for layer in ("conv1", "conv2", "conv3", "fc4")]
         )
     hidden = layers.linears(weights, f"{name}.layers")
     return (
-        layers.chain(hidden, layers.assumed_activation(context, activation))
+        layers.mlp(hidden, layers.assumed_activation(context, activation))
         if hidden
         else nn.Sequential()
     )
 
 
 def _atoms(
-    weights: Weights, head: str, pixels: bool, surroundings: Surroundings, context: Context
-) -> Atoms | None:
+    weights: Weights,
+    head: str,
+    pixels: bool,
+    observations: ObservationSetup,
+    context: ExportContext,
+) -> DistributionalHead | None:
     count = len(weights["fc_value.weight"]) if head == "fc_advantage" else 1
     if head in ("fc_categorical", "fc_quantiles"):
-        if space := surroundings.scene.action_space:
+        if space := observations.env.action_space:
             count = len(weights[f"{head}.weight"]) // parameter_width(space)
         else:
             usual = {"fc_categorical": (50, 51), "fc_quantiles": (20, 200)}[head][pixels]
@@ -113,12 +127,12 @@ def _atoms(
     if count == 1:
         return None
     if head == "fc_quantiles":
-        return Atoms(count)
+        return DistributionalHead(count)
     bound = context.assume("max_return", 10.0 if pixels else 100.0, FRAMEWORK_DEFAULT)
-    return Atoms(count, (-bound, bound))
+    return DistributionalHead(count, (-bound, bound))
 
 
-def _statistics(context: Context) -> Normalize | None:
+def _statistics(context: ExportContext) -> Normalize | None:
     path = context.checkpoint.path.with_suffix(".stats")
     match unpickle(read_file(context.read(path)), str(path)) if path.is_file() else None:
         case None:
@@ -128,4 +142,4 @@ def _statistics(context: Context) -> Normalize | None:
     raise InvalidInputError(f"{path} should hold a mean and a variance, but does not.")
 
 
-FRAMEWORK = Framework("deeprl", _recognises, _read)
+IMPORTER = Importer("deeprl", _detect, _read)

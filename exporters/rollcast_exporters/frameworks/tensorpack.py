@@ -3,39 +3,39 @@
 from torch import nn
 
 from rollcast.policy.distributions import EpsilonGreedy
-from rollcast_exporters import tf_layers as tf
 from rollcast_exporters.checkpoint import Checkpoint
-from rollcast_exporters.context import FRAMEWORK_DEFAULT, Context
-from rollcast_exporters.layers import Permute, Weights
-from rollcast_exporters.networks import ActorCritic, QNetwork, assemble
-from rollcast_exporters.source import Framework, Source
-from rollcast_exporters.surroundings import image_surroundings
+from rollcast_exporters.context import FRAMEWORK_DEFAULT, ExportContext
+from rollcast_exporters.importer import ImportedPolicy, Importer, build_policy
+from rollcast_exporters.nn import tf_layers as tf
+from rollcast_exporters.nn.layers import Permute, Weights
+from rollcast_exporters.nn.networks import ActorCritic, QNetwork
+from rollcast_exporters.preprocessing.infer import image_surroundings
 
 _COLOUR_CHANNELS = 12
 
 
-def _recognises(checkpoint: Checkpoint) -> bool:
+def _detect(checkpoint: Checkpoint) -> bool:
     weights = checkpoint.arrays
     return "conv0/W" in weights and any(f"{head}/W" in weights for head in ("fct", "fctA", "fc-pi"))
 
 
-def _read(context: Context) -> Source:
+def _read(context: ExportContext) -> ImportedPolicy:
     weights = context.checkpoint.arrays
     channels, is_a3c = weights["conv0/W"].shape[2], "fc-pi/W" in weights
     colour = channels == _COLOUR_CHANNELS
     body = nn.Sequential(
         _merge_colours(context, "frame" if is_a3c else "colour") if colour else nn.Identity(),
         _convolutions(weights),
-        tf.dense(*tf.pair(weights, "fc0")),
+        tf.dense(*tf.weight_and_bias(weights, "fc0")),
         _prelu(weights, "") or nn.LeakyReLU(0.01),
     )
     heads = [
-        tf.dense(*tf.pair(weights, n))
+        tf.dense(*tf.weight_and_bias(weights, n))
         for n in ("fc-pi", "fc-v", "fct", "fctA", "fctV")
         if f"{n}/W" in weights
     ]
     network = ActorCritic(body, *heads) if is_a3c else QNetwork(body, *heads)
-    surroundings = image_surroundings(
+    observations = image_surroundings(
         context,
         channels=channels,
         layout="last",
@@ -44,10 +44,10 @@ def _read(context: Context) -> Source:
     epsilon = context.assume("epsilon", 0.01, FRAMEWORK_DEFAULT)
     choice = EpsilonGreedy(epsilon=epsilon, over="logits" if is_a3c else "q_values")
     algorithm = "A3C" if is_a3c else "Dueling DQN" if "fctV/W" in weights else "DQN or Double DQN"
-    return assemble(algorithm, network, surroundings, mode="sample", choice=choice)
+    return build_policy(algorithm, network, observations, mode="sample", choice=choice)
 
 
-def _merge_colours(context: Context, major: str) -> nn.Module:
+def _merge_colours(context: ExportContext, major: str) -> nn.Module:
     """The input is height, width, colour, frame. A3C joins the last two the other way round."""
     chosen = context.assume("channels_by", major, FRAMEWORK_DEFAULT, choices=("frame", "colour"))
     order = Permute(0, 1, 2, 4, 3) if chosen == "frame" else nn.Identity()
@@ -55,7 +55,7 @@ def _merge_colours(context: Context, major: str) -> nn.Module:
 
 
 def _convolutions(weights: Weights) -> nn.Sequential:
-    kernels = tf.series(weights, "conv")
+    kernels = tf.indexed_layers(weights, "conv")
     pooled = len(kernels) == 4  # A3C, and DQN before June 2017.
     stages: list[nn.Module] = []
     for index, kernel in enumerate(kernels):
@@ -71,4 +71,4 @@ def _prelu(weights: Weights, scope: str) -> nn.Module | None:
     return None if slope is None else nn.LeakyReLU(slope.item())
 
 
-FRAMEWORK = Framework("tensorpack", _recognises, _read)
+IMPORTER = Importer("tensorpack", _detect, _read)

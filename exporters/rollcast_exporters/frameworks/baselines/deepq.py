@@ -3,31 +3,33 @@
 from torch import nn
 
 from rollcast.policy.distributions import EpsilonGreedy
-from rollcast_exporters import tf_layers as tf
 from rollcast_exporters.checkpoint import BUNDLE, ZIPPED_BUNDLE, Checkpoint
-from rollcast_exporters.context import Context
-from rollcast_exporters.frameworks.baselines.bodies import read_body, surroundings_of
-from rollcast_exporters.layers import Weights
-from rollcast_exporters.networks import QNetwork, assemble
-from rollcast_exporters.source import Source
+from rollcast_exporters.context import ExportContext
+from rollcast_exporters.frameworks.baselines.backbones import read_body, surroundings_of
+from rollcast_exporters.importer import ImportedPolicy, build_policy
+from rollcast_exporters.nn import tf_layers as tf
+from rollcast_exporters.nn.layers import Weights
+from rollcast_exporters.nn.networks import QNetwork
 
 _SCOPE = "deepq/q_func/"
 
 
-def recognises(checkpoint: Checkpoint) -> bool:
-    return bool(tf.under(checkpoint.arrays, _SCOPE))
+def detect(checkpoint: Checkpoint) -> bool:
+    return bool(tf.in_scope(checkpoint.arrays, _SCOPE))
 
 
-def read(context: Context) -> Source:
+def read(context: ExportContext) -> ImportedPolicy:
     saved = context.checkpoint.arrays
-    weights = tf.under(saved, _SCOPE)
+    weights = tf.in_scope(saved, _SCOPE)
     body = read_body(weights, context)
-    actions = tf.under(weights, "action_value/") or weights  # Its older `mlp` has no inner scope.
-    baseline = tf.under(weights, "state_value/")
+    actions = (
+        tf.in_scope(weights, "action_value/") or weights
+    )  # Its older `mlp` has no inner scope.
+    baseline = tf.in_scope(weights, "state_value/")
     network = QNetwork(body.module, _head(actions), _head(baseline) if baseline else None)
-    (first, _), *_ = layers = tf.series(actions, "fully_connected")
+    (first, _), *_ = layers = tf.indexed_layers(actions, "fully_connected")
     is_old = context.checkpoint.container in (BUNDLE, ZIPPED_BUNDLE)
-    surroundings = surroundings_of(
+    observations = surroundings_of(
         context,
         body.takes_images,
         body.inputs or len(first),
@@ -38,9 +40,9 @@ def read(context: Context) -> Source:
     choice = EpsilonGreedy(
         epsilon=context.setting("epsilon", round(float(saved.get("deepq/eps", 0)), 6))
     )
-    return assemble("deepq", network, surroundings, mode="sample", choice=choice)
+    return build_policy("deepq", network, observations, mode="sample", choice=choice)
 
 
 def _head(weights: Weights) -> nn.Sequential:
-    *hidden, last = tf.series(weights, "fully_connected")
+    *hidden, last = tf.indexed_layers(weights, "fully_connected")
     return tf.mlp(hidden, nn.ReLU, tf.layer_norms(weights)).append(tf.dense(*last))

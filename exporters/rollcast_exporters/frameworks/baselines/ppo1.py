@@ -5,57 +5,59 @@ import re
 from torch import nn
 
 from rollcast_client.types import Array
-from rollcast_exporters import tf_layers as tf
 from rollcast_exporters.checkpoint import Checkpoint
-from rollcast_exporters.context import Context
-from rollcast_exporters.frameworks.baselines.bodies import running_filter, surroundings_of
-from rollcast_exporters.layers import Constant, Weights
-from rollcast_exporters.networks import ActorCritic, assemble
-from rollcast_exporters.source import Source
+from rollcast_exporters.context import ExportContext
+from rollcast_exporters.frameworks.baselines.backbones import running_filter, surroundings_of
+from rollcast_exporters.importer import ImportedPolicy, build_policy
+from rollcast_exporters.nn import tf_layers as tf
+from rollcast_exporters.nn.layers import Constant, Weights
+from rollcast_exporters.nn.networks import ActorCritic
 
 
-def recognises(checkpoint: Checkpoint) -> bool:
+def detect(checkpoint: Checkpoint) -> bool:
     weights = _weights(checkpoint)
     return any(tf.has_layer(weights, layer) for layer in ("pol/final", "logits", "pol/logits"))
 
 
-def read(context: Context) -> Source:
+def read(context: ExportContext) -> ImportedPolicy:
     weights = _weights(context.checkpoint)
     if tf.has_layer(weights, "logits"):
-        heads = (tf.dense(*tf.pair(weights, name)) for name in ("logits", "value"))
+        heads = (tf.dense(*tf.weight_and_bias(weights, name)) for name in ("logits", "value"))
         network = ActorCritic(_image_body(weights), *heads)
     else:
         spread = weights.get("pol/logstd", weights.get("logstd"))
-        towers = (_tower(tf.under(weights, scope)) for scope in ("pol/", "vf/"))
+        towers = (_tower(tf.in_scope(weights, scope)) for scope in ("pol/", "vf/"))
         network = ActorCritic(
             nn.Identity(), *towers, log_std=None if spread is None else Constant(spread)
         )
     first = next(
-        tf.pair(weights, n)[0] for n in ("l1", "pol/l1", "pol/fc1") if tf.has_layer(weights, n)
+        tf.weight_and_bias(weights, n)[0]
+        for n in ("l1", "pol/l1", "pol/fc1")
+        if tf.has_layer(weights, n)
     )
-    statistics = running_filter(tf.under(weights, "obfilter/"))
-    surroundings = surroundings_of(
+    statistics = running_filter(tf.in_scope(weights, "obfilter/"))
+    observations = surroundings_of(
         context, first.ndim == 4, first.shape[-2], padding="repeat", statistics=statistics
     )
-    return assemble("ppo1", network, surroundings, mode="sample")
+    return build_policy("ppo1", network, observations, mode="sample")
 
 
 def _weights(checkpoint: Checkpoint) -> dict[str, Array]:
     """In 2017 the scopes were only prefixes, as in `polfc1`."""
-    saved = tf.under(checkpoint.arrays, "pi/")
+    saved = tf.in_scope(checkpoint.arrays, "pi/")
     return {re.sub(r"^(pol|vf)(?=fc|final)", r"\1/", name): array for name, array in saved.items()}
 
 
 def _image_body(weights: Weights) -> nn.Sequential:
-    convolutions = tf.dqn_convolutions(tf.series(weights, "l"))
-    return convolutions.append(tf.mlp([tf.pair(weights, "lin")], nn.ReLU))
+    convolutions = tf.dqn_convolutions(tf.indexed_layers(weights, "l"))
+    return convolutions.append(tf.mlp([tf.weight_and_bias(weights, "lin")], nn.ReLU))
 
 
 def _tower(weights: Weights) -> nn.Sequential:
     body = (
         _image_body(weights)
         if tf.has_layer(weights, "l1")
-        else tf.mlp(tf.series(weights, "fc"), nn.Tanh)
+        else tf.mlp(tf.indexed_layers(weights, "fc"), nn.Tanh)
     )
     head = next(name for name in ("final", "logits", "value") if tf.has_layer(weights, name))
-    return body.append(tf.dense(*tf.pair(weights, head)))
+    return body.append(tf.dense(*tf.weight_and_bias(weights, head)))

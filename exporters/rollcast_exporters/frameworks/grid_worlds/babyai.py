@@ -10,14 +10,15 @@ from rollcast.policy.distributions import ActionDistribution, Categorical, MoveA
 from rollcast.policy.recipe import GridView
 from rollcast.policy.session import NEXT_STATE
 from rollcast.policy.spaces import ActionSpace, Box, Discrete, MultiDiscrete
-from rollcast_exporters import layers
 from rollcast_exporters.checkpoint import Checkpoint
-from rollcast_exporters.containers.standin import attributes, class_name
-from rollcast_exporters.containers.torch_file import module_weights
-from rollcast_exporters.context import Context
+from rollcast_exporters.context import ExportContext
+from rollcast_exporters.formats.placeholder import attributes, class_name
+from rollcast_exporters.formats.torch_file import module_weights
 from rollcast_exporters.frameworks.grid_worlds.common import IMAGE, grid_surroundings, head, memory
 from rollcast_exporters.frameworks.grid_worlds.language import TextEncoder
-from rollcast_exporters.source import Framework, Source, Tensors
+from rollcast_exporters.importer import ImportedPolicy, Importer
+from rollcast_exporters.nn import layers
+from rollcast_exporters.nn.layers import Tensors
 
 
 class BagOfCodes(nn.Module):
@@ -141,7 +142,7 @@ def _is_socialai(checkpoint: Checkpoint) -> bool:
     return is_status or {"film_pool", "talker"} <= _children(checkpoint.content).keys()
 
 
-def _read(context: Context) -> Source:
+def _read(context: ExportContext) -> ImportedPolicy:
     model = context.checkpoint.content
     if not (settings := attributes(model)):
         raise InvalidInputError(
@@ -168,10 +169,10 @@ def _read(context: Context) -> Source:
         space = Box(shape=(len(network.sizes) - 1,))
         choice = MoveAndSpeak(heads=MultiDiscrete(nvec=network.sizes))
     wrappers = (GridView(view="pixels"),) if pixels else ()
-    return Source(
+    return ImportedPolicy(
         algorithm=f"ACModel {settings['arch']}",
         network=network,
-        surroundings=grid_surroundings(context, Box.image(*shape), text_key, wrappers),
+        observations=grid_surroundings(context, Box.image(*shape), text_key, wrappers),
         action_space=space,
         choice=choice,
         default_mode="sample",
@@ -179,5 +180,5 @@ def _read(context: Context) -> Source:
     )
 
 
-BABYAI = Framework("babyai", _is_babyai, _read)
-SOCIALAI = Framework("socialai", _is_socialai, _read)
+BABYAI = Importer("babyai", _is_babyai, _read)
+SOCIALAI = Importer("socialai", _is_socialai, _read)

@@ -8,19 +8,19 @@ from rollcast.policy.pipeline import InputPipeline
 from rollcast.policy.recipe import Recipe, Wrapper
 from rollcast.policy.spaces import Box, Dict, LeafSpace, Text, leaves
 from rollcast_client.files import read_file
-from rollcast_exporters import layers
-from rollcast_exporters.context import Context
+from rollcast_exporters.context import ExportContext
 from rollcast_exporters.frameworks.grid_worlds.language import read_json, tokenizer
-from rollcast_exporters.layers import Weights
-from rollcast_exporters.scene import guess_env_id, set_scene
-from rollcast_exporters.surroundings import Surroundings
+from rollcast_exporters.nn import layers
+from rollcast_exporters.nn.layers import Weights
+from rollcast_exporters.preprocessing.env import guess_env_id, resolve_env
+from rollcast_exporters.preprocessing.infer import ObservationSetup
 
 IMAGE = "image"
 
 
 def head(weights: Weights, name: str) -> nn.Sequential:
     *hidden, last = layers.linears(weights, name)
-    return layers.chain(hidden, nn.Tanh).append(last)
+    return layers.mlp(hidden, nn.Tanh).append(last)
 
 
 def memory(weights: Weights) -> layers.PackedLstm | None:
@@ -28,19 +28,19 @@ def memory(weights: Weights) -> layers.PackedLstm | None:
 
 
 def grid_surroundings(
-    context: Context, image: Box, text_key: str | None, wrappers: tuple[Wrapper, ...] = ()
-) -> Surroundings:
-    scene = set_scene(context, Recipe(id=_trained_on(context), wrappers=wrappers))
-    emitted = leaves(scene.observation_space) if scene.observation_space else {}
+    context: ExportContext, image: Box, text_key: str | None, wrappers: tuple[Wrapper, ...] = ()
+) -> ObservationSetup:
+    env = resolve_env(context, Recipe(id=_trained_on(context), wrappers=wrappers))
+    emitted = leaves(env.observation_space) if env.observation_space else {}
     spaces: dict[str, LeafSpace] = {IMAGE: emitted.get(IMAGE, image)}
     pipeline = [InputPipeline(name=IMAGE, keys=(IMAGE,))]
     if text_key:
         spaces[text_key] = Text()
         pipeline.append(InputPipeline(name=text_key, keys=(text_key,), steps=(tokenizer(context),)))
-    return Surroundings(scene, Dict(spaces=spaces), tuple(pipeline))
+    return ObservationSetup(env, Dict(spaces=spaces), tuple(pipeline))
 
 
-def _trained_on(context: Context) -> str | None:
+def _trained_on(context: ExportContext) -> str | None:
     beside = context.checkpoint.path.with_name
     if beside("config.json").is_file() and (
         named := read_json(beside("config.json"), context).get("env")

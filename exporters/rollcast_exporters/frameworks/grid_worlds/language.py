@@ -14,9 +14,9 @@ from rollcast.errors import InvalidInputError
 from rollcast.policy.transforms import Tokenize
 from rollcast_client.files import read_file
 from rollcast_exporters.checkpoint import decode
-from rollcast_exporters.containers.errors import reading
-from rollcast_exporters.context import Context
-from rollcast_exporters.layers import Weights, constant, tensor
+from rollcast_exporters.context import ExportContext
+from rollcast_exporters.formats.errors import parsing
+from rollcast_exporters.nn.layers import Weights, constant, tensor
 
 
 class TextEncoder(nn.Module):
@@ -72,7 +72,7 @@ class TextEncoder(nn.Module):
         return outputs.permute(2, 0, 1, 3).flatten(2), final.transpose(0, 1).flatten(1)
 
 
-def tokenizer(context: Context) -> Tokenize:
+def tokenizer(context: ExportContext) -> Tokenize:
     words = _vocabulary(context)
     ordered = sorted(words, key=words.__getitem__)
     if [words[word] for word in ordered] != list(range(1, len(words) + 1)):
@@ -83,18 +83,18 @@ def tokenizer(context: Context) -> Tokenize:
     )
 
 
-def read_json(path: Path, context: Context) -> dict[str, object]:
-    with reading(str(path), "JSON file"):
+def read_json(path: Path, context: ExportContext) -> dict[str, object]:
+    with parsing(str(path), "JSON file"):
         return dict(json.loads(read_file(context.read(path))))
 
 
-def _vocabulary(context: Context) -> Mapping[str, int]:
+def _vocabulary(context: ExportContext) -> Mapping[str, int]:
     checkpoint = context.checkpoint
     holder = checkpoint.content
     if (path := checkpoint.path.with_name("vocab.json")).is_file() and not isinstance(holder, dict):
         return cast(dict[str, int], read_json(path, context))
     if (path := checkpoint.path.with_name("status.pt")).is_file() and not isinstance(holder, dict):
-        _, holder = decode(read_file(context.read(path)), str(path), checkpoint.budget)
+        _, holder = decode(read_file(context.read(path)), str(path), checkpoint.size_limit)
     if isinstance(holder, dict) and "vocab" in holder:
         return dict(holder["vocab"])
     raise InvalidInputError(

@@ -6,13 +6,13 @@ from torch import Tensor, nn
 from rollcast.policy.distributions import Categorical
 from rollcast.policy.session import NEXT_STATE
 from rollcast.policy.spaces import Box, Discrete
-from rollcast_exporters import layers
 from rollcast_exporters.checkpoint import Checkpoint
-from rollcast_exporters.context import Context
+from rollcast_exporters.context import ExportContext
 from rollcast_exporters.frameworks.grid_worlds.common import IMAGE, grid_surroundings, head, memory
 from rollcast_exporters.frameworks.grid_worlds.language import TextEncoder
-from rollcast_exporters.layers import Weights
-from rollcast_exporters.source import Framework, Source, Tensors
+from rollcast_exporters.importer import ImportedPolicy, Importer
+from rollcast_exporters.nn import layers
+from rollcast_exporters.nn.layers import Tensors, Weights
 
 _CONVOLUTIONS = ["image_conv.0", "image_conv.3", "image_conv.5"]
 
@@ -20,8 +20,8 @@ _CONVOLUTIONS = ["image_conv.0", "image_conv.3", "image_conv.5"]
 class Network(nn.Module):
     def __init__(self, weights: Weights) -> None:
         super().__init__()
-        self.image = layers.chain(
-            (layers.conv(*layers.pair(weights, n)) for n in _CONVOLUTIONS), nn.ReLU
+        self.image = layers.mlp(
+            (layers.conv(*layers.weight_and_bias(weights, n)) for n in _CONVOLUTIONS), nn.ReLU
         )
         self.image.insert(2, nn.MaxPool2d(2))
         self.memory = memory(weights)
@@ -40,18 +40,21 @@ class Network(nn.Module):
         return outputs | {"logits": self.actor(features), "value": self.critic(features)}
 
 
-def _recognises(checkpoint: Checkpoint) -> bool:
+def _detect(checkpoint: Checkpoint) -> bool:
     weights = checkpoint.arrays
-    return layers.numbered(weights, "image_conv") == _CONVOLUTIONS and "actor.2.weight" in weights
+    return (
+        layers.sequential_layers(weights, "image_conv") == _CONVOLUTIONS
+        and "actor.2.weight" in weights
+    )
 
 
-def _read(context: Context) -> Source:
+def _read(context: ExportContext) -> ImportedPolicy:
     weights = context.checkpoint.arrays
     network = Network(weights)
-    return Source(
+    return ImportedPolicy(
         algorithm="A2C or PPO",
         network=network,
-        surroundings=grid_surroundings(
+        observations=grid_surroundings(
             context, Box.image(7, 7, 3), "mission" if network.text else None
         ),
         action_space=Discrete(n=len(weights["actor.2.weight"])),
@@ -61,4 +64,4 @@ def _read(context: Context) -> Source:
     )
 
 
-FRAMEWORK = Framework("rl-starter-files", _recognises, _read)
+IMPORTER = Importer("rl-starter-files", _detect, _read)

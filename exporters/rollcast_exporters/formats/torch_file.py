@@ -1,0 +1,129 @@
+"""What `torch.save` writes, as a zip or in the older stream format, with tensors as arrays."""
+
+import io
+import pickle
+from collections.abc import Callable
+from math import prod
+from typing import IO, Any, ClassVar
+
+import ml_dtypes
+import numpy as np
+
+from rollcast_client.types import Array
+from rollcast_exporters.formats.archive import ZIP_MAGIC, Archive, SizeLimit
+from rollcast_exporters.formats.errors import parsing
+from rollcast_exporters.formats.placeholder import attributes, class_name
+from rollcast_exporters.formats.unpickle import RestrictedUnpickler
+
+_STREAM_MAGIC = pickle.dumps(0x1950A86A20F9469CFC6C, protocol=2)[2:-1]
+_STORAGE_DTYPES: dict[str, Any] = {
+    "BFloat16Storage": ml_dtypes.bfloat16,
+    "BoolStorage": np.bool_,
+    "ByteStorage": np.uint8,
+    "CharStorage": np.int8,
+    "DoubleStorage": np.float64,
+    "FloatStorage": np.float32,
+    "HalfStorage": np.float16,
+    "IntStorage": np.int32,
+    "LongStorage": np.int64,
+    "ShortStorage": np.int16,
+}
+
+
+def is_torch_stream(data: bytes) -> bool:
+    return data.startswith(pickle.PROTO) and _STREAM_MAGIC in data[:32]
+
+
+def is_torch_archive(archive: Archive) -> bool:
+    return "data.pkl" in archive
+
+
+def read_torch(data: bytes, label: str, size_limit: SizeLimit) -> Any:
+    if data.startswith(ZIP_MAGIC):
+        return read_torch_archive(Archive(data, label, size_limit), size_limit)
+    with parsing(label, "torch file"):
+        stream = io.BytesIO(data)
+        for _ in ("magic number", "protocol", "system"):
+            RestrictedUnpickler(stream, label).load()
+        unpickler = _TorchUnpickler(stream, label, size_limit)
+        content = unpickler.load()
+        keys = RestrictedUnpickler(stream, label).load()
+        if set(keys) != unpickler.storages.keys():
+            raise ValueError("its list of tensors is incomplete")
+        for key in keys:
+            stream.read(8)  # The length, which the pickle already gave.
+            _fill(unpickler.storages[key], stream.read(unpickler.storages[key].nbytes))
+        return content
+
+
+def read_torch_archive(archive: Archive, size_limit: SizeLimit) -> Any:
+    with parsing(archive.label, "torch file"):
+        unpickler = _TorchUnpickler(io.BytesIO(archive["data.pkl"]), archive.label, size_limit)
+        content = unpickler.load()
+        for key, storage in unpickler.storages.items():
+            _fill(storage, archive[f"data/{key}"])
+        return content
+
+
+def module_weights(module: object, prefix: str = "", *, depth: int = 32) -> dict[str, Array]:
+    """What `state_dict()` would have returned for a module that was pickled whole."""
+    found = attributes(module)
+    own = {**found.get("_parameters", {}), **found.get("_buffers", {})}
+    weights = {prefix + name: value for name, value in own.items() if isinstance(value, np.ndarray)}
+    for name, child in found.get("_modules", {}).items() if depth else ():
+        weights |= module_weights(child, f"{prefix}{name}.", depth=depth - 1)
+    return weights
+
+
+def _tensor(
+    storage: Array, offset: int, shape: tuple[int, ...], strides: tuple[int, ...], *_: object
+) -> Array:
+    if not isinstance(storage, np.ndarray) or storage.dtype.hasobject:
+        raise ValueError("a tensor has no storage")
+    if min(offset, *shape, *strides, 0) < 0 or prod(shape) > max(storage.size, 1 << 20):
+        raise ValueError(f"a tensor of shape {list(shape)} does not fit its storage")
+    if not shape and not storage.size:
+        return storage
+    # NumPy checks that the view stays inside the buffer.
+    size, raw = storage.itemsize, storage.view(np.uint8)
+    return np.ndarray(shape, storage.dtype, raw.data, offset * size, [s * size for s in strides])
+
+
+def _parameter(tensor: Array | None = None, *_: object) -> Array | None:
+    return tensor
+
+
+def _fill(storage: Array, data: bytes) -> None:
+    if len(data) != storage.nbytes:
+        raise ValueError(f"a tensor has {len(data):,} of its {storage.nbytes:,} bytes")
+    storage.view(np.uint8)[...] = np.frombuffer(data, np.uint8)
+
+
+class _TorchUnpickler(RestrictedUnpickler):
+    """Tensors are views of storages, which the caller fills once the pickle has been read."""
+
+    builders: ClassVar[dict[str, Callable[..., Any]]] = RestrictedUnpickler.builders | {
+        "torch._utils._rebuild_parameter": _parameter,
+        "torch._utils._rebuild_parameter_with_state": _parameter,
+        "torch._utils._rebuild_tensor": _tensor,
+        "torch._utils._rebuild_tensor_v2": _tensor,
+        "torch.nn.parameter.Parameter": _parameter,
+    }
+
+    def __init__(self, file: IO[bytes], label: str, size_limit: SizeLimit) -> None:
+        super().__init__(file, label)
+        self.storages: dict[str, Array] = {}
+        self._size_limit = size_limit
+
+    def persistent_load(self, identity: tuple[Any, ...]) -> Any:
+        if identity[0] == "module":  # Old versions put a class's source text beside it.
+            return identity[1]
+        _, kind, key, _device, size, *view = identity
+        if key not in self.storages:
+            dtype = np.dtype(_STORAGE_DTYPES[class_name(kind)])
+            self._size_limit.spend(abs(size) * dtype.itemsize, self.label)
+            self.storages[key] = np.empty(size, dtype)
+        if view and view[0] is not None:
+            _, start, length = view[0]
+            return self.storages[key][start : start + length]
+        return self.storages[key]

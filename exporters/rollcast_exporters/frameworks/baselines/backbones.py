@@ -1,0 +1,98 @@
+"""The networks of baselines' `models.py`, and the observations that each is played in."""
+
+from typing import NamedTuple
+
+import numpy as np
+from torch import Tensor, nn
+
+from rollcast.envs.backends.retro import RetroBackend
+from rollcast.policy.transforms import Normalize
+from rollcast_exporters.context import ExportContext
+from rollcast_exporters.nn import tf_layers as tf
+from rollcast_exporters.nn.layers import Weights, assumed_activation
+from rollcast_exporters.preprocessing.env import backend_of
+from rollcast_exporters.preprocessing.infer import (
+    ObservationSetup,
+    Padding,
+    image_surroundings,
+    vector_surroundings,
+)
+from rollcast_exporters.preprocessing.statistics import normalizer
+
+
+class Body(NamedTuple):
+    module: nn.Module
+    takes_images: bool
+    inputs: int
+    """Channels, or numbers; 0 if there are no layers to tell."""
+
+
+def read_body(weights: Weights, context: ExportContext) -> Body:
+    if kernels := tf.indexed_layers(weights, "c"):
+        module = tf.dqn_convolutions(kernels, divisor=image_divisor(context))
+        module.append(tf.mlp([tf.weight_and_bias(weights, "fc1")], nn.ReLU))
+    elif kernels := tf.indexed_layers(weights, "convnet/Conv"):
+        module = tf.dqn_convolutions(kernels, same=True, divisor=image_divisor(context))
+    elif kernels := tf.indexed_layers(weights, "layer"):
+        module = _impala(kernels, image_divisor(context))
+    elif hidden := tf.indexed_layers(weights, "mlp_fc"):
+        module = tf.mlp(hidden, assumed_activation(context, "tanh"), tf.layer_norms(weights))
+        return Body(module, False, len(hidden[0][0]))
+    else:
+        return Body(nn.Flatten(), False, 0)
+    return Body(module, True, kernels[0][0].shape[2])
+
+
+def image_divisor(context: ExportContext) -> float:
+    on_retro = isinstance(backend_of(context, None), RetroBackend)
+    reason = "run.py did for retro, and for Atari from August to October 2018"
+    return 255**2 if context.assume("divide_twice", on_retro, reason) else 255
+
+
+def surroundings_of(
+    context: ExportContext,
+    takes_images: bool,
+    inputs: int,
+    *,
+    actions: int | None = None,
+    padding: Padding = "zeros",
+    preset: str = "baselines",
+    statistics: Normalize | None = None,
+) -> ObservationSetup:
+    if takes_images:
+        return image_surroundings(
+            context, channels=inputs, layout="last", padding=padding, preset=preset, actions=actions
+        )
+    return vector_surroundings(context, width=inputs, statistics=statistics, normalizes_mujoco=True)
+
+
+def running_filter(weights: Weights) -> Normalize | None:
+    """The standardisation that ppo1 and trpo keep inside the network."""
+    if "runningsum" not in weights:
+        return None
+    mean, mean_square = (
+        (weights[name] / weights["count"]).astype(np.float32)
+        for name in ("runningsum", "runningsumsq")
+    )
+    return normalizer(mean, np.maximum(mean_square - mean**2, 0.01), epsilon=0, clip=5)
+
+
+class _Residual(nn.Module):
+    def __init__(self, first: nn.Module, second: nn.Module) -> None:
+        super().__init__()
+        self.layers = nn.Sequential(nn.ReLU(), first, nn.ReLU(), second)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.add(self.layers(x))
+
+
+def _impala(layers: list[tf.Pair], divisor: float) -> nn.Sequential:
+    convolutions = [tf.conv(*each, same=True) for each in layers[:-1]]
+    stages: list[nn.Module] = []
+    for start in range(0, len(convolutions), 5):
+        entry, a, b, c, d = convolutions[start : start + 5]
+        pool = [tf.SamePadding(3, 2, fill=-1e30), nn.MaxPool2d(3, 2)]
+        stages += [entry, *pool, _Residual(a, b), _Residual(c, d)]
+    return nn.Sequential(
+        tf.convolutional([*stages, nn.ReLU()], divisor=divisor), tf.mlp(layers[-1:], nn.ReLU)
+    )

@@ -1,0 +1,158 @@
+"""Godot's ONNX files, and any other whose inputs and outputs are matched to roles by name."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from functools import partial
+
+import onnx
+import torch
+from torch import Tensor, nn
+
+from rollcast.errors import InvalidInputError
+from rollcast.policy.distributions import GraphSampled
+from rollcast.policy.file import METADATA_KEY
+from rollcast.policy.pipeline import InputPipeline
+from rollcast.policy.recipe import Recipe
+from rollcast.policy.session import NEXT_STATE
+from rollcast.policy.spaces import Box, Dict, Space
+from rollcast_client.types import OBSERVATION
+from rollcast_exporters.checkpoint import Checkpoint
+from rollcast_exporters.context import ExportContext
+from rollcast_exporters.frameworks.output_inference import ACTION_OUTPUTS, build_from_outputs
+from rollcast_exporters.importer import ImportedPolicy, Importer
+from rollcast_exporters.nn.layers import Tensors
+from rollcast_exporters.onnx.wrap import (
+    InputSpec,
+    WrappedOnnx,
+    input_specs,
+    is_random,
+)
+from rollcast_exporters.preprocessing.env import guess_env_id, is_atari, resolve_env
+from rollcast_exporters.preprocessing.infer import (
+    ObservationSetup,
+    image_surroundings,
+    vector_surroundings,
+)
+
+UNSEEDED_NOTE = "The graph samples inside itself, so seeds do not control its samples."
+
+_ROLES = (*ACTION_OUTPUTS, "log_std", "value")
+_GODOT_STATE = {"state_ins", "state_outs"}
+
+
+class Network(nn.Module):
+    def __init__(
+        self,
+        model: onnx.ModelProto,
+        inputs: Mapping[str, str],
+        roles: Mapping[str, str],
+        states: Mapping[str, str],
+    ) -> None:
+        """`inputs` and `roles` map our names to its own; `states`, its inputs to its outputs."""
+        super().__init__()
+        self.graph = WrappedOnnx(model, [*roles.values(), *states.values()])
+        self.inputs, self.roles, self.states = inputs, roles, states
+        self.state_sizes = [self.graph.inputs[name].size for name in states]
+
+    def forward(self, inputs: Tensors, state: Tensor | None) -> Tensors:
+        given = {self.inputs[name]: tensor for name, tensor in inputs.items()}
+        if state is not None:
+            given |= zip(self.states, state.split(self.state_sizes, 1), strict=True)
+        results = self.graph(given)
+        outputs = {role: results[name] for role, name in self.roles.items()}
+        if self.states:
+            outputs[NEXT_STATE] = torch.cat([results[name] for name in self.states.values()], 1)
+        return {k: v.float() if v.is_floating_point() else v for k, v in outputs.items()}
+
+
+def _read(context: ExportContext, unused: Collection[str] = ()) -> ImportedPolicy:
+    model: onnx.ModelProto = context.checkpoint.content
+    if any(entry.key == METADATA_KEY for entry in model.metadata_props):
+        raise InvalidInputError(f"{context.checkpoint} is a Rollcast policy file already.")
+    pairs = (pair.partition(":") for pair in context.setting("state", "").split(",") if pair)
+    states = {given: returned for given, _, returned in pairs}
+    specs = input_specs(model)
+    if unknown := states.keys() - specs.keys():
+        raise InvalidInputError(f"The graph has no input {min(unknown)!r}. It has: {list(specs)}.")
+    observed = {name: spec for name, spec in specs.items() if name not in (*states, *unused)}
+    observations = _surroundings(observed, context)
+    spare = [
+        each.name for each in model.graph.output if each.name not in (*states.values(), *unused)
+    ]
+    roles = _roles(spare, observations, context)
+    inputs = dict(zip((declared.name for declared in observations.pipeline), observed, strict=True))
+    network = Network(model, inputs, roles, states)
+    source = build_from_outputs(
+        model.producer_name or "unknown",
+        network,
+        observations,
+        observations.env.action_space,
+        sum(network.state_sizes),
+        context,
+    )
+    if random := [role for role, name in roles.items() if is_random(model, name)]:
+        context.note(UNSEEDED_NOTE)
+        source = replace(source, choice=GraphSampled(), unchecked=(*random, "action"))
+    return replace(source, finish=network.graph.splice)
+
+
+def _roles(
+    outputs: list[str], observations: ObservationSetup, context: ExportContext
+) -> dict[str, str]:
+    roles = {role: context.setting(role, role if role in outputs else "") for role in _ROLES}
+    if not any(roles[role] for role in ACTION_OUTPUTS):
+        unnamed = [name for name in outputs if name not in roles.values()]
+        if len(unnamed) != 1:
+            raise InvalidInputError(
+                f"Say which of the graph's outputs {outputs} decides: --set action=NAME, or "
+                "logits, q_values or mean."
+            )
+        declared = next(
+            each for each in context.checkpoint.content.graph.output if each.name == unnamed[0]
+        )
+        is_float = (
+            onnx.helper.tensor_dtype_to_np_dtype(declared.type.tensor_type.elem_type).kind == "f"
+        )
+        discrete = (
+            not isinstance(observations.env.action_space, Box | None)
+            or "actions" in context.overrides
+        )
+        usual = "logits" if is_float and discrete else "action"
+        reason = f"the graph does not say what {unnamed[0]!r} is"
+        roles[context.assume("output", usual, reason, choices=ACTION_OUTPUTS)] = unnamed[0]
+    return {role: name for role, name in roles.items() if name}
+
+
+def _surroundings(observed: Mapping[str, InputSpec], context: ExportContext) -> ObservationSetup:
+    trained_on = guess_env_id(context)
+    if len(observed) > 1:
+        space: Space = Dict(spaces={name: spec.space for name, spec in observed.items()})
+        pipeline = tuple(InputPipeline(name=name, keys=(name,)) for name in observed)
+        return ObservationSetup(resolve_env(context, Recipe(id=trained_on)), space, pipeline)
+    (spec,) = observed.values()
+    shape = spec.space.shape
+    if len(shape) == 1 and spec.space.dtype.startswith("float"):
+        return vector_surroundings(context, width=shape[0])
+    if shape[1:2] == (84,) and is_atari(context, trained_on):
+        first = shape[0] != 84
+        return image_surroundings(
+            context, channels=shape[0 if first else 2], layout="first" if first else "last"
+        )
+    return ObservationSetup(
+        resolve_env(context, Recipe(id=trained_on)), spec.space, (InputPipeline(name=OBSERVATION),)
+    )
+
+
+def tensor_names(checkpoint: Checkpoint) -> set[str]:
+    """The names of an ONNX file's inputs and outputs; none for any other checkpoint."""
+    model = checkpoint.content
+    if not isinstance(model, onnx.ModelProto):
+        return set()
+    return {value.name for value in (*model.graph.input, *model.graph.output)}
+
+
+# A Godot graph's state is only ever passed through.
+GODOT = Importer(
+    "godot", lambda each: tensor_names(each) >= _GODOT_STATE, partial(_read, unused=_GODOT_STATE)
+)
+IMPORTER = Importer("onnx", lambda each: bool(tensor_names(each)), _read)

@@ -1,0 +1,123 @@
+"""learning-from-human-preferences: its policy, and its reward predictor as a reward model."""
+
+import re
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+
+from rollcast.errors import InvalidInputError
+from rollcast.policy.distributions import Deterministic
+from rollcast.policy.pipeline import InputPipeline
+from rollcast.policy.session import NEXT_STATE
+from rollcast.policy.spaces import Box
+from rollcast.policy.transforms import ZeroIndices
+from rollcast_client.types import OBSERVATION
+from rollcast_exporters.checkpoint import Checkpoint
+from rollcast_exporters.context import ExportContext
+from rollcast_exporters.importer import ImportedPolicy, Importer, build_policy
+from rollcast_exporters.nn import layers
+from rollcast_exporters.nn import tf_layers as tf
+from rollcast_exporters.nn.layers import Tensors, Weights
+from rollcast_exporters.nn.networks import ActorCritic
+from rollcast_exporters.preprocessing.infer import ObservationSetup, image_surroundings
+
+_REWARD_SPREAD = 0.05
+_ENDURO_DASHBOARD = tuple(range(160, 210))
+_ENDURO_FRAMES = 3000
+
+
+class RewardEnsemble(nn.Module):
+    """Each member is standardised by its own running statistics, and then they are averaged.
+
+    The state is the count, the members' means, and their sums of squared deviations.
+    """
+
+    def __init__(self, members: list[nn.Module]) -> None:
+        super().__init__()
+        self.members = nn.ModuleList(members)
+        self.state_size = 1 + 2 * len(members)
+
+    def forward(self, inputs: Tensors, state: Tensor) -> Tensors:
+        raw = torch.cat([member(inputs[OBSERVATION]) for member in self.members], 1)
+        count, mean, squares = state.split([1, len(self.members), len(self.members)], 1)
+        count, surprise = count + 1, raw - mean
+        mean = mean + surprise / count
+        squares = squares + surprise * (raw - mean)
+        deviation = (squares / (count - 1).clamp(min=1)).sqrt()
+        reward = ((raw - mean) / deviation.clamp(min=1e-12) * _REWARD_SPREAD).mean(1)
+        return {
+            "action": reward[:, None],
+            "reward_raw": raw,
+            NEXT_STATE: torch.cat([count, mean, squares], 1),
+        }
+
+
+def _detect(checkpoint: Checkpoint) -> bool:
+    weights = checkpoint.arrays
+    return "pred_0/d1/kernel" in weights or {"model/pi/w", "model/v/w"} <= weights.keys()
+
+
+def _read(context: ExportContext) -> ImportedPolicy:
+    weights = context.checkpoint.arrays
+    if not {"model/c1/w", "pred_0/c1/kernel"} & weights.keys():
+        raise InvalidInputError(
+            "Its MovingDot networks are not supported: only the Atari ones are."
+        )
+    if "model/c1/w" in weights:
+        return _policy(tf.in_scope(weights, "model/"), context)
+    scopes = sorted({m[0] for name in weights if (m := re.match(r"pred_\d+/(?=c1/)", name))})
+    network = RewardEnsemble([_predictor(tf.in_scope(weights, scope)) for scope in scopes])
+    return ImportedPolicy(
+        kind="reward_model",
+        algorithm="reward predictor",
+        network=network,
+        observations=_surroundings(context),
+        action_space=Box(shape=()),
+        choice=Deterministic(),
+        default_mode="greedy",
+        state_size=network.state_size,
+        # Dividing by a running deviation magnifies rounding without limit.
+        unchecked=("action",),
+    )
+
+
+def _policy(weights: Weights, context: ExportContext) -> ImportedPolicy:
+    body = tf.dqn_convolutions(tf.indexed_layers(weights, "c")).append(
+        tf.mlp([tf.weight_and_bias(weights, "fc1")], nn.ReLU)
+    )
+    network = ActorCritic(
+        body, *(tf.dense(*tf.weight_and_bias(weights, head)) for head in ("pi", "v"))
+    )
+    return build_policy("a2c", network, _surroundings(context), mode="sample")
+
+
+def _predictor(weights: Weights) -> nn.Module:
+    stages: list[nn.Module] = []
+    for name, stride in (("c1", 3), ("c2", 2), ("c3", 1), ("c4", 1)):
+        stages.append(tf.conv(*tf.weight_and_bias(weights, name), stride=stride))
+        if norm := tf.in_scope(weights, f"{name}_batchnorm/"):
+            leaves = (norm[leaf] for leaf in ("gamma", "beta", "moving_mean", "moving_variance"))
+            stages.append(layers.batch_norm(*leaves, epsilon=1e-3))
+        stages.append(nn.LeakyReLU(0.01))
+    hidden, output = (tf.dense(*tf.weight_and_bias(weights, name)) for name in ("d1", "d2"))
+    return nn.Sequential(tf.convolutional(stages), hidden, nn.LeakyReLU(0.01), output)
+
+
+def _surroundings(context: ExportContext) -> ObservationSetup:
+    usual = image_surroundings(context, channels=4, layout="last", preset="baselines-2017")
+    recipe = usual.env.recipe
+    if "Enduro" not in (recipe.id or "") or not recipe.atari:
+        return usual
+    context.note("As in training, Enduro's dashboard is hidden and a game ends after 3,000 frames.")
+    rules = recipe.atari.model_copy(update={"max_frames": _ENDURO_FRAMES})
+    return replace(
+        usual,
+        env=replace(usual.env, recipe=recipe.model_copy(update={"atari": rules})),
+        pipeline=(
+            InputPipeline(steps=(ZeroIndices(indices=_ENDURO_DASHBOARD), *usual.pipeline[0].steps)),
+        ),
+    )
+
+
+IMPORTER = Importer("human-preferences", _detect, _read)

@@ -1,0 +1,23 @@
+"""Stable Baselines 2 and 3, alone or as the RL Zoo lays a run out."""
+
+from rollcast_exporters.checkpoint import Checkpoint
+from rollcast_exporters.context import ExportContext
+from rollcast_exporters.formats.archive import Archive
+from rollcast_exporters.frameworks.stable_baselines import sb2
+from rollcast_exporters.importer import ImportedPolicy, Importer
+
+
+def _detect_sb3(checkpoint: Checkpoint) -> bool:
+    content = checkpoint.content
+    return isinstance(content, Archive) and "data" in content and "policy.pth" in content
+
+
+def _read_sb3(context: ExportContext) -> ImportedPolicy:
+    # Importing the library takes a second, which other frameworks' exports need not wait.
+    from rollcast_exporters.frameworks.stable_baselines import sb3
+
+    return sb3.read(context)
+
+
+SB2 = Importer("stable-baselines", sb2.detect, sb2.read)
+SB3 = Importer("stable-baselines3", _detect_sb3, _read_sb3)

@@ -1,0 +1,107 @@
+"""Unity ML-Agents, as its releases since 2021 export."""
+
+import onnx
+import torch
+from torch import Tensor, nn
+
+from rollcast.errors import InvalidInputError
+from rollcast.policy.distributions import ActionDistribution, Categorical, GraphSampled
+from rollcast.policy.pipeline import InputPipeline
+from rollcast.policy.recipe import Recipe
+from rollcast.policy.session import MASK, NEXT_STATE
+from rollcast.policy.spaces import ActionSpace, Box, Dict, Discrete, MultiDiscrete
+from rollcast_exporters.context import ExportContext
+from rollcast_exporters.frameworks.generic_onnx import UNSEEDED_NOTE, tensor_names
+from rollcast_exporters.importer import ImportedPolicy, Importer
+from rollcast_exporters.nn.layers import Tensors
+from rollcast_exporters.onnx.wrap import WrappedOnnx, input_specs, is_random
+from rollcast_exporters.preprocessing.env import resolve_env
+from rollcast_exporters.preprocessing.infer import ObservationSetup
+
+_MASKS, _MEMORY_IN, _MEMORY_OUT = "action_masks", "recurrent_in", "recurrent_out"
+_SAMPLED = ("continuous_actions", "discrete_actions")
+
+
+class Network(nn.Module):
+    def __init__(self, model: onnx.ModelProto, roles: dict[str, list[str]]) -> None:
+        """Each of our outputs is the graph's values that `roles` lists, side by side."""
+        super().__init__()
+        self.graph = WrappedOnnx(model, [name for names in roles.values() for name in names])
+        self.roles = roles
+
+    def forward(self, inputs: Tensors, state: Tensor | None) -> Tensors:
+        given = inputs | ({} if state is None else {_MEMORY_IN: state})
+        if masks := self.graph.inputs.get(_MASKS):
+            count = next(iter(inputs.values())).shape[0]
+            given[_MASKS] = inputs[MASK] if MASK in inputs else torch.ones(count, masks.size)
+        results = self.graph(given)
+        outputs = {
+            role: torch.cat([results[name].float() for name in names], 1)
+            for role, names in self.roles.items()
+        }
+        if "logits" in outputs:  # They are logarithms, of probabilities that may be zero.
+            outputs["logits"] = outputs["logits"].clamp(min=-80)
+        return outputs
+
+
+def _read(context: ExportContext) -> ImportedPolicy:
+    model: onnx.ModelProto = context.checkpoint.content
+    declared, specs = {each.name for each in model.graph.output}, input_specs(model)
+    sampled = [name for name in _SAMPLED if name in declared]
+    if not sampled:
+        raise InvalidInputError(
+            f"{context.checkpoint} is from an ML-Agents before release 12. Export it again."
+        )
+    branches = [node.input[0] for node in model.graph.node if node.op_type == "Multinomial"]
+    only_discrete = sampled == ["discrete_actions"] and bool(branches)
+    if only_discrete:
+        roles = {"logits": branches}
+    else:
+        greedy = [f"deterministic_{name}" for name in sampled]
+        roles = (
+            {"action": greedy, "sampled_action": sampled}
+            if declared >= set(greedy)
+            else {"action": sampled}
+        )
+    state_size = specs[_MEMORY_IN].size if _MEMORY_IN in specs else 0
+    network = Network(model, roles | ({NEXT_STATE: [_MEMORY_OUT]} if state_size else {}))
+
+    observed = {
+        name: spec.space for name, spec in specs.items() if name not in (_MASKS, _MEMORY_IN)
+    }
+    pipeline = tuple(InputPipeline(name=name, keys=(name,)) for name in observed)
+    observations = ObservationSetup(
+        resolve_env(context, Recipe()), Dict(spaces=dict(observed)), pipeline
+    )
+    space: ActionSpace
+    choice: ActionDistribution
+    if only_discrete:
+        context.note(
+            "The graph's own sampling, which seeds do not control, is replaced by Rollcast's."
+        )
+        sizes = tuple(network.graph.width(name) for name in branches)
+        space, choice = (
+            Discrete(n=sizes[0]) if len(sizes) == 1 else MultiDiscrete(nvec=sizes),
+            Categorical(),
+        )
+    else:
+        context.note(UNSEEDED_NOTE)
+        space, choice = Box(shape=(sum(map(network.graph.width, roles["action"])),)), GraphSampled()
+    return ImportedPolicy(
+        algorithm="ML-Agents",
+        network=network,
+        observations=observations,
+        action_space=space,
+        choice=choice,
+        default_mode="sample",
+        state_size=state_size,
+        takes_mask=only_discrete,
+        mask_is_optional=only_discrete,
+        unchecked=tuple(role for role, names in roles.items() if is_random(model, names[0])),
+        finish=network.graph.splice,
+    )
+
+
+IMPORTER = Importer(
+    "unity", lambda each: {"version_number", "memory_size"} <= tensor_names(each), _read
+)

@@ -1,0 +1,1 @@
+"""Torch layers and networks that are built from saved arrays."""

@@ -1,0 +1,197 @@
+"""Torch layers made straight from saved arrays, so that their sizes come from the weights."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from rollcast_client.types import Array
+from rollcast_exporters.context import FRAMEWORK_DEFAULT, ExportContext
+
+Weights = Mapping[str, Array]
+Tensors = dict[str, Tensor]
+Activation = Callable[[], nn.Module]
+
+ACTIVATIONS: dict[str, Activation] = {
+    "tanh": nn.Tanh,
+    "relu": nn.ReLU,
+    "elu": nn.ELU,
+    "selu": nn.SELU,
+    "sigmoid": nn.Sigmoid,
+    "leaky_relu": lambda: nn.LeakyReLU(0.2),  # TensorFlow's slope.
+}
+
+
+def tensor(array: Array) -> Tensor:
+    return torch.from_numpy(np.array(array, np.float32, order="C"))
+
+
+def constant(array: Array) -> nn.Parameter:
+    return nn.Parameter(tensor(array), requires_grad=False)
+
+
+def linear(weight: Array, bias: Array) -> nn.Linear:
+    """`weight` is [out, in]."""
+    outputs, inputs = weight.shape
+    layer = nn.Linear(inputs, outputs, device="meta")
+    layer.weight, layer.bias = constant(weight), constant(bias.reshape(outputs))
+    return layer
+
+
+def conv(weight: Array, bias: Array, *, stride: int = 1, padding: int = 0) -> nn.Conv2d:
+    """`weight` is [out, in, height, width]."""
+    outputs, inputs, height, width = weight.shape
+    layer = nn.Conv2d(inputs, outputs, (height, width), stride, padding, device="meta")
+    layer.weight, layer.bias = constant(weight), constant(bias.reshape(outputs))
+    return layer
+
+
+def batch_norm(*arrays: Array, epsilon: float) -> nn.BatchNorm2d:
+    """From its scale, shift, running mean and running variance."""
+    layer = nn.BatchNorm2d(len(arrays[0]), epsilon)
+    layer.weight, layer.bias = constant(arrays[0]), constant(arrays[1])
+    layer.running_mean, layer.running_var = tensor(arrays[2]), tensor(arrays[3])
+    return layer.eval()
+
+
+def assumed_activation(context: ExportContext, default: str) -> Activation:
+    return ACTIVATIONS[
+        context.assume("activation", default, FRAMEWORK_DEFAULT, choices=list(ACTIVATIONS))
+    ]
+
+
+def weight_and_bias(weights: Weights, layer: str) -> tuple[Array, Array]:
+    return weights[f"{layer}.weight"], weights[f"{layer}.bias"]
+
+
+def sequential_layers(weights: Weights, prefix: str) -> list[str]:
+    """The layers of a saved `nn.Sequential` that have a weight matrix or kernel, in order."""
+    pattern = re.compile(rf"{re.escape(prefix)}\.(\d+)\.weight")
+    found = (m for name in weights if (m := pattern.fullmatch(name)) and weights[name].ndim > 1)
+    return [f"{prefix}.{index}" for index in sorted(int(match[1]) for match in found)]
+
+
+def linears(weights: Weights, prefix: str) -> list[nn.Linear]:
+    return [linear(*weight_and_bias(weights, name)) for name in sequential_layers(weights, prefix)]
+
+
+def mlp(layers: Iterable[nn.Module], activation: Activation) -> nn.Sequential:
+    """The layers in order, each followed by the activation."""
+    return nn.Sequential(*(part for layer in layers for part in (layer, activation())))
+
+
+def nature_cnn(weights: Weights, layers: Iterable[str]) -> nn.Sequential:
+    """The three convolutions and the dense layer of the Atari DQN, channels first."""
+    *convolutions, dense = layers
+    strided = zip(convolutions, (4, 2, 1), strict=True)
+    return nn.Sequential(
+        Divide(255),
+        mlp(
+            (conv(*weight_and_bias(weights, name), stride=stride) for name, stride in strided),
+            nn.ReLU,
+        ),
+        nn.Flatten(),
+        mlp([linear(*weight_and_bias(weights, dense))], nn.ReLU),
+    )
+
+
+class Divide(nn.Module):
+    def __init__(self, divisor: float) -> None:
+        super().__init__()
+        self.divisor = divisor
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.float() / self.divisor
+
+
+class Permute(nn.Module):
+    def __init__(self, *axes: int) -> None:
+        super().__init__()
+        self.axes = axes
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.permute(self.axes)
+
+
+class Constant(nn.Module):
+    """One row, whatever the input: a log standard deviation that no state changes."""
+
+    def __init__(self, array: Array) -> None:
+        super().__init__()
+        self.row = constant(array.reshape(1, -1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.row
+
+
+class Squash(nn.Module):
+    """tanh, stretched from `low` to `high`."""
+
+    def __init__(self, low: Array, high: Array) -> None:
+        super().__init__()
+        self.low, self.half_range = constant(low.ravel()), constant((high - low).ravel() / 2)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.low + (torch.tanh(x) + 1) * self.half_range
+
+
+class _Cell(nn.Module):
+    """One step of a recurrent layer in plain operations, which export at any batch size."""
+
+    def __init__(self, weights: Weights, prefix: str, layer: int = 0) -> None:
+        """Reads torch's names, for a cell (`weight_ih`) or a sequence layer (`weight_ih_l0`)."""
+        super().__init__()
+        end = "" if f"{prefix}.weight_ih" in weights else f"_l{layer}"
+        self.from_input, self.from_hidden = (
+            linear(matrix, weights.get(f"{prefix}.bias_{side}{end}", np.zeros(len(matrix))))
+            for side in ("ih", "hh")
+            for matrix in [weights[f"{prefix}.weight_{side}{end}"]]
+        )
+        self.size = self.from_hidden.in_features
+
+
+class Recurrent(nn.Module):
+    """Maps an input and one flat state to an output and the next state."""
+
+    state_size: int
+
+
+class Gru(_Cell, Recurrent):
+    def __init__(self, weights: Weights, prefix: str) -> None:
+        super().__init__(weights, prefix)
+        self.state_size = self.size
+
+    def forward(self, x: Tensor, hidden: Tensor) -> tuple[Tensor, Tensor]:
+        x_reset, x_update, x_new = self.from_input(x).chunk(3, 1)
+        h_reset, h_update, h_new = self.from_hidden(hidden).chunk(3, 1)
+        candidate = torch.tanh(x_new + torch.sigmoid(x_reset + h_reset) * h_new)
+        hidden = candidate + torch.sigmoid(x_update + h_update) * (hidden - candidate)
+        return hidden, hidden
+
+
+class LstmCell(_Cell):
+    def forward(self, x: Tensor, hidden: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
+        i, f, g, o = (self.from_input(x) + self.from_hidden(hidden)).chunk(4, 1)
+        cell = torch.sigmoid(f) * cell + torch.sigmoid(i) * torch.tanh(g)
+        return torch.sigmoid(o) * torch.tanh(cell), cell
+
+
+class PackedLstm(Recurrent):
+    """Its state is the hidden vector, then the cell."""
+
+    def __init__(self, weights: Weights, prefix: str) -> None:
+        super().__init__()
+        self.cell = LstmCell(weights, prefix)
+        self.state_size = 2 * self.cell.size
+
+    def forward(self, x: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        hidden, cell = self.cell(x, *state.chunk(2, 1))
+        return hidden, torch.cat([hidden, cell], 1)
+
+
+def bernoulli_as_pairs(logits: Tensor) -> Tensor:
+    """Each switch's logit as the two logits of a choice between off and on."""
+    return functional.pad(logits.unsqueeze(-1), (1, 0)).flatten(1)

@@ -1,0 +1,130 @@
+"""TensorFlow's layers in torch: kernels are HWIO, matrices [in, out], and images channels last."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from rollcast_client.types import Array
+from rollcast_exporters.nn import layers
+from rollcast_exporters.nn.layers import Activation, Recurrent, Weights, constant
+
+_MATRICES = ("w", "W", "weights", "kernel")
+_BIASES = ("b", "biases", "bias")
+_DQN_STRIDES = {8: 4, 4: 2, 3: 1}
+
+Pair = tuple[Array, Array]
+
+
+def in_scope(weights: Weights, scope: str) -> dict[str, Array]:
+    return {name.removeprefix(scope): a for name, a in weights.items() if name.startswith(scope)}
+
+
+def has_layer(weights: Weights, layer: str) -> bool:
+    return any(f"{layer}/{leaf}" in weights for leaf in _MATRICES)
+
+
+def weight_and_bias(weights: Weights, layer: str) -> Pair:
+    if not has_layer(weights, layer):
+        raise KeyError(layer)
+    names = (f"{layer}/{leaf}" for leaf in (*_MATRICES, *_BIASES))
+    matrix, bias = (weights[name] for name in names if name in weights)
+    return matrix, bias
+
+
+def indexed_layers(weights: Weights, stem: str) -> list[Pair]:
+    """The layers called `stem`, `stem_1`, ... or `stem0`, `stem1`, ..., in order."""
+    pattern = re.compile(rf"({re.escape(stem)}_?(\d*))/({'|'.join(_MATRICES)})")
+    found = {int(m[2] or 0): m[1] for name in weights if (m := pattern.fullmatch(name))}
+    return [weight_and_bias(weights, found[number]) for number in sorted(found)]
+
+
+def layer_norms(weights: Weights, scope: str = "") -> list[Pair]:
+    """Each as its shift and its scale."""
+    names = [f"{scope}LayerNorm{f'_{number}' if number else ''}" for number in range(len(weights))]
+    return [(weights[f"{n}/beta"], weights[f"{n}/gamma"]) for n in names if f"{n}/beta" in weights]
+
+
+def dense(matrix: Array, bias: Array) -> nn.Linear:
+    return layers.linear(matrix.T, bias)
+
+
+def conv(kernel: Array, bias: Array, *, stride: int = 1, same: bool = False) -> nn.Module:
+    layer = layers.conv(kernel.transpose(3, 2, 0, 1), bias, stride=stride)
+    return nn.Sequential(SamePadding(len(kernel), stride), layer) if same else layer
+
+
+def layer_norm(shift: Array, scale: Array, epsilon: float = 1e-12) -> nn.LayerNorm:
+    layer = nn.LayerNorm(len(shift), epsilon)
+    layer.bias, layer.weight = constant(shift), constant(scale)
+    return layer
+
+
+def mlp(
+    hidden: Sequence[Pair], activation: Activation, norms: Sequence[Pair] = ()
+) -> nn.Sequential:
+    blocks = [nn.Sequential(dense(*layer)) for layer in hidden]
+    for block, norm in zip(blocks, norms, strict=False):
+        block.append(layer_norm(*norm))
+    return layers.mlp(blocks, activation)
+
+
+def convolutional(stages: Iterable[nn.Module], *, divisor: float = 255) -> nn.Sequential:
+    """From an image to a vector, flattened as TensorFlow does: height, width, then channel."""
+    return nn.Sequential(
+        layers.Divide(divisor),
+        layers.Permute(0, 3, 1, 2),
+        *stages,
+        layers.Permute(0, 2, 3, 1),
+        nn.Flatten(),
+    )
+
+
+def dqn_convolutions(
+    kernels: Sequence[Pair], *, same: bool = False, divisor: float = 255
+) -> nn.Sequential:
+    """The Atari DQN's convolutions and their smaller kin, whose strides follow their kernels."""
+    stages = (conv(*each, stride=_DQN_STRIDES[len(each[0])], same=same) for each in kernels)
+    return convolutional(layers.mlp(stages, nn.ReLU), divisor=divisor)
+
+
+class SamePadding(nn.Module):
+    """An odd pixel goes to the bottom and the right."""
+
+    def __init__(self, kernel: int, stride: int, fill: float = 0) -> None:
+        super().__init__()
+        self.kernel, self.stride, self.fill = kernel, stride, fill
+
+    def forward(self, x: Tensor) -> Tensor:
+        totals = (
+            max(0, self.kernel - (size % self.stride or self.stride)) for size in x.shape[:1:-1]
+        )
+        amounts = [amount for total in totals for amount in (total // 2, total - total // 2)]
+        return functional.pad(x, amounts, value=self.fill)
+
+
+class Lstm(Recurrent):
+    """baselines' cell. Its state is the cell, then the hidden vector."""
+
+    def __init__(self, arrays: Sequence[Array]) -> None:
+        """`arrays` is wx, wh, b; or with layer norm wx, gx, bx, wh, gh, bh, b, gc, bc."""
+        super().__init__()
+        norms: list[nn.Module] = [nn.Identity()] * 3
+        if len(arrays) == 3:
+            wx, wh, bias = arrays
+        else:
+            wx, gx, bx, wh, gh, bh, bias, gc, bc = arrays
+            norms = [layer_norm(*each, 1e-5) for each in ((bx, gx), (bh, gh), (bc, gc))]
+        self.wx, self.wh, self.bias = constant(wx), constant(wh), constant(bias)
+        self.input_norm, self.hidden_norm, self.cell_norm = norms
+        self.state_size = 2 * len(wh)
+
+    def forward(self, x: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        cell, hidden = state.chunk(2, 1)
+        gates = self.input_norm(x @ self.wx) + self.hidden_norm(hidden @ self.wh) + self.bias
+        i, f, o, g = gates.chunk(4, 1)
+        cell = torch.sigmoid(f) * cell + torch.sigmoid(i) * torch.tanh(g)
+        hidden = torch.sigmoid(o) * torch.tanh(self.cell_norm(cell))
+        return hidden, torch.cat([cell, hidden], 1)

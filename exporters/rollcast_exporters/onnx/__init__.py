@@ -1,0 +1,1 @@
+"""Converting a network to ONNX, verifying the result, and wrapping graphs that already exist."""

@@ -1,0 +1,178 @@
+"""Finding today's environment for the one that an agent was trained in."""
+
+import re
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+
+import gymnasium as gym
+import yaml
+
+from rollcast.envs.backends.atari import AtariBackend
+from rollcast.envs.backends.base import EnvBackend
+from rollcast.envs.factory import EnvFactory, UnknownEnvironmentError
+from rollcast.envs.spaces import action_names, action_space_from_gymnasium, from_gymnasium
+from rollcast.errors import InvalidInputError, MissingPackageError, RollcastError
+from rollcast.policy.recipe import (
+    PadObservation,
+    PreventStuck,
+    RandomActions,
+    Recipe,
+    ScaleReward,
+    Wrapper,
+)
+from rollcast.policy.spaces import ActionSpace, Space
+from rollcast.policy.transforms import Transform, ZeroIndices
+from rollcast_exporters.context import ExportContext
+
+_CONTACT_FORCES = 84
+_HUMANOID_INPUTS = 376
+_NO_ENVIRONMENT = "none"
+
+
+@dataclass(frozen=True)
+class EnvInfo:
+    """A recipe and, if its environment could be made here, what that showed."""
+
+    recipe: Recipe
+    steps: tuple[Transform, ...] = ()
+    """What makes today's observations look like those of training."""
+    observation_space: Space | None = None
+    action_space: ActionSpace | None = None
+    action_names: tuple[str, ...] | None = None
+    max_steps: int | None = None
+
+
+def guess_env_id(context: ExportContext) -> str | None:
+    """An id in the name of the checkpoint or its folder, where many training scripts put it."""
+    return _guess(
+        context, lambda name: re.findall(r"(?=((?<![A-Za-z0-9])[A-Za-z][\w-]*?-v\d+))", name)
+    )
+
+
+def guess_atari_id(context: ExportContext, suffix: str) -> str | None:
+    """A game's name, as in `DQN-Breakout.npz`."""
+    games = {
+        env_id.removesuffix("-v4").lower(): env_id[:-3]
+        for env_id in gym.registry
+        if env_id.endswith("-v4")
+    }
+    return _guess(
+        context,
+        lambda name: [games[w] + suffix for w in re.findall("[a-z]+", name.lower()) if w in games],
+    )
+
+
+def _guess(context: ExportContext, candidates_in: Callable[[str], list[str]]) -> str | None:
+    # A link may be better named than its target, as in the Hub's cache, or worse.
+    paths = context.checkpoint.path.absolute(), context.checkpoint.path.resolve()
+    for name in (part for path in paths for part in (path.name, path.parent.name)):
+        spellings = (prefix + found for found in candidates_in(name) for prefix in ("", "ALE/"))
+        if env_id := next((each for each in spellings if _is_known(context, each)), None):
+            if context.env:
+                return env_id
+            assumed = context.assume("env", env_id, f"it is in the name {name!r}")
+            return None if assumed == _NO_ENVIRONMENT else assumed
+    return None
+
+
+def backend_of(context: ExportContext, trained_on: str | None) -> EnvBackend | None:
+    try:
+        return EnvFactory.resolve(
+            Recipe(id=trained_on), context.allow_list, override=context.env
+        ).backend
+    except (InvalidInputError, MissingPackageError):
+        return None
+
+
+def is_atari(context: ExportContext, trained_on: str | None) -> bool:
+    return isinstance(backend_of(context, trained_on), AtariBackend)
+
+
+def resolve_env(context: ExportContext, recipe: Recipe) -> EnvInfo:
+    """`recipe.id` is the id of training, if that is known. The user's --env replaces it."""
+    wanted, recipe = context.env or recipe.id, _with_user_settings(context, recipe)
+    try:
+        environment = EnvFactory.resolve(recipe, context.allow_list, override=context.env)
+    except (InvalidInputError, MissingPackageError) as error:
+        if context.env and isinstance(error, InvalidInputError):
+            raise
+        context.note(_why_not_played(wanted, error))
+        return EnvInfo(recipe.model_copy(update={"id": wanted}))
+    if environment.id != wanted:
+        context.note(f"{wanted} is retired; {environment.id} behaves most like it.")
+    recipe, steps = _contact_forces(context, recipe.id or str(wanted), environment.recipe)
+    try:
+        env = EnvFactory.resolve(recipe, context.allow_list).make()
+    except MissingPackageError as error:
+        context.note(_why_not_played(wanted, error))
+        return EnvInfo(recipe, steps)
+    with closing(env):
+        return EnvInfo(
+            recipe,
+            steps,
+            from_gymnasium(env.observation_space),
+            action_space_from_gymnasium(env.action_space),
+            action_names(env),
+            env.spec.max_episode_steps if env.spec else None,
+        )
+
+
+def _is_known(context: ExportContext, env_id: str) -> bool:
+    try:
+        EnvFactory.resolve(Recipe(id=env_id), context.allow_list)
+    except MissingPackageError:
+        return True
+    except InvalidInputError:
+        return False
+    return True
+
+
+def _with_user_settings(context: ExportContext, recipe: Recipe) -> Recipe:
+    """The small wrappers, and `env.NAME=VALUE` for the environment's own arguments."""
+    wrappers: list[Wrapper] = list(recipe.wrappers)
+    if probability := context.setting("random_actions", 0.0):
+        wrappers.append(RandomActions(probability=probability))
+    if context.setting("prevent_stuck", False):
+        wrappers.append(PreventStuck())
+    if (factor := context.setting("reward_scale", 1.0)) != 1:
+        wrappers.append(ScaleReward(factor=factor))
+    arguments = dict(recipe.arguments)
+    for key in context.overrides:
+        if key.startswith("env."):
+            arguments[key.removeprefix("env.")] = yaml.safe_load(context.setting(key, ""))
+    max_steps = context.setting("max_steps", recipe.max_steps or 0) or None
+    return Recipe(
+        id=recipe.id,
+        arguments=arguments,
+        max_steps=max_steps,
+        atari=recipe.atari,
+        wrappers=tuple(wrappers),
+    )
+
+
+def _why_not_played(env_id: str | None, error: RollcastError) -> str:
+    if env_id is None:
+        return "The checkpoint names no environment. The policy serves; to render it, give --env."
+    if isinstance(error, UnknownEnvironmentError):
+        return f"{env_id} is not installed here. The policy serves; it renders where that is."
+    return str(error)
+
+
+def _contact_forces(
+    context: ExportContext, trained_on: str, recipe: Recipe
+) -> tuple[Recipe, tuple[Transform, ...]]:
+    """mujoco-py 2 reported every contact force as zero, so agents never learned to read them."""
+    old = re.fullmatch(r"(Ant|Humanoid|HumanoidStandup)-v[123]", trained_on)
+    if not old or recipe.id != f"{old[1]}-v4":
+        return recipe, ()
+    reason = f"{trained_on} read zero for them under mujoco-py 2"
+    zero = context.assume("contact_forces", "zero", reason, choices=("zero", "real")) == "zero"
+    if old[1] != "Ant":
+        forces = tuple(range(_HUMANOID_INPUTS - _CONTACT_FORCES, _HUMANOID_INPUTS))
+        return recipe, (ZeroIndices(indices=forces),) if zero else ()
+    if zero:
+        wrappers = (PadObservation(zeros=_CONTACT_FORCES), *recipe.wrappers)
+        return recipe.model_copy(update={"wrappers": wrappers}), ()
+    arguments = recipe.arguments | {"use_contact_forces": True}
+    return recipe.model_copy(update={"arguments": arguments}), ()
