@@ -45,15 +45,24 @@ def test_a_hostile_name_stays_text(server, folder, name):
     }
 
 
-def test_schemathesis_finds_no_fault(server, tmp_path):
-    job_id = server.submit(policy="cartpole")
-    known = {"body.policy": "cartpole", "path.id": job_id, "path.name": "cartpole"}
+def run_schemathesis(server, folder, *options):
     command = [Path(sys.executable).with_name("schemathesis"), "run", f"{server.url}/openapi.json"]
     command += ["--checks", CHECKS, "--seed", "0", "--max-examples", "20", "--no-shrink"]
-    command += ["--phases", "fuzzing", "--suppress-health-check", "all"]
-    # First with names that exist, so that requests get past the look-up. Then with any.
-    for names, options in [(known, ["--exclude-method", "DELETE"]), ({}, [])]:
-        lines = ["[parameters]", *(f'"{name}" = "{value}"' for name, value in names.items())]
-        (tmp_path / "schemathesis.toml").write_text("\n".join(lines))
-        done = subprocess.run([*command, *options], cwd=tmp_path, capture_output=True, text=True)
-        assert done.returncode == 0, done.stdout[-6000:]
+    command += ["--suppress-health-check", "all", *options]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout[-6000:]
+
+
+def test_schemathesis_finds_no_fault_with_names_that_exist(server, tmp_path):
+    """These requests get past the look-up."""
+    server.upload("cartpole", policies.CARTPOLE.read_bytes())  # Another test may have deleted it.
+    job_id = server.submit(policy="cartpole")
+    known = {"body.policy": "cartpole", "path.id": job_id, "path.name": "cartpole"}
+    lines = ["[parameters]", *(f'"{name}" = "{value}"' for name, value in known.items())]
+    (tmp_path / "schemathesis.toml").write_text("\n".join(lines))
+    run_schemathesis(server, tmp_path, "--phases", "fuzzing", "--exclude-method", "DELETE")
+
+
+@pytest.mark.parametrize("phase", ["coverage", "fuzzing"])
+def test_schemathesis_finds_no_fault_with_any_names(server, tmp_path, phase):
+    run_schemathesis(server, tmp_path, "--phases", phase)
