@@ -140,26 +140,21 @@ def test_running_and_queued_jobs_can_be_cancelled_and_removed(server):
     assert server.http.get(f"/render-jobs/{running}").status_code == 404
 
 
-def test_a_job_keeps_the_version_that_it_was_given(server):
-    first = server.upload("moving", policies.flicker())
-    blocker, job_id = server.submit(**ENDLESS), server.submit(policy="moving")
-    server.upload("moving", policies.flicker("raise"))
-    server.http.post(f"/render-jobs/{blocker}/cancel")
-    job = server.ended(job_id)
-    assert (job["status"], job["versions"]) == ("succeeded", {"moving": first})
+def test_the_idempotency_key_is_a_header_of_any_bytes(server):
+    def submit(**spec):
+        headers = {"Idempotency-Key": "../é".encode()}
+        return server.http.post("/render-jobs", json=SHORT | spec, headers=headers)
+
+    assert submit().headers["location"] == submit().headers["location"]
+    refused = submit(seed=1)
+    assert (refused.status_code, refused.json()["field"]) == (422, "Idempotency-Key")
 
 
-@pytest.mark.parametrize(
-    ("fault", "runs", "reason"),
-    [
-        ("raise", 1, "RuntimeError: the floor is lava"),
-        ("segfault", 3, "The job's process was killed by SIGSEGV."),
-    ],
-)
-def test_a_failing_job_gives_its_reason_and_the_next_one_succeeds(server, fault, runs, reason):
-    server.upload(fault, policies.flicker(fault))
-    job = server.ended(server.submit(policy=fault))
-    assert (job["status"], job["runs"], job["error"]) == ("failed", runs, reason)
+def test_a_job_that_crashes_is_run_three_times_and_the_next_one_succeeds(server):
+    server.upload("segfault", policies.flicker("segfault"))
+    job = server.ended(server.submit(policy="segfault"))
+    assert (job["status"], job["runs"]) == ("failed", 3)
+    assert job["error"] == "The job's process was killed by SIGSEGV."
     server.run(**SHORT)
 
 

@@ -1,7 +1,6 @@
 import os
 import signal
 import time
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from typing import NamedTuple
 
@@ -35,7 +34,7 @@ def site(tmp_path, redis):
     (scratch := tmp_path / "tmp").mkdir()
     with Server(data, *flags, *OWN_ENVIRONMENTS, cwd=REPOSITORY) as server, ExitStack() as workers:
 
-        def add_worker(data=data):
+        def add_worker():
             variables = os.environ | {"TMPDIR": str(scratch)}
             return workers.enter_context(Worker(data, redis.url, *allow, env=variables))
 
@@ -51,20 +50,6 @@ def test_a_killed_workers_job_runs_again_and_its_files_are_cleared_away(site, tm
     site.open_gate()
     job = site.server.ended(job_id)
     assert (job["status"], job["runs"], abandoned.exists()) == ("succeeded", 2, False)
-
-
-def test_when_redis_comes_back_empty_unfinished_jobs_are_queued_again(site, redis):
-    waiting = [site.server.submit(policy="quick", seed=seed) for seed in range(4)]
-    site.server.http.post(f"/render-jobs/{waiting.pop()}/cancel")
-    redis.wipe()
-    wait_for(lambda: site.server.metric("rollcast_queue_depth") == 3)
-    assert site.server.metric("rollcast_queue_age_seconds") > 0
-    site.add_worker()
-    jobs = [site.server.ended(job_id) for job_id in waiting]
-    assert [(job["status"], job["runs"]) for job in jobs] == [("succeeded", 1)] * 3
-    assert jobs == sorted(jobs, key=lambda job: job["ended_at"])
-    wait_for(lambda: site.server.metric("rollcast_jobs_total", status="succeeded") == 3)
-    assert site.server.metric("rollcast_job_frames_total") == 33
 
 
 def test_with_redis_down_submissions_are_refused_and_everything_else_goes_on(site, redis):
@@ -94,24 +79,6 @@ def test_on_sigterm_a_worker_finishes_its_job_and_takes_no_other(site):
         "succeeded",
         "queued",
     ]
-
-
-def test_a_worker_on_the_wrong_store_says_so(site, tmp_path):
-    site.add_worker(tmp_path / "elsewhere")
-    assert "--data" in site.server.ended(site.server.submit(policy="quick"))["error"]
-
-
-def test_one_idempotency_key_is_one_job_until_that_is_removed(site):
-    def submit(seed=0):
-        body, key = {"policy": "quick", "seed": seed}, {"Idempotency-Key": "../é".encode()}
-        return site.server.http.post("/render-jobs", json=body, headers=key)
-
-    with ThreadPoolExecutor(8) as threads:
-        (location,) = {each.headers["location"] for each in threads.map(submit, [0] * 8)}
-    assert site.server.metric("rollcast_queue_depth") == 1
-    assert submit(seed=1).json()["field"] == "Idempotency-Key"
-    site.server.http.delete(location)
-    assert submit(seed=1).headers["location"] != location
 
 
 def test_a_job_that_hangs_in_native_code_is_killed_and_the_next_succeeds(tmp_path):

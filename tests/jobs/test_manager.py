@@ -1,0 +1,192 @@
+from concurrent.futures import ThreadPoolExecutor
+from hashlib import sha256
+
+import pytest
+
+from rollcast.errors import (
+    ConflictError,
+    InvalidInputError,
+    NotFoundError,
+    OverloadedError,
+    RollcastError,
+    UnavailableError,
+)
+from rollcast.jobs.manager import JobManager
+from rollcast.jobs.queue import record_progress
+from rollcast.rendering.result import Progress
+from rollcast.rendering.spec import JobSpec
+from rollcast.settings import Limits
+from rollcast.store.jobs import JobOutcome, JobRecord, id_prefix_at, new_job_id
+from tests.support import policies
+from tests.support.jobs import OWN
+
+SPEC = JobSpec(policy="cartpole")
+
+
+@pytest.fixture
+def history(store):
+    """The ids of 5 jobs that were submitted an hour apart, newest first."""
+    ids = [id_prefix_at(1.7e9 - hours * 3600).ljust(24, "0") for hours in range(5)]
+    for job_id in ids:
+        store.jobs.create(JobRecord(id=job_id, spec={"policy": "cartpole"}, versions={}))
+    return ids
+
+
+def page_of_ids(manager, limit, before=None):
+    jobs, last = manager.page(limit, before)
+    return [job.id for job in jobs], last
+
+
+def test_a_submitted_job_is_stored_and_queued_with_its_time_limit(queue, store, worker):
+    manager = JobManager(store, queue, OWN, Limits(max_job_seconds=77))
+    job = manager.submit(SPEC)
+    assert (job.status, job.runs, job.spec) == ("queued", 0, SPEC)
+    assert manager.get(job.id) == job
+    assert store.jobs.open_ids() == worker.waiting() == [job.id]
+    assert worker.take().timeout == 77
+
+
+def test_a_job_is_tied_to_the_version_of_each_stored_policy(manager, store, submit, upload):
+    old, new = upload("npc", policies.flicker()), upload("npc", policies.flicker("none"))
+    store.policies.set_alias("npc", "stable", old)
+    job_id = submit(policy="npc", compare=["npc@stable", "random"])
+    upload("npc", policies.flicker("raise"))
+    assert manager.get(job_id).versions == {"npc": new, "npc@stable": old}
+
+
+def test_a_running_job_shows_its_progress_and_has_no_files(manager, submit, worker):
+    job_id, progress = submit(), Progress(episodes=1, of_episodes=2, steps=30)
+    record_progress(worker.start(), progress)
+    job = manager.get(job_id)
+    assert (job.status, job.progress) == ("running", progress)
+    with pytest.raises(ConflictError, match="its status is running"):
+        manager.file(job_id, "video-0.mp4")
+
+
+def test_one_idempotency_key_is_one_job_however_many_send_it_at_once(manager, store, worker):
+    with ThreadPoolExecutor(8) as threads:
+        (job_id,) = {job.id for job in threads.map(manager.submit, [SPEC] * 8, ["../é"] * 8)}
+    assert list(store.jobs.ids()) == worker.waiting() == [job_id]
+    assert manager.submit(SPEC, "another key").id != job_id
+
+
+def test_an_idempotency_key_is_refused_for_another_spec_until_its_job_is_removed(manager):
+    first, other = manager.submit(SPEC, "key"), JobSpec(policy="cartpole", seed=1)
+    with pytest.raises(InvalidInputError, match=first.id) as caught:
+        manager.submit(other, "key")
+    assert caught.value.field == "Idempotency-Key"
+    manager.remove(first.id)
+    assert manager.submit(other, "key").id != first.id
+
+
+def test_a_repeated_request_is_answered_even_if_a_new_one_would_be_refused(manager, store):
+    first = manager.submit(SPEC, "key")
+    store.policies.remove("cartpole")
+    assert manager.submit(SPEC, "key") == first
+
+
+def test_a_repeated_request_completes_one_that_only_claimed_its_key(manager, store, worker):
+    job_id = store.jobs.claim(sha256(b"key").hexdigest(), new_job_id())
+    assert manager.submit(SPEC, "key").id == job_id
+    assert worker.waiting() == [job_id]
+
+
+@pytest.mark.parametrize(
+    ("spec", "kind", "field"),
+    [
+        ({"policy": "nobody"}, NotFoundError, "policy"),
+        ({"policy": "cartpole@nowhere"}, NotFoundError, "policy"),
+        ({"policy": "../cartpole"}, InvalidInputError, "policy"),
+        ({"compare": ["nobody"]}, NotFoundError, "compare"),
+        ({"reward_model": "random"}, NotFoundError, "reward_model"),
+        ({"reward_model": "cartpole"}, InvalidInputError, "reward_model"),
+        ({"policy": "random"}, InvalidInputError, "env"),
+        ({"env": "Nowhere-v0"}, InvalidInputError, "env"),
+        ({"episodes": 10_001}, RollcastError, "episodes"),
+    ],
+)
+def test_a_refused_job_names_its_field_and_leaves_nothing(store, submit, worker, spec, kind, field):
+    with pytest.raises(kind) as caught:
+        submit(**spec)
+    assert caught.value.field == field
+    assert list(store.jobs.ids()) == worker.waiting() == []
+
+
+def test_a_full_queue_refuses_jobs_until_one_is_taken(queue, store, worker):
+    manager = JobManager(store, queue, OWN, Limits(max_queued_jobs=1))
+    manager.submit(SPEC)
+    with pytest.raises(OverloadedError, match="--max-queued-jobs"):
+        manager.submit(SPEC)
+    worker.take()
+    assert manager.submit(SPEC).status == "queued"
+
+
+def test_with_redis_down_jobs_are_refused_but_can_be_read_and_cancelled(
+    manager, redis, store, submit, worker
+):
+    job_id = submit()
+    worker.start()
+    redis.stop()
+    with pytest.raises(UnavailableError, match="queue is unreachable"):
+        submit()
+    assert list(store.jobs.ids()) == [job_id]
+    assert manager.get(job_id).status == "running"
+    assert manager.cancel(job_id).status == "cancelled"
+
+
+def test_a_job_is_accepted_once_it_is_stored_even_if_redis_then_refuses_it(
+    connection, manager, store, worker
+):
+    connection.config_set("maxmemory", 1)  # Reads still work, and writes fail.
+    job = manager.submit(SPEC)
+    assert (store.jobs.open_ids(), worker.waiting()) == ([job.id], [])
+
+
+def test_cancelling_a_waiting_job_takes_it_off_the_queue(manager, queue, store, submit, worker):
+    cancelled, other = submit(), submit()
+    job = manager.cancel(cancelled)
+    assert (job.status, job.runs) == ("cancelled", 0)
+    assert store.jobs.open_ids() == worker.waiting() == [other]
+    assert manager.cancel(cancelled) == job
+    assert queue.stats().counters == {"cancelled": 1}
+
+
+def test_cancelling_a_running_job_tells_its_worker(manager, submit, worker):
+    job_id = submit()
+    worker.start()
+    assert manager.cancel(job_id).status == "cancelled"
+    assert worker.stop_requests() == [job_id]
+
+
+def test_cancelling_an_ended_job_changes_nothing(manager, queue, store, submit):
+    job_id = submit()
+    store.jobs.finish(job_id, JobOutcome(status="failed", error="It broke."))
+    job = manager.cancel(job_id)
+    assert (job.status, job.error, queue.stats().counters) == ("failed", "It broke.", {})
+
+
+def test_removing_a_running_job_stops_it_and_leaves_nothing(data, manager, submit, worker):
+    job_id = submit()
+    worker.start()
+    manager.remove(job_id)
+    assert worker.stop_requests() == [job_id]
+    assert not list(data.rglob(job_id))
+
+
+@pytest.mark.parametrize("job_id", ["1" * 24, "../rollcast.json"])
+@pytest.mark.parametrize("method", ["get", "cancel", "remove", "result"])
+def test_an_unknown_job_is_not_found_and_is_not_written(data, manager, method, job_id):
+    with pytest.raises(NotFoundError, match="There is no job"):
+        getattr(manager, method)(job_id)
+    assert not (data / "jobs").exists()
+
+
+def test_jobs_are_listed_newest_first_in_pages(manager, history):
+    assert page_of_ids(manager, 3) == (history[:3], history[2])
+    assert page_of_ids(manager, 3, before=history[2]) == (history[3:], None)
+
+
+def test_a_page_leaves_out_a_damaged_job_and_still_leads_to_the_next(data, manager, history):
+    (record,) = data.rglob(f"{history[2]}/job.json")
+    record.write_text("{")
+    assert page_of_ids(manager, 3) == (history[:2], history[2])
