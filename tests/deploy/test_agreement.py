@@ -1,7 +1,7 @@
 """The chart and the program agree: the manifests' own commands do the main job."""
 
-import time
 from concurrent.futures import ThreadPoolExecutor
+from operator import gt
 from threading import Event
 
 import pytest
@@ -10,11 +10,12 @@ from rollcast import Client, HttpClient, RollcastError
 from tests.deploy.chart import rendered, setting
 from tests.deploy.pods import Node
 from tests.support import policies
+from tests.support.processes import wait_for
 from tests.support.videos import decode
 
 
 @pytest.fixture(scope="module")
-def site(tmp_path_factory, s3):
+def cluster(tmp_path_factory, s3):
     values = setting(
         store__url="s3://rollcast/chart",
         store__endpoint=s3.variables["AWS_ENDPOINT_URL"],
@@ -37,13 +38,13 @@ def site(tmp_path_factory, s3):
         )
 
 
-def test_the_charts_own_test_acts_and_renders(site):
-    (smoke,) = site[0].start("Pod", "rollcast-smoke")
+def test_the_charts_own_test_acts_and_renders(cluster):
+    (smoke,) = cluster[0].start("Pod", "rollcast-smoke")
     assert smoke.process.wait(200) == 0
 
 
-def test_restarting_each_replica_under_load_fails_no_call_and_loses_no_job(site, tmp_path):
-    node, pods = site
+def test_restarting_each_replica_under_load_fails_no_call_and_loses_no_job(cluster, tmp_path):
+    node, pods = cluster
     token, done, jobs = pods["api"][0].variables["ROLLCAST_TOKEN"], Event(), []
     http = HttpClient(node.endpoints("rollcast-api", 8000), token=token)
     with pytest.raises(RollcastError, match="token"):
@@ -51,22 +52,37 @@ def test_restarting_each_replica_under_load_fails_no_call_and_loses_no_job(site,
     for file in (policies.CARTPOLE, *policies.saved(tmp_path, adder=policies.adder())):
         http.push(file)
 
-    def play():
+    steps = [0] * 4
+
+    def play(game):
         with Client(node.endpoints("rollcast-act-headless", 50051), token=token) as client:
-            agent, total = client.agent("adder", keep_state=False), 0
+            agent = client.agent("adder", keep_state=False)
             while not done.wait(0.01):
-                assert agent.act([1.0]) == (total := total + 1)
+                assert agent.act([1.0]) == steps[game] + 1
+                steps[game] += 1
 
     def render():
         while not done.is_set():
             jobs.append(http.wait(http.submit("cartpole", max_steps=60)["id"]))
 
+    def wait_for_load():
+        """Until every game has acted again and another job has ended, or one of them has failed."""
+        steps_before, jobs_before = list(steps), len(jobs)
+        wait_for(
+            lambda: (
+                any(each.done() for each in load)
+                or (len(jobs) > jobs_before and all(map(gt, steps, steps_before)))
+            )
+        )
+
     with ThreadPoolExecutor(8) as threads:
-        load = [threads.submit(work) for work in [play] * 4 + [render] * 2]
+        load = [threads.submit(play, game) for game in range(4)]
+        load += [threads.submit(render) for _ in range(2)]
         try:
             for pod in (*pods["act"], *pods["worker"]):
-                time.sleep(2)
+                wait_for_load()
                 pod.roll()
+            wait_for_load()
         finally:
             done.set()
     assert [each.exception() for each in load] == [None] * 6

@@ -22,19 +22,19 @@ from tests.support.videos import decode
 
 SPEC = {"policy": "cartpole", "mode": "sample", "random_actions": 0.3, "max_steps": 100}
 SECONDS_BETWEEN_KILLS = (1, 5)
-OPEN_AT_ONCE = 20
+MAX_OPEN_JOBS = 20
 
 
-class Customer:
-    """Submits each job until it has a 202, and keeps every ending that it is ever shown."""
+class Submitter:
+    """Submits each job until it gets a 202, and keeps the first outcome that it sees of each."""
 
     def __init__(self, port, count):
         self.http = httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60, trust_env=False)
-        self.count, self.ids, self.endings, self.refusals = count, [], {}, 0
+        self.count, self.ids, self.outcomes, self.refusals = count, [], {}, 0
 
-    def carry_on(self):
+    def poll(self):
         with suppress(httpx.TransportError):
-            while len(self.ids) < min(self.count, len(self.endings) + OPEN_AT_ONCE):
+            while len(self.ids) < min(self.count, len(self.outcomes) + MAX_OPEN_JOBS):
                 seed = len(self.ids)
                 key = {"Idempotency-Key": str(seed)}
                 response = self.http.post("/render-jobs", json=SPEC | {"seed": seed}, headers=key)
@@ -42,66 +42,67 @@ class Customer:
                     self.refusals += 1
                     break
                 self.ids.append(response.raise_for_status().json()["id"])
-            for job_id in set(self.ids) - self.endings.keys():
+            for job_id in set(self.ids) - self.outcomes.keys():
                 if (job := self.job(job_id))["ended_at"]:
-                    self.endings[job_id] = job
+                    self.outcomes[job_id] = job
 
     def job(self, job_id):
         return self.http.get(f"/render-jobs/{job_id}").raise_for_status().json()
 
 
 def soak(folder, count, seed):
-    draw, port, data, kills = random.Random(seed), free_port(), folder / "data", Counter()
-    customer, began = Customer(port, count), time.monotonic()
+    rng, port, data, kills = random.Random(seed), free_port(), folder / "data", Counter()
+    submitter, start_time = Submitter(port, count), time.monotonic()
     with ExitStack() as stack:
         log = {"stderr": stack.enter_context((folder / "log").open("a"))}
         redis = stack.enter_context(RedisServer(folder))
         flags = ["--role", "api", "--data", data, "--redis-url", redis.url, "--http-port", port]
         api = Service(*ROLLCAST, "serve", policies.CARTPOLE, *flags, stdout=log["stderr"], **log)
-        victims = [("server", stack.enter_context(api)), ("redis", redis)]
-        victims += [("worker", stack.enter_context(Worker(data, redis.url, **log))) for _ in "12"]
-        queue, next_kill = [], began
-        while len(customer.endings) < count:
-            customer.carry_on()
-            if not kills["wipe"] and len(customer.endings) >= count // 2:
+        services = [("server", stack.enter_context(api)), ("redis", redis)]
+        services += [("worker", stack.enter_context(Worker(data, redis.url, **log))) for _ in "12"]
+        kill_order, next_kill = [], start_time
+        while len(submitter.outcomes) < count:
+            submitter.poll()
+            if not kills["wipe"] and len(submitter.outcomes) >= count // 2:
                 kills["wipe"] += 1
                 redis.wipe()
-            if customer.endings and len(customer.ids) < count and time.monotonic() > next_kill:
-                queue = queue or draw.sample(victims, len(victims))
-                kind, victim = queue.pop()
+            if submitter.outcomes and len(submitter.ids) < count and time.monotonic() > next_kill:
+                kill_order = kill_order or rng.sample(services, len(services))
+                kind, target = kill_order.pop()
                 kills[kind] += 1
-                victim.stop()
-                time.sleep(draw.random())
-                customer.carry_on()
-                victim.start()
-                next_kill = time.monotonic() + draw.uniform(*SECONDS_BETWEEN_KILLS)
-            for _, service in victims:  # As a supervisor would: a worker leaves if Redis is absent.
+                target.stop()
+                time.sleep(rng.random())
+                submitter.poll()
+                target.start()
+                next_kill = time.monotonic() + rng.uniform(*SECONDS_BETWEEN_KILLS)
+            # Restart as a supervisor would: a worker exits if Redis is absent.
+            for _, service in services:
                 if service.process.poll() is not None:
                     service.start()
             time.sleep(0.2)
-        seconds = time.monotonic() - began
-        check(customer, folder)
-    runs = Counter(job["runs"] for job in customer.endings.values())
+        seconds = time.monotonic() - start_time
+        check(submitter, folder)
+    runs = Counter(job["runs"] for job in submitter.outcomes.values())
     return {
         "jobs": count,
         "seconds": round(seconds),
         "kills": kills,
         "runs": runs,
-        "503s": customer.refusals,
+        "503s": submitter.refusals,
     }
 
 
-def check(customer, folder):
+def check(submitter, folder):
     files = {"cartpole": policies.CARTPOLE.read_bytes()}
-    undisturbed = evaluate(folder, files, **SPEC, episodes=customer.count).episodes
-    for job_id, episode in zip(customer.ids, undisturbed, strict=True):
-        job = customer.job(job_id)
-        assert job | {"runs": 0} == customer.endings[job_id] | {"runs": 0}, "it ended twice"
+    undisturbed = evaluate(folder, files, **SPEC, episodes=submitter.count).episodes
+    for job_id, episode in zip(submitter.ids, undisturbed, strict=True):
+        job = submitter.job(job_id)
+        assert job | {"runs": 0} == submitter.outcomes[job_id] | {"runs": 0}, "it ended twice"
         assert job["status"] == "succeeded", job["error"]
         assert job["result"]["episodes"][0]["trajectory_sha256"] == episode.trajectory_sha256
-        video = customer.http.get(f"/render-jobs/{job_id}/video").content
+        video = submitter.http.get(f"/render-jobs/{job_id}/video").content
         assert decode(video, keep_every=1000).frames == episode.steps + 1
-    assert len(list(folder.glob("data/jobs/*/*/*"))) == customer.count
+    assert len(list(folder.glob("data/jobs/*/*/*"))) == submitter.count
     lines = (folder / "log").read_text().splitlines()
     assert max(Counter(line.split()[-1] for line in lines if "succeeded" in line).values()) == 1
 

@@ -1,6 +1,7 @@
 import os
 import subprocess
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import onnx
@@ -30,9 +31,11 @@ def test_redis_with_a_password_and_tls_and_no_secret_in_the_logs(tmp_path):
             Server(tmp_path, policies.CARTPOLE, *flags, stderr=errors) as server,
         ):
             server.run(**SHORT)
-            assert not any(PASSWORD in " ".join(child.cmdline()) for child in server.descendants())
+            command_lines = "\n".join(server.command_lines().values())
         wrong = rollcast("worker", "--redis-url", url, "--redis-password", "guess")
         unescaped = rollcast("worker", "--redis-url", url.replace("//", f"//:{PASSWORD}@", 1))
+    assert "rollcast worker" in command_lines
+    assert PASSWORD not in command_lines
     assert "invalid username-password" in wrong.stderr
     assert "--redis-password" in unescaped.stderr
     assert "w0rd" not in log.read_text() + unescaped.stderr
@@ -56,6 +59,9 @@ def test_jobs_go_on_after_sentinel_has_replaced_the_master(tmp_path):
         url = f"redis+sentinel://:sesame@127.0.0.1:{free_port()},127.0.0.1:{sentinel.port}/jobs/2"
         server = stack.enter_context(Server(tmp_path, policies.CARTPOLE, "--redis-url", url))
         server.run(**SHORT)
+        # Sentinel can promote only a replica that it has found and heard from.
+        known = partial(sentinel.client(password="sesame").sentinel_slaves, "jobs")
+        wait_for(lambda: [each["master-link-status"] for each in known()] == ["ok"])
         master.stop()
         wait_for(lambda: server.http.get("/readyz").is_success)
         server.run(**SHORT)

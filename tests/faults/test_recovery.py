@@ -1,33 +1,34 @@
 import os
 import signal
-import time
 from contextlib import ExitStack
 from typing import NamedTuple
 
-import psutil
 import pytest
+import rq
 
 from rollcast import Client
 from tests.support import policies
-from tests.support.processes import REPOSITORY, Server, wait_for
+from tests.support.processes import REPOSITORY, Server, is_gone, wait_for
 from tests.support.services import OWN_ENVIRONMENTS, Worker
 from tests.support.videos import decode
 
 
-class Site(NamedTuple):
+class Cluster(NamedTuple):
+    """A server with no workers of its own, on a Redis that the test controls."""
+
     server: Server
     add_worker: object
     open_gate: object
 
-    def held_job(self):
-        """It is running, and stays so until the gate opens."""
+    def start_gated_job(self):
+        """Return the id of a job that is running, and goes on running until the gate opens."""
         job_id = self.server.submit(policy="gated")
         wait_for(lambda: self.server.job(job_id)["runs"])
         return job_id
 
 
 @pytest.fixture
-def site(tmp_path, redis):
+def cluster(tmp_path, redis):
     data, gate, allow = tmp_path / "data", tmp_path / "gate", ["--allow-folder", tmp_path]
     made = {"gated": policies.flicker(gate=gate), "quick": policies.flicker()}
     flags = [*policies.saved(tmp_path, **made), "--workers", 0, "--redis-url", redis.url, *allow]
@@ -38,22 +39,22 @@ def site(tmp_path, redis):
             variables = os.environ | {"TMPDIR": str(scratch)}
             return workers.enter_context(Worker(data, redis.url, *allow, env=variables))
 
-        yield Site(server, add_worker, gate.touch)
+        yield Cluster(server, add_worker, gate.touch)
 
 
-def test_a_killed_workers_job_runs_again_and_its_files_are_cleared_away(site, tmp_path):
-    first, job_id = site.add_worker(), site.held_job()
+def test_a_killed_workers_job_runs_again_and_its_files_are_cleared_away(cluster, tmp_path):
+    first, job_id = cluster.add_worker(), cluster.start_gated_job()
     (abandoned,) = (tmp_path / "tmp").iterdir()
-    time.sleep(1)  # A folder this new may still be about to be locked.
     first.stop(signal.SIGKILL)
-    site.add_worker()
-    site.open_gate()
-    job = site.server.ended(job_id)
+    os.utime(abandoned, (0, 0))  # A new folder is spared, in case it is about to be locked.
+    cluster.add_worker()
+    cluster.open_gate()
+    job = cluster.server.ended(job_id)
     assert (job["status"], job["runs"], abandoned.exists()) == ("succeeded", 2, False)
 
 
-def test_with_redis_down_submissions_are_refused_and_everything_else_goes_on(site, redis):
-    server, _, running = site.server, site.add_worker(), site.held_job()
+def test_with_redis_down_submissions_are_refused_and_everything_else_goes_on(cluster, redis):
+    server, _, running = cluster.server, cluster.add_worker(), cluster.start_gated_job()
     redis.stop()
     refused = server.http.post("/render-jobs", json={"policy": "quick"})
     assert (refused.status_code, "queue is unreachable" in refused.text) == (503, True)
@@ -68,38 +69,37 @@ def test_with_redis_down_submissions_are_refused_and_everything_else_goes_on(sit
     assert len(server.http.get("/render-jobs").json()["jobs"]) == 2
 
 
-def test_on_sigterm_a_worker_finishes_its_job_and_takes_no_other(site):
-    worker, job_id = site.add_worker(), site.held_job()
-    next_id = site.server.submit(policy="quick")
+def test_on_sigterm_a_worker_finishes_its_job_and_takes_no_other(cluster, redis):
+    worker, job_id = cluster.add_worker(), cluster.start_gated_job()
+    next_id = cluster.server.submit(policy="quick")
     worker.process.terminate()
-    time.sleep(0.5)
-    site.open_gate()
-    assert worker.process.wait(50) == 0
-    assert [site.server.job(each)["status"] for each in (job_id, next_id)] == [
-        "succeeded",
-        "queued",
-    ]
+    (registered,) = rq.Worker.all(redis.client())
+    wait_for(lambda: registered.shutdown_requested_date)
+    cluster.open_gate()
+    assert worker.process.wait(120) == 0
+    assert cluster.server.job(job_id)["status"] == "succeeded"
+    assert cluster.server.job(next_id)["status"] == "queued"
 
 
-def test_a_job_that_hangs_in_native_code_is_killed_and_the_next_succeeds(tmp_path):
-    files = policies.saved(tmp_path, hang=policies.flicker("hang"), quick=policies.flicker())
-    with Server(
-        tmp_path, *files, "--max-job-seconds", 3, *OWN_ENVIRONMENTS, cwd=REPOSITORY
-    ) as server:
-        job = server.ended(server.submit(policy="hang"))
-        assert (job["status"], job["runs"]) == ("failed", 1)
-        assert "limit of 3 seconds (--max-job-seconds)" in job["error"]
-        assert decode(
-            server.http.get(server.run(policy="quick")["result"]["videos"][0]["url"]).content
-        )
+def test_a_job_that_hangs_in_native_code_is_killed_and_the_next_succeeds(cluster, redis, tmp_path):
+    # A job has the limit of the server that accepts it, so the next one is not in a hurry.
+    cluster.add_worker()
+    flags = ["--role", "api", "--redis-url", redis.url, "--max-job-seconds", 3, *OWN_ENVIRONMENTS]
+    files = policies.saved(tmp_path, hang=policies.flicker("hang"))
+    with Server(tmp_path / "data", *files, *flags, cwd=REPOSITORY) as strict:
+        job = strict.ended(strict.submit(policy="hang"))
+    assert (job["status"], job["runs"]) == ("failed", 1)
+    assert "limit of 3 seconds (--max-job-seconds)" in job["error"]
+    (video,) = cluster.server.run(policy="quick")["result"]["videos"]
+    assert decode(cluster.server.http.get(video["url"]).content).frames == 11
 
 
 def test_the_built_in_queue_is_started_again_and_refilled(tmp_path):
     with Server(tmp_path, policies.CARTPOLE, "--workers", 0) as server:
         server.submit(policy="cartpole")
-        (queue,) = server.descendants()
+        queue = server.descendant("unixsocket")
         queue.kill()
-        wait_for(lambda: not psutil.pid_exists(queue.pid))
+        wait_for(lambda: is_gone(queue))
         assert wait_for(lambda: server.metric("rollcast_queue_depth") == 1)
 
 

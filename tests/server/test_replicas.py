@@ -147,7 +147,7 @@ def test_several_processes_share_one_port_and_one_page_of_metrics(start):
             assert client.agent("adder").act([1.0]) == 1
     wait_for(lambda: server.metric("rollcast_act_seconds_count") == 30)
     assert 0 < server.metric("rollcast_act_seconds_count", process="1") < 30
-    (sibling,) = (each for each in server.descendants() if "spawn_main" in str(each.cmdline()))
+    sibling = server.descendant("spawn_main")
     assert (server.stop(signal.SIGTERM), sibling.is_running()) == (0, False)
 
 

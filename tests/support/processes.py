@@ -100,6 +100,24 @@ class Server:
     def descendants(self):
         return psutil.Process(self.process.pid).children(recursive=True)
 
+    def command_lines(self):
+        """Of its descendants, by process. One that exits meanwhile, as a job's does, is left out.
+
+        A child has multiprocessing's command line until it has started its own program.
+        """
+        lines = {}
+        for process in self.descendants():
+            with suppress(psutil.NoSuchProcess):
+                lines[process] = " ".join(process.cmdline())
+        return lines
+
+    def descendant(self, text):
+        """Wait for the one descendant with this text in its command line."""
+        (process,) = wait_for(
+            lambda: [each for each, line in self.command_lines().items() if text in line]
+        )
+        return process
+
     def stop(self, how=signal.SIGINT):
         self.process.send_signal(how)
         self.process.communicate(timeout=60)
