@@ -145,7 +145,7 @@ class Limits(FrozenModel):
 
 
 class Settings(FrozenModel):
-    serving: ServerSettings
+    server: ServerSettings
     security: SecuritySettings
     storage: StorageSettings
     allow_list: AllowList

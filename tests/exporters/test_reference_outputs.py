@@ -36,7 +36,7 @@ def run_in_order(policy, reference):
         inputs = {first: observation[None].astype(spec.dtype)}
         inputs |= {name: reference[name][step, None] for name, _ in texts}
         decision = policy.infer(
-            policy.prepare(inputs, state, mode="greedy", preprocessed=not texts)
+            policy.prepare(inputs, mode="greedy", preprocessed=not texts), state
         )
         state = decision.state
         steps.append(decision.graph_outputs)

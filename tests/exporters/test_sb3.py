@@ -226,8 +226,8 @@ def test_a_zoo_runs_image_wrappers_become_the_pipeline(tmp_path):
     resized = gym.wrappers.ResizeObservation(gym.make("CarRacing-v3"), (64, 64))
     expected, _ = gym.wrappers.GrayscaleObservation(resized).reset(seed=0)
     screen, _ = make_env(policy).reset(seed=0)
-    tick = policy.example_input(1)._replace(observations={"observation": screen[None]})
-    np.testing.assert_array_equal(policy.infer(tick).graph_inputs["observation"][0, 1], expected)
+    result = policy.infer(policy.prepare({"observation": screen[None]}), policy.example(1)[1])
+    np.testing.assert_array_equal(result.graph_inputs["observation"][0, 1], expected)
 
 
 def test_a_zoo_environment_without_velocities_hides_them_from_the_network(tmp_path):

@@ -47,8 +47,9 @@ def relu(x):
 
 
 def assert_outputs(policy, x, **expected):
-    tick = policy.example_input(len(x))._replace(observations={"observation": x}, preprocessed=True)
-    found = policy.infer(tick).graph_outputs
+    batch, state = policy.example(len(x))
+    batch = batch._replace(observations={"observation": x}, preprocessed=True)
+    found = policy.infer(batch, state).graph_outputs
     for name, values in expected.items():
         values = values.detach() if isinstance(values, torch.Tensor) else values
         np.testing.assert_allclose(found[name], values, rtol=0, atol=1e-4, err_msg=name)

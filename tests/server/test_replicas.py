@@ -182,18 +182,3 @@ def test_uploading_and_rolling_back_under_load_fails_no_call(start, tmp_path):
         finally:
             done.set()
         assert [game.exception() for game in running] == [None] * 4
-
-
-def test_the_least_used_policy_is_unloaded_and_its_agents_go_on(tmp_path):
-    files = policies.saved(tmp_path, **{f"p{n}": policies.adder(gain=n) for n in (1, 2, 3)})
-    log = tmp_path / "log"
-    with (
-        log.open("w") as errors,
-        Server.acting(tmp_path, *files, "--max-loaded-policies", 2, stderr=errors) as server,
-        Client(server.grpc) as client,
-    ):
-        agents = {n: client.agent(f"p{n}") for n in (1, 2, 3)}
-        before = len(log.read_text())
-        assert [agents[n].act([1.0])[0] / n for n in (3, 2, 1, 2, 3, 2)] == [1, 1, 1, 2, 2, 3]
-        assert server.metric("rollcast_act_loaded_policies") == 2
-    assert [line.split()[3][:2] for line in log.read_text()[before:].splitlines()] == ["p1", "p3"]

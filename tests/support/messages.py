@@ -24,7 +24,7 @@ def ones(count=1):
 
 def actions(response):
     assert not response.HasField("error"), response.error
-    return read_tensor(response.actions, "actions").ravel().tolist()
+    return read_tensor(response.actions).ravel().tolist()
 
 
 class RawStream:

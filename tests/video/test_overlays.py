@@ -111,8 +111,8 @@ def test_the_observation_panel_shows_what_the_network_sees(tmp_path):
     panel = panels(video, options, ATARI, "observation")[0]
     policy = policies.load(policies.atari(rules={}))
     screen, _ = make_env(policy).reset(seed=0)
-    tick = policy.prepare({"observation": screen[None]}, policy.example_input(1).state)
-    seen = policy.infer(tick).graph_inputs["observation"][0, :, :, -1]
+    result = policy.infer(policy.prepare({"observation": screen[None]}), policy.example(1)[1])
+    seen = result.graph_inputs["observation"][0, :, :, -1]
     assert set(np.unique(seen)) <= set(np.unique(panel[np.ptp(panel, axis=-1) == 0]))
 
 

@@ -117,18 +117,18 @@ class _RemoteAgentState(AgentBatchState, Generic[AnyStream]):
             error = from_grpc(response.error.code, response.error.message)
             error.field = response.error.field or None
             raise error
-        state = read_tensor(response.state, "state") if response.HasField("state") else None
-        outputs = {name: read_tensor(t, name).copy() for name, t in response.outputs.items()}
+        state = read_tensor(response.state) if response.HasField("state") else None
+        outputs = {name: read_tensor(t).copy() for name, t in response.outputs.items()}
         self._commit(state, outputs, response.version)
         self._stream_has_state = True
-        return read_tensor(response.actions, "actions").copy()
+        return read_tensor(response.actions).copy()
 
     def _handle_drain(self, response: pb.ActResponse) -> None:
         """If the server is draining, take the agents' state and raise so that the tick retries."""
         if not response.HasField("draining"):
             return
         for agents in response.draining.agents:
-            state, ids = read_tensor(agents.state, "state"), np.array(agents.agent_ids, np.uint64)
+            state, ids = read_tensor(agents.state), np.array(agents.agent_ids, np.uint64)
             _, rows, server_rows = np.intersect1d(self._ids, ids, return_indices=True)
             self._state = np.zeros((len(self), state.shape[1]), np.uint8)
             self._state[rows] = state[server_rows]

@@ -169,7 +169,7 @@ def _sequence(policy: Policy, scales: list[int], agents: int = 4) -> Iterator[Ro
             for key, space in leaves(policy.manifest.observation_space).items()
         }
         mask = _masks(policy, agents, random) if policy.manifest.takes_mask else None
-        decision = policy.infer(policy.prepare(observations, state, mask=mask))
+        decision = policy.infer(policy.prepare(observations, mask=mask), state)
         state = decision.state
         yield decision.graph_inputs
 

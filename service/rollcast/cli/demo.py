@@ -30,7 +30,7 @@ def demo(settings: Settings, as_json: JsonFlag = False) -> None:
     from rollcast.rendering.spec import JobSpec
 
     async def render_first_videos(server: "Server") -> None:
-        if (board := server.board) is None:
+        if (board := server.job_manager) is None:
             return
         specs = map(JobSpec.model_validate, _FIRST_JOBS)
         job, *_ = [await asyncio.to_thread(board.submit, spec) for spec in specs]

@@ -27,12 +27,14 @@ class ArraySpec:
     def example(self, count: int = 1) -> Array:
         return np.zeros((count, *(2 if n == ANY_LENGTH else n for n in self.shape)), self.dtype)
 
-    def check(self, batch: Array, name: str) -> Array:
-        """`batch` in this dtype, or an error that says what was expected and what was found."""
+    def conform(self, batch: Array, name: str) -> Array:
+        """Return `batch` in this shape and dtype, or say what was expected and what was found."""
         if batch.shape[1:] != self.shape or batch.ndim == 0:
             batch = self._fit_shape(batch, name)
-        if batch.dtype != self.dtype:
-            batch = self._convert(batch, name)
+        return batch if batch.dtype == self.dtype else self._convert(batch, name)
+
+    def check_values(self, batch: Array, name: str) -> None:
+        """Refuse NaN, infinity and categories that do not exist."""
         if self.dtype.kind == "f" and not all_finite(batch):
             agent, *position = np.argwhere(~np.isfinite(batch))[0].tolist()
             raise InvalidInputError(
@@ -42,7 +44,6 @@ class ArraySpec:
             raise InvalidInputError(
                 f"{name} must be at least 0 and below {self.choices}.", field=name
             )
-        return batch
 
     def _fit_shape(self, batch: Array, name: str) -> Array:
         if self.shape == (ANY_LENGTH,) and batch.ndim == 2 and batch.size:
@@ -93,19 +94,19 @@ def match_names(specs: Mapping[str, ArraySpec], given: Collection[str]) -> dict[
     return {name: name for name in specs}
 
 
-def check_named(specs: Mapping[str, ArraySpec], given: Mapping[str, Array]) -> dict[str, Array]:
+def conform_all(specs: Mapping[str, ArraySpec], given: Mapping[str, Array]) -> dict[str, Array]:
     if specs.keys() != given.keys():
         given = {name: given[came_as] for name, came_as in match_names(specs, given).items()}
-    checked = {name: spec.check(given[name], name) for name, spec in specs.items()}
-    if len(checked) == 1:
-        return checked
-    counts = {name: len(batch) for name, batch in checked.items()}
+    arrays = {name: spec.conform(given[name], name) for name, spec in specs.items()}
+    if len(arrays) == 1:
+        return arrays
+    counts = {name: len(batch) for name, batch in arrays.items()}
     if len(set(counts.values())) > 1:
         raise InvalidInputError(
             f"The observations disagree on how many agents there are: {counts}.",
             field="observations",
         )
-    return checked
+    return arrays
 
 
 def _dtype_name(dtype: np.dtype[Any]) -> str:

@@ -12,32 +12,33 @@ from rollcast_client.types import Array
 
 
 class PolicyInput(NamedTuple):
-    """Checked input, as `Policy.prepare` makes it."""
+    """A batch of observations in the policy's shapes and dtypes, as `Policy.prepare` makes it."""
 
+    rows: int
     observations: dict[str, Array]
-    state: Array
-    sample: bool | Array
-    """Whether to sample: for all rows, or for each."""
     mask: Array | None
+    sample: bool | Array
+    """Whether to sample the action: one flag for all rows, or one per row."""
     preprocessed: bool
 
-    def can_join(self, other: "PolicyInput") -> bool:
-        same_width = self.state.shape[1] == other.state.shape[1]
-        return same_width and self.preprocessed == other.preprocessed
+    def select(self, rows: Array) -> "PolicyInput":
+        """Take some rows of one caller's input."""
+        observations = {name: array[rows] for name, array in self.observations.items()}
+        mask = None if self.mask is None else self.mask[rows]
+        return self._replace(rows=len(rows), observations=observations, mask=mask)
 
     @classmethod
-    def concatenate(cls, ticks: Sequence["PolicyInput"]) -> "PolicyInput":
-        """One batch from several ticks that `can_join`."""
-        first = ticks[0]
-        if len(ticks) == 1:
+    def concatenate(cls, inputs: Sequence["PolicyInput"]) -> "PolicyInput":
+        """Join inputs that are all raw, or all preprocessed, into one batch."""
+        first = inputs[0]
+        if len(inputs) == 1:
             return first
-        observations, states, samples, masks, _ = zip(*ticks, strict=True)
-        mixed = any(samples) and not all(samples)
+        rows, observations, masks, samples, _ = zip(*inputs, strict=True)
         return cls(
+            sum(rows),
             {name: np.concatenate([o[name] for o in observations]) for name in first.observations},
-            np.concatenate(states),
-            np.repeat(samples, [len(state) for state in states]) if mixed else first.sample,
             None if first.mask is None else np.concatenate(masks),
+            np.repeat(samples, rows) if any(samples) and not all(samples) else first.sample,
             first.preprocessed,
         )
 

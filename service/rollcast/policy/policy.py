@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from rollcast.errors import InvalidInputError, format_error
-from rollcast.policy.arrays import ArraySpec, all_finite, check_named
+from rollcast.policy.arrays import ArraySpec, all_finite, conform_all
 from rollcast.policy.batch import PolicyInput, PolicyOutput
 from rollcast.policy.distributions import MoveAndSpeak, parameter_width, split_branches
 from rollcast.policy.file import read_manifest, version_of
@@ -36,13 +36,13 @@ class Policy:
     `load`, `agent`, `agents`, `manifest` and `version` are public; the rest serves Rollcast.
     """
 
-    def __init__(self, data: bytes, label: str, compute: SessionConfig = SessionConfig()) -> None:
+    def __init__(self, data: bytes, label: str, config: SessionConfig = SessionConfig()) -> None:
         self.manifest = manifest = read_manifest(data, label)
         self.version, self.size = version_of(data), len(data)
         self.pipeline = Pipeline(manifest.observation_space, manifest.pipeline)
         self.state_layout = StateLayout(self.version, manifest.state_size, self.pipeline.stacks)
         self.mask_spec = ArraySpec(np.dtype(bool), (parameter_width(manifest.action_space),))
-        self.session = OnnxSession(data, label, compute)
+        self.session = OnnxSession(data, label, config)
         self.outputs = [
             name
             for name in OUTPUTS
@@ -96,91 +96,98 @@ class Policy:
     def prepare(
         self,
         observations: Mapping[str, Array],
-        state: Array,
         *,
         mode: Mode | None = None,
         mask: Array | None = None,
         preprocessed: bool = False,
     ) -> PolicyInput:
-        """Check one caller's input, so that it can share a batch with others'."""
-        checked = check_named(self.input_specs(preprocessed), observations)
-        count = len(next(iter(checked.values())))
-        if count != len(state):
-            raise InvalidInputError(
-                f"There are {len(state)} agents, but observations for {count}.",
-                field="observations",
-            )
-        if mask is not None or self.manifest.takes_mask:
-            mask = self._check_mask(mask, count)
-        return PolicyInput(checked, state, self.is_stochastic(mode), mask, preprocessed)
+        """Give one caller's arrays the policy's shapes and dtypes, so that they can join a batch.
 
-    def infer(self, tick: PolicyInput) -> PolicyOutput:
-        """Every agent's action and next state. `tick` is left as it was."""
-        state = tick.state.copy()
-        counts = header(state)
-        inputs = self._graph_inputs(tick, state, counts[:, STEPS])
+        Their values are checked by `infer`, once for the whole batch.
+        """
+        arrays = conform_all(self.input_specs(preprocessed), observations)
+        rows = len(next(iter(arrays.values())))
+        if mask is not None or self.manifest.takes_mask:
+            mask = self._conform_mask(mask, rows)
+        return PolicyInput(rows, arrays, mask, self.is_stochastic(mode), preprocessed)
+
+    def infer(self, batch: PolicyInput, state: Array) -> PolicyOutput:
+        """Compute every agent's action and next state. The arguments are left as they were."""
+        self._check_values(batch, state)
+        state = state.copy()
+        counters = header(state)
+        inputs = self._graph_inputs(batch, state, counters[:, STEPS])
         outputs = self.session.run(inputs)
         self._check_finite(outputs)
         actions = outputs["action"]
-        if tick.sample is not False:
-            noise = CounterRng(counts[:, KEY], counts[:, DECISIONS])
-            sampled = self.manifest.choice.sample(outputs, self.manifest.action_space, noise)
-            actions = (
-                sampled if tick.sample is True else np.where(tick.sample, sampled.T, actions.T).T
-            )
+        if (sample := batch.sample) is not False:
+            rng = CounterRng(counters[:, KEY], counters[:, DECISIONS])
+            sampled = self.manifest.choice.sample(outputs, self.manifest.action_space, rng)
+            actions = sampled if sample is True else np.where(sample, sampled.T, actions.T).T
         if self.manifest.state_size:
             self.state_layout.memory(state)[...] = outputs[NEXT_STATE]
-        counts[:, DECISIONS] += 1
-        counts[:, STEPS] += 1
+        counters[:, DECISIONS] += 1
+        counters[:, STEPS] += 1
         return PolicyOutput(self.manifest, actions, state, inputs, outputs)
 
-    def example_input(self, count: int) -> PolicyInput:
-        observations = {key: spec.example(count) for key, spec in self.input_specs(False).items()}
-        mask = ~self.mask_spec.example(count) if self.manifest.takes_mask else None
-        state = self.state_layout.start(as_ids(count, None), None)
-        return PolicyInput(observations, state, False, mask, False)
-
-    def _graph_inputs(self, tick: PolicyInput, state: Array, steps: Array) -> dict[str, Array]:
-        batches = tick.observations
-        if not tick.preprocessed:
-            batches = self.pipeline(batches, steps, self.state_layout.stacks(state))
-        inputs = {
-            name: np.ascontiguousarray(batches[name], spec.dtype)
-            for name, spec in self.pipeline.outputs.items()
-        }
-        if self.manifest.state_size:
-            inputs[STATE] = self.state_layout.memory(state).copy()
-        if tick.mask is not None:
-            inputs[MASK] = tick.mask
-        return inputs
+    def example(self, rows: int) -> tuple[PolicyInput, Array]:
+        """Arguments that `infer` accepts: blank observations, and the state of new agents."""
+        observations = {key: spec.example(rows) for key, spec in self.input_specs(False).items()}
+        mask = ~self.mask_spec.example(rows) if self.manifest.takes_mask else None
+        state = self.state_layout.start(as_ids(rows, None), None)
+        return PolicyInput(rows, observations, mask, False, False), state
 
     def is_stochastic(self, mode: Mode | None) -> bool:
         if mode not in (None, "greedy", "sample"):
             raise InvalidInputError(f"mode is 'greedy' or 'sample', not {mode!r}.", field="mode")
         return (mode or self.manifest.default_mode) == "sample"
 
-    def _check_mask(self, mask: Array | None, count: int) -> Array:
+    def _graph_inputs(self, batch: PolicyInput, state: Array, steps: Array) -> dict[str, Array]:
+        arrays = batch.observations
+        if not batch.preprocessed:
+            arrays = self.pipeline(arrays, steps, self.state_layout.stacks(state))
+        inputs = {
+            name: np.ascontiguousarray(arrays[name], spec.dtype)
+            for name, spec in self.pipeline.outputs.items()
+        }
+        if self.manifest.state_size:
+            inputs[STATE] = self.state_layout.memory(state).copy()
+        if batch.mask is not None:
+            inputs[MASK] = batch.mask
+        return inputs
+
+    def _conform_mask(self, mask: Array | None, rows: int) -> Array:
         if not self.manifest.takes_mask:
             raise InvalidInputError("This policy takes no action mask.", field="mask")
         if mask is None and self.manifest.mask_is_optional:
-            return ~self.mask_spec.example(count)
+            return ~self.mask_spec.example(rows)
         if mask is None:
             raise InvalidInputError(
-                f"This policy needs an action mask: {self.mask_spec.shape[0]} flags an agent, "
+                f"This policy needs an action mask: {self.mask_spec.shape[0]} flags per agent, "
                 "true where the action is allowed.",
                 field="mask",
             )
         if mask.dtype.kind == "f" and np.isin(mask, (0, 1)).all():
             mask = mask != 0
-        mask = self.mask_spec.check(mask, "mask")
-        if len(mask) != count:
-            raise InvalidInputError(f"mask has {len(mask)} rows for {count} agents.", field="mask")
-        for branch in split_branches(mask, self.manifest.action_space):
-            if not (allows_some := branch.any(1)).all():
-                raise InvalidInputError(
-                    f"mask allows no action in row {allows_some.argmin()}.", field="mask"
-                )
+        mask = self.mask_spec.conform(mask, "mask")
+        if len(mask) != rows:
+            raise InvalidInputError(f"mask has {len(mask)} rows for {rows} agents.", field="mask")
         return mask
+
+    def _check_values(self, batch: PolicyInput, state: Array) -> None:
+        if batch.rows != len(state):
+            raise InvalidInputError(
+                f"There are {len(state)} agents, but observations for {batch.rows}.",
+                field="observations",
+            )
+        for name, spec in self.input_specs(batch.preprocessed).items():
+            spec.check_values(batch.observations[name], name)
+        if batch.mask is not None:
+            for branch in split_branches(batch.mask, self.manifest.action_space):
+                if not (allows_some := branch.any(1)).all():
+                    raise InvalidInputError(
+                        f"mask allows no action in row {allows_some.argmin()}.", field="mask"
+                    )
 
     def _check_finite(self, outputs: Mapping[str, Array]) -> None:
         for name in self.manifest.choice.parameters or ("action",):
@@ -194,7 +201,7 @@ class Policy:
     def _warm_up(self) -> None:
         """Run once, and hold every output to the shape that the manifest promises."""
         manifest, count = self.manifest, 2
-        outputs = self.infer(self.example_input(count)).graph_outputs
+        outputs = self.infer(*self.example(count)).graph_outputs
         choice = manifest.choice
         width = parameter_width(
             choice.heads if isinstance(choice, MoveAndSpeak) else manifest.action_space
@@ -219,18 +226,15 @@ class LocalVectorAgent(VectorAgent):
         super().__init__(ids, seed)
         self._policy = policy
         self._mode = mode
-        self._wanted = outputs
+        self._output_names = outputs
 
-    def _act(self, call: ActInputs) -> Array:
+    def _act(self, inputs: ActInputs) -> Array:
         policy, state = self._policy, self._state
-        observations, reset, mask, preprocessed = call
+        observations, reset, mask, preprocessed = inputs
         if reset is not None:
             state = policy.state_layout.reset(state, reset, self._ids, self._seeds)
-        decision = policy.infer(
-            policy.prepare(
-                observations, state, mode=self._mode, mask=mask, preprocessed=preprocessed
-            )
-        )
-        outputs = {name: decision.output(name) for name in self._wanted}
-        self._commit(decision.state, outputs, policy.version)
-        return decision.actions
+        batch = policy.prepare(observations, mode=self._mode, mask=mask, preprocessed=preprocessed)
+        result = policy.infer(batch, state)
+        outputs = {name: result.output(name) for name in self._output_names}
+        self._commit(result.state, outputs, policy.version)
+        return result.actions

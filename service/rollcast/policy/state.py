@@ -51,7 +51,7 @@ class StateLayout:
             ]
         )
         self.width = self._row.itemsize
-        self.width_before_stacks = HEADER_BYTES + self._row[_MEMORY].itemsize
+        self._memory_end = HEADER_BYTES + self._row[_MEMORY].itemsize
         self._stamp = bytes.fromhex(version)
         self._version = int.from_bytes(self._stamp, "little")
 
@@ -64,7 +64,7 @@ class StateLayout:
         return header(state)[:, _VERSION].tobytes() == self._stamp * len(state)
 
     def memory(self, state: Array) -> Array:
-        return state[:, HEADER_BYTES : self.width_before_stacks].view(np.float32)
+        return state[:, HEADER_BYTES : self._memory_end].view(np.float32)
 
     def stacks(self, state: Array) -> dict[str, Array]:
         return {name: self._field(state, field) for name, field in self._stacks.items()}
@@ -84,7 +84,7 @@ class StateLayout:
         state = pad_state(state, self.width)
         rows = np.flatnonzero(flags)
         fields = header(state)
-        keys = make_keys(seeds, ids)[rows]
+        keys = make_keys(seeds if seeds is None or len(seeds) == 1 else seeds[rows], ids[rows])
         rekeyed = fields[rows, _VERSION] == 0
         if seeds is not None:
             rekeyed |= fields[rows, KEY] != keys
@@ -95,16 +95,17 @@ class StateLayout:
         state[rows, HEADER_BYTES:] = 0
         return state
 
-    def check(self, state: Array) -> None:
-        """Refuse rows from outside that this version cannot have written."""
-        if state.shape[1] < self.width or (
-            state.shape[1] > self.width and state[:, self.width :].any()
-        ):
+    def check_width(self, state: Array) -> None:
+        """Refuse rows that are too short for this version, or too long and not just padded."""
+        if len(state) and (state.shape[1] < self.width or state[:, self.width :].any()):
             raise InvalidInputError(
-                f"state has {state.shape[1]} bytes an agent, but this policy's has {self.width}. "
+                f"state has {state.shape[1]} bytes per agent, but this policy's has {self.width}. "
                 "Send back the state that Act returned, unchanged.",
                 field="state",
             )
+
+    def check_memory(self, state: Array) -> None:
+        """Refuse recurrent memory that holds a NaN or an infinity."""
         if not all_finite(self.memory(state)):
             raise InvalidInputError("state is damaged: its memory holds a NaN.", field="state")
 

@@ -5,7 +5,7 @@ from math import prod
 import numpy as np
 
 from rollcast.envs.backends.base import RESET_AGENT
-from rollcast.policy.arrays import check_named
+from rollcast.policy.arrays import conform_all
 from rollcast.policy.manifest import Manifest
 from rollcast.policy.pipeline import Pipeline
 from rollcast.rollout.sources import ActiveEnvs
@@ -27,7 +27,7 @@ class Sight:
         if live.infos[0].get(RESET_AGENT):
             self._restart()
         specs = self._pipeline.observations
-        inputs = self._pipeline(check_named(specs, live.batch(specs)), self._steps, self._stacks)
+        inputs = self._pipeline(conform_all(specs, live.batch(specs)), self._steps, self._stacks)
         self._steps += 1
         seen: Array = inputs[self._name][0]
         if seen.ndim not in (2, 3):

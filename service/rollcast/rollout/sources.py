@@ -79,8 +79,8 @@ class _Network(ActionSource):
     def _run(self, live: ActiveEnvs, mask: Array | None = None) -> PolicyOutput:
         policy = self._policy
         observations = live.batch(policy.pipeline.observations)
-        tick = policy.prepare(observations, self._state, mode=self._mode, mask=mask)
-        self.output = policy.infer(tick)
+        tick = policy.prepare(observations, mode=self._mode, mask=mask)
+        self.output = policy.infer(tick, self._state)
         self._state = self.output.state
         return self.output
 

@@ -1,15 +1,12 @@
-"""The part of a server that acts."""
+"""The part of a server that answers requests for actions."""
 
 import asyncio
 import gc
 from collections.abc import Sequence
 
-from prometheus_client import CollectorRegistry
-
 from rollcast.api.auth import Access
 from rollcast.api.grpc.server import GrpcServer
 from rollcast.policy.session import SessionConfig, choose_device, limit_working_memory
-from rollcast.serving.batcher import Arrivals, Shared
 from rollcast.serving.cache import PolicyCache
 from rollcast.serving.handler import InferenceHandler
 from rollcast.serving.metrics import ActMetrics
@@ -23,37 +20,34 @@ _ALLOCATIONS_BETWEEN_COLLECTIONS = 20_000
 
 
 class InferenceService:
-    def __init__(
-        self, settings: Settings, store: Store, access: Access, registry: CollectorRegistry
-    ) -> None:
-        serving, metrics = settings.serving, ActMetrics()
-        compute = SessionConfig(
-            choose_device(serving.device), inference_threads(serving, usable_cpus())
-        )
+    """The policy cache, the handler and the sessions of one process, behind its gRPC port."""
+
+    def __init__(self, settings: Settings, store: Store, metrics: ActMetrics) -> None:
+        server = settings.server
+        threads = inference_threads(server, usable_cpus())
+        config = SessionConfig(choose_device(server.device), threads)
         limit_working_memory(settings.limits.max_graph_bytes)
-        registry.register(metrics)
-        self.catalog = PolicyCache(
-            store.policies, compute, Shared(settings.limits, metrics, Arrivals())
-        )
-        self.actor = InferenceHandler(self.catalog)
-        self.conversations = SessionManager(self.actor, serving.max_connection_seconds)
-        self._grpc = GrpcServer(self.actor, self.conversations, access, serving)
+        self.cache = PolicyCache(store.policies, config, settings.limits, metrics)
+        self.handler = InferenceHandler(self.cache)
+        self.sessions = SessionManager(self.handler, server.max_connection_seconds)
+        self._grpc = GrpcServer(self.handler, self.sessions, Access(settings.security), server)
 
     async def start(self, port: int, preload: Sequence[str]) -> int:
+        """Load the named policies, and then listen. Returns the port."""
         for name in preload:
-            await self.catalog.find(name)
+            await self.cache.get(name)
         # Or the collector would walk every module, for longer than a game's frame lasts.
         gc.freeze()
         gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
         port = await self._grpc.start(port)
-        self._refreshing = asyncio.create_task(self.catalog.keep_fresh())
+        self._polling = asyncio.create_task(self.cache.poll())
         return port
 
-    async def stop(self, seconds: float) -> None:
-        self._refreshing.cancel()
-        await self._grpc.stop(seconds)
+    async def stop(self, grace_period: float) -> None:
+        self._polling.cancel()
+        await self._grpc.stop(grace_period)
 
 
-def inference_threads(serving: ServerSettings, cpus: int) -> int:
-    """Each process leaves a CPU to its event loop and to gRPC."""
-    return serving.threads or max(1, min(_MAX_USEFUL_THREADS, cpus // serving.processes - 1))
+def inference_threads(server: ServerSettings, cpus: int) -> int:
+    """How many threads one network gets. Each process leaves a CPU to its event loop and gRPC."""
+    return server.threads or max(1, min(_MAX_USEFUL_THREADS, cpus // server.processes - 1))

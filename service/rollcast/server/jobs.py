@@ -1,4 +1,4 @@
-"""The part of a server that takes jobs: the queue, its keeper and the local workers."""
+"""The part of a server that takes jobs: the queue, its reconciler and the local workers."""
 
 import sys
 from contextlib import ExitStack
@@ -18,32 +18,35 @@ from rollcast.utils.process import ChildProcess
 
 
 class JobService:
-    """Whatever it starts, other than its `workers`, stops when `stack` closes."""
+    """The job manager, the reconciler, and Redis itself where no URL is given.
+
+    All of them stop when `stack` closes. The workers are left to the caller, who drains them.
+    """
 
     def __init__(
         self, settings: Settings, store: Store, registry: CollectorRegistry, stack: ExitStack
     ) -> None:
-        serving, storage = settings.serving, settings.storage
+        server, storage = settings.server, settings.storage
         import_allowed(settings.allow_list)
-        self.servers: list[ChildProcess] = []
+        self.embedded_redis: list[ChildProcess] = []
         if storage.redis_url is None:
-            if serving.role == "api":
+            if server.role == "api":
                 raise InvalidInputError(
                     "--role api runs no workers, so it needs their --redis-url."
                 )
             url, redis = stack.enter_context(embedded_redis())
             storage = storage.model_copy(update={"redis_url": url, "redis_password": None})
-            self.servers.append(redis)
+            self.embedded_redis.append(redis)
         self.queue = JobQueue(connect(storage, retries=0))
-        self.board = JobManager(store, self.queue, settings.allow_list, settings.limits)
+        self.manager = JobManager(store, self.queue, settings.allow_list, settings.limits)
         registry.register(JobMetrics(self.queue))
         stack.enter_context(
-            run_reconciler(store.jobs, self.queue, settings.limits, serving.keep_jobs_days)
+            run_reconciler(store.jobs, self.queue, settings.limits, server.keep_jobs_days)
         )
         self._variables = as_variables(
             storage, settings.allow_list, settings.limits, settings.logging
         )
-        self._count = serving.workers if serving.role == "all" else 0
+        self._count = server.workers if server.role == "all" else 0
 
     def start_workers(self) -> list[ChildProcess]:
         command = [sys.executable, "-P", "-m", "rollcast", "worker"]

@@ -10,18 +10,17 @@ from typing import TYPE_CHECKING
 
 from fastapi import APIRouter
 from prometheus_client import CollectorRegistry, ProcessCollector, disable_created_metrics
-from prometheus_client.registry import Collector
 
 from rollcast.api.auth import Access
 from rollcast.api.http.act import act_routes
-from rollcast.api.http.app import create_app
+from rollcast.api.http.app import create_app, serve_http
 from rollcast.api.http.probes import probe_routes
-from rollcast.api.http.server import running_http
 from rollcast.errors import InvalidInputError, UnavailableError
 from rollcast.policy.policy import Policy
 from rollcast.server.inference import InferenceService
 from rollcast.server.reuse_port import ReusePortWorkers
 from rollcast.server.signals import run_until_signalled
+from rollcast.serving.metrics import ActMetrics
 from rollcast.settings import Settings
 from rollcast.store.store import Store
 from rollcast.utils.net import host_and_port, is_loopback, listen
@@ -33,13 +32,15 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_SECONDS_BETWEEN_CHECKS = 1
+_POLL_INTERVAL = 1
 
 
 class Server:
+    """The services that a role needs, behind a gRPC port and an HTTP port."""
+
     grpc: str | None = None
     http: str
-    board: "JobManager | None" = None
+    job_manager: "JobManager | None" = None
 
     def __init__(self, settings: Settings, files: Sequence[Path]) -> None:
         self._settings, self._access = settings, Access(settings.security)
@@ -47,87 +48,92 @@ class Server:
         _check_distinct(files)
         self._store, self._files = Store(settings.storage.data), files
         self._registry = CollectorRegistry()
-        self._metrics: Collector = self._registry
-        self._acting: InferenceService | None = None
+        self._inference: InferenceService | None = None
+        self._reuse_port: ReusePortWorkers | None = None
         self._routers: list[APIRouter] = []
-        self._checks: list[Callable[[], object]] = [self._check_not_draining]
-        self._restartable: list[ChildProcess] = []
-        self._drainable: list[ChildProcess] = []
+        self._readiness_checks: list[Callable[[], object]] = [self._check_not_draining]
+        self._queue_servers: list[ChildProcess] = []
+        self._children: list[ChildProcess] = []
         self._is_draining = False
 
     def run(self, when_ready: Callable[["Server"], Awaitable[None]]) -> None:
-        """Return on SIGINT, SIGTERM or SIGHUP, with no process left behind."""
-        run_until_signalled(partial(self._run, when_ready), self._settings.serving.drain_seconds)
+        """Serve until SIGINT, SIGTERM or SIGHUP, and leave no process behind."""
+        run_until_signalled(partial(self._run, when_ready), self._settings.server.drain_seconds)
 
     async def _run(
-        self, when_ready: Callable[["Server"], Awaitable[None]], patience: Callable[[], float]
+        self, when_ready: Callable[["Server"], Awaitable[None]], grace_period: Callable[[], float]
     ) -> None:
-        serving, tls = self._settings.serving, self._access.tls
+        server, tls = self._settings.server, self._access.tls
         disable_created_metrics()
         ProcessCollector(registry=self._registry)
         for file in self._files:
             self._store.policies.add(file.stem, file, Policy.load(file).manifest)
-        async with AsyncExitStack() as last:
-            stack = last.enter_context(ExitStack())
+        async with AsyncExitStack() as stack:
+            services = stack.enter_context(ExitStack())
             try:
-                if serving.role != "api":
-                    await self._start_acting(stack)
-                if serving.role != "act":
-                    self._start_rendering(stack)
-                routers = [*self._routers, probe_routes(self._checks, self._metrics)]
-                app = create_app(routers, self._access, serving.host, self._registry)
-                http = running_http(app, serving, tls, self._settings.limits)
-                port = await last.enter_async_context(http)
-                self.http = f"{'https' if tls else 'http'}://{host_and_port(serving.host, port)}"
-                await asyncio.gather(when_ready(self), self._keep_children_alive())
+                if server.role != "api":
+                    await self._start_inference(services)
+                if server.role != "act":
+                    self._start_jobs(services)
+                probes = probe_routes(self._readiness_checks, self._reuse_port or self._registry)
+                registry = None if self._reuse_port else self._registry
+                app = create_app([*self._routers, probes], self._access, server.host, registry)
+                http = serve_http(app, server, tls, self._settings.limits)
+                port = await stack.enter_async_context(http)
+                self.http = f"{'https' if tls else 'http'}://{host_and_port(server.host, port)}"
+                await asyncio.gather(when_ready(self), self._restart_children())
             finally:
-                await self._drain(patience())
+                await self._drain(grace_period())
 
-    async def _start_acting(self, stack: ExitStack) -> None:
-        serving, names = self._settings.serving, [file.stem for file in self._files]
-        if serving.processes > 1:  # A shared port would otherwise be shared with a stranger too.
-            listen(serving.host, serving.grpc_port, "--grpc-port").close()
-        acting = InferenceService(self._settings, self._store, self._access, self._registry)
-        port = await acting.start(serving.grpc_port, names)
-        self._acting, self.grpc = acting, host_and_port(serving.host, port)
-        self._routers.append(act_routes(acting.actor, acting.conversations))
-        if serving.processes > 1:
-            siblings = ReusePortWorkers(
-                self._settings, stack.enter_context(temp_dir()), self._registry
-            )
-            self._metrics, self._drainable = siblings, siblings.children
-            await siblings.start(port, names)
+    async def _start_inference(self, stack: ExitStack) -> None:
+        settings, server = self._settings, self._settings.server
+        if server.processes > 1:
+            # A shared port would otherwise be shared with a stranger too.
+            listen(server.host, server.grpc_port, "--grpc-port").close()
+            folder = stack.enter_context(temp_dir())
+            self._reuse_port = ReusePortWorkers(settings, folder, self._registry)
+            self._children = self._reuse_port.children
+        metrics = ActMetrics(None, process=0) if self._reuse_port else ActMetrics(self._registry)
+        service = InferenceService(settings, self._store, metrics)
+        names = [file.stem for file in self._files]
+        port = await service.start(server.grpc_port, names)
+        self._inference, self.grpc = service, host_and_port(server.host, port)
+        self._routers.append(act_routes(service.handler, service.sessions))
+        if self._reuse_port:
+            await self._reuse_port.start(port, names)
 
-    def _start_rendering(self, stack: ExitStack) -> None:
+    def _start_jobs(self, stack: ExitStack) -> None:
         # Not at the top: a server that only acts has no use for simulators and encoders.
         from rollcast.api.http.jobs import job_routes
         from rollcast.api.http.page import page_routes
         from rollcast.api.http.policies import policy_routes
         from rollcast.server.jobs import JobService
 
-        settings, catalog = self._settings, self._acting.catalog if self._acting else None
-        rendering = JobService(settings, self._store, self._registry, stack)
-        self.board, self._restartable = rendering.board, rendering.servers
-        self._drainable = [*self._drainable, *rendering.start_workers()]
-        self._checks += [self._store.check, rendering.queue.depth]
+        settings, cache = self._settings, self._inference.cache if self._inference else None
+        service = JobService(settings, self._store, self._registry, stack)
+        self.job_manager, self._queue_servers = service.manager, service.embedded_redis
+        self._children = [*self._children, *service.start_workers()]
+        self._readiness_checks += [self._store.check, service.queue.depth]
         self._routers += [
-            policy_routes(self._store.policies, catalog, settings.allow_list, settings.limits),
-            job_routes(rendering.board, settings.limits),
+            policy_routes(self._store.policies, cache, settings.allow_list, settings.limits),
+            job_routes(service.manager, settings.limits),
             page_routes(),
         ]
 
-    async def _keep_children_alive(self) -> None:
+    async def _restart_children(self) -> None:
         while True:
-            await asyncio.sleep(_SECONDS_BETWEEN_CHECKS)
-            for child in (*self._restartable, *self._drainable):
+            await asyncio.sleep(_POLL_INTERVAL)
+            for child in (*self._queue_servers, *self._children):
                 if not (child.alive or self._is_draining):
                     log.warning("A child process ended. Starting it again.")
                     child.restart()
 
     async def _drain(self, seconds: float) -> None:
         self._is_draining = True
-        stopping = [asyncio.to_thread(ChildProcess.stop, self._drainable, seconds)]
-        await asyncio.gather(*stopping, *([self._acting.stop(seconds)] if self._acting else []))
+        children = asyncio.to_thread(ChildProcess.stop, self._children, seconds)
+        await asyncio.gather(
+            children, *([self._inference.stop(seconds)] if self._inference else [])
+        )
 
     def _check_not_draining(self) -> None:
         if self._is_draining:
@@ -135,9 +141,9 @@ class Server:
 
 
 def _check_exposure(settings: Settings, access: Access) -> None:
-    if not (is_loopback(settings.serving.host) or access.tokens or settings.security.no_token):
+    if not (is_loopback(settings.server.host) or access.tokens or settings.security.no_token):
         raise InvalidInputError(
-            f"Listening on {settings.serving.host} would let anyone on the network in. "
+            f"Listening on {settings.server.host} would let anyone on the network in. "
             "Set --token, or say --no-token."
         )
 

@@ -1,4 +1,4 @@
-"""Running until told to stop."""
+"""Running an event loop until a signal stops it."""
 
 import asyncio
 import signal
@@ -17,18 +17,18 @@ _CTRL_C_SECONDS = 2
 def run_until_signalled(
     work: Callable[[Callable[[], float]], Coroutine[Any, Any, None]], drain_seconds: float
 ) -> None:
-    """Cancel `work` on a signal. It is given a function that says how long it may then take."""
-    patience = min(drain_seconds, _CTRL_C_SECONDS)
+    """Run `work`, and cancel it on a signal. Its argument tells how long it may then take."""
+    grace_period = min(drain_seconds, _CTRL_C_SECONDS)
 
     async def run() -> None:
         loop = asyncio.get_running_loop()
         loop.set_default_executor(ThreadPoolExecutor(min(32, usable_cpus() + 8)))
-        task = asyncio.create_task(work(lambda: patience))
+        task = asyncio.create_task(work(lambda: grace_period))
 
         def stop(number: int) -> None:
-            nonlocal patience
+            nonlocal grace_period
             if not task.cancelling():  # A second Ctrl-C must not cut the clean-up short.
-                patience = drain_seconds if number == signal.SIGTERM else patience
+                grace_period = drain_seconds if number == signal.SIGTERM else grace_period
                 task.cancel()
 
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):

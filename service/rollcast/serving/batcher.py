@@ -1,101 +1,110 @@
-"""Gathering the ticks that wait for one policy into one batch."""
+"""Running the requests that wait for one policy version as one batch."""
 
 import asyncio
+from collections import deque
 from concurrent.futures import ThreadPoolExecutor
+from itertools import accumulate
 from time import perf_counter
 from typing import NamedTuple
+
+import numpy as np
 
 from rollcast.errors import OverloadedError
 from rollcast.policy.batch import PolicyInput, PolicyOutput
 from rollcast.policy.policy import Policy
 from rollcast.serving.metrics import ActMetrics
-from rollcast.serving.pace import Pace
+from rollcast.serving.state import StateTable
 from rollcast.settings import Limits
+from rollcast_client.types import Array
 
 # Work that is expected to take longer leaves the event loop. Less would cost more to hand over.
-_INLINE_SECONDS = 0.001
-_BATCH_SECONDS = 0.02
-_ARRIVAL_SECONDS = 0.001
-_GATHER_SECONDS = 0.002
-_QUIET_TURNS = 1
-_TURNS_TO_ARRIVE = 6  # Of the event loop, between gRPC accepting a call and its handler starting.
-
-Share = tuple[PolicyOutput, slice]
-"""A batch's decision, and one caller's rows of it."""
-
-_Waiting = tuple[PolicyInput, asyncio.Future[Share]]
+_MAX_INLINE_SECONDS = 0.001
+_MAX_BATCH_SECONDS = 0.02
+_MAX_OVERHEAD_SECONDS = 0.0005
+_BATCHES_REMEMBERED = 8
 
 
-class Arrivals:
-    """Unary calls that have begun, but whose requests are still being read.
+class BatchItem(NamedTuple):
+    """The agents of one request that are on one policy version."""
 
-    gRPC takes such calls up one by one, so unless a batch waited for them each would run alone.
+    input: PolicyInput
+    ids: Array
+    reset: Array | None
+    seeds: Array | None
+
+
+class BatchSlice(NamedTuple):
+    """A batch's output, and the rows of it that belong to one item."""
+
+    output: PolicyOutput
+    rows: slice
+
+
+class _Waiting(NamedTuple):
+    item: BatchItem
+    state: Array
+    """Slots in the table if `is_held`, and otherwise the rows of state themselves."""
+    is_held: bool
+    future: asyncio.Future[BatchSlice]
+
+
+class LatencyEstimator:
+    """Bounds on the seconds that one row takes, from the last few batches.
+
+    A batch has an overhead of its own, so a row's cost is known only between two bounds. The
+    quickest batch sets both, so that one slow batch changes nothing.
     """
 
     def __init__(self) -> None:
-        self._count = 0
-        self._latest = 0.0
+        self.at_least, self.at_most = 0.0, float("inf")
+        self._lows: deque[float] = deque(maxlen=_BATCHES_REMEMBERED)
+        self._highs: deque[float] = deque(maxlen=_BATCHES_REMEMBERED)
 
-    def __enter__(self) -> None:
-        self._count += 1
-        self._latest = perf_counter()
-
-    def __exit__(self, *_: object) -> None:
-        self._count -= 1
-
-    def __bool__(self) -> bool:
-        return self._count > 0 and self.is_recent
-
-    @property
-    def is_recent(self) -> bool:
-        return perf_counter() - self._latest < _ARRIVAL_SECONDS
-
-
-class Shared(NamedTuple):
-    """What all of a process's batchers have in common."""
-
-    limits: Limits
-    metrics: ActMetrics
-    arrivals: Arrivals
+    def record(self, seconds: float, rows: int) -> None:
+        self._lows.append(max(0, seconds - _MAX_OVERHEAD_SECONDS) / rows)
+        self._highs.append(seconds / rows)
+        self.at_least, self.at_most = min(self._lows), min(self._highs)
 
 
 class Batcher:
-    """Runs one batch at a time, of whatever arrived meanwhile. Nobody waits for a batch to fill.
+    """Runs one batch at a time, of whatever arrived during the last. It never waits for more.
 
     It has a thread of its own, so a slow policy takes its share of the CPU and blocks no other.
     """
 
-    def __init__(self, name: str, policy: Policy, shared: Shared) -> None:
-        self.policy = policy
+    def __init__(
+        self, name: str, policy: Policy, table: StateTable, limits: Limits, metrics: ActMetrics
+    ) -> None:
+        self.policy, self.table = policy, table
+        self.metrics = metrics.for_policy(name)
         self.last_used = perf_counter()
-        self._name = name
-        self._limits, self._metrics, self._arrivals = shared
-        self.seconds = self._metrics.seconds[name]
+        self._name, self._limits, self._waiting_gauge = name, limits, metrics.waiting_rows
         self._thread = ThreadPoolExecutor(1, f"inference-{name}")
         self._loop = asyncio.get_running_loop()
-        self._pace = Pace()
+        self._latency = LatencyEstimator()
         self._waiting: list[_Waiting] = []
         self._waiting_rows = 0
-        self._is_busy = False
+        self._task: asyncio.Task[None] | None = None
         self._row_bytes = policy.state_layout.width + policy.pipeline.row_bytes
 
-    def submit(self, tick: PolicyInput) -> asyncio.Future[Share]:
-        rows = len(tick.state)
-        if rows * self._row_bytes > self._limits.max_graph_bytes and not tick.preprocessed:
+    def submit(
+        self, item: BatchItem, state: Array, *, is_held: bool = False
+    ) -> asyncio.Future[BatchSlice]:
+        """Queue an item. If `is_held`, `state` is its slots, and the batch updates the table."""
+        size = item.input.rows * self._row_bytes
+        if size > self._limits.max_graph_bytes and not item.input.preprocessed:
             what = "The bytes that the pipeline would make of these observations"
-            self._limits.enforce("max_graph_bytes", rows * self._row_bytes, what)
+            self._limits.enforce("max_graph_bytes", size, what)
         if self._waiting:
             self._check_room()
         future = self._loop.create_future()
-        self._waiting.append((tick, future))
-        self._count_waiting(rows)
-        if not self._is_busy:
-            self._is_busy = True
-            self._loop.call_soon(self._gather, perf_counter() + _GATHER_SECONDS)
+        self._waiting.append(_Waiting(item, state, is_held, future))
+        self._count_waiting(item.input.rows)
+        self._task = self._task or self._loop.create_task(self._run())
         return future
 
     def _check_room(self) -> None:
-        if self._waiting_rows * self._pace.at_least > self._limits.max_wait_seconds:
+        if self._waiting_rows * self._latency.at_least > self._limits.max_wait_seconds:
             limit = f"{self._limits.max_wait_seconds:g} seconds of work (--max-wait-seconds)"
         elif self._waiting_rows * self._row_bytes > self._limits.max_waiting_bytes:
             limit = f"{self._limits.max_waiting_bytes:,} bytes (--max-waiting-bytes)"
@@ -105,74 +114,70 @@ class Batcher:
 
     def _count_waiting(self, rows: int) -> None:
         self._waiting_rows += rows
-        self._metrics.waiting_rows += rows
+        self._waiting_gauge.inc(rows)
 
-    def _gather(self, deadline: float, seen: int = 0, quiet_turns: int = 0) -> None:
-        """Let the event loop turn while it brings more ticks. It never sleeps for them."""
-        quiet_turns = quiet_turns + 1 if len(self._waiting) == seen else 0
-        patience = _TURNS_TO_ARRIVE if self._arrivals.is_recent else _QUIET_TURNS
-        if perf_counter() < deadline and (quiet_turns < patience or self._arrivals):
-            self._loop.call_soon(self._gather, deadline, len(self._waiting), quiet_turns)
-        else:
-            self._start_batch()
+    async def _run(self) -> None:
+        while self._waiting:
+            await self._run_batch(self._take())
+        self._task = None
 
-    def _start_batch(self) -> None:
-        batch, rows = self._take()
-        if not batch:
-            self._is_busy = False
-            return
-        self._metrics.batch_rows[self._name].observe(rows)
-        ticks = [tick for tick, _ in batch]
-        if rows * self._pace.at_most < _INLINE_SECONDS:
-            self._finish_batch(batch, self._decide(ticks))
-        else:
-            running = self._loop.run_in_executor(self._thread, self._decide, ticks)
-            running.add_done_callback(lambda done: self._finish_batch(batch, done.result()))
-
-    def _take(self) -> tuple[list[_Waiting], int]:
-        """The oldest ticks that can share a batch. Those whose callers left are dropped."""
-        batch: list[_Waiting] = []
-        later: list[_Waiting] = []
-        rows, rows_later, most_rows = 0, 0, _BATCH_SECONDS / self._pace.at_most
-        for waiting in self._waiting:
-            tick, future = waiting
-            if future.done():
-                continue
-            if not batch or (rows < most_rows and tick.can_join(batch[0][0])):
-                batch.append(waiting)
-                rows += len(tick.state)
+    def _take(self) -> list[_Waiting]:
+        """Remove the oldest items that can share a batch from the queue."""
+        first, queue, self._waiting = self._waiting[0], self._waiting, []
+        kind = first.is_held, first.item.input.preprocessed
+        batch, rows, max_rows = [], 0, _MAX_BATCH_SECONDS / self._latency.at_most
+        for each in queue:
+            if rows <= max_rows and (each.is_held, each.item.input.preprocessed) == kind:
+                batch.append(each)
+                rows += each.item.input.rows
             else:
-                later.append(waiting)
-                rows_later += len(tick.state)
-        self._waiting = later
-        self._count_waiting(rows_later - self._waiting_rows)
-        return batch, rows
+                self._waiting.append(each)
+        self._count_waiting(-rows)
+        return batch
 
-    def _decide(self, ticks: list[PolicyInput]) -> list[Share | Exception]:
-        self.last_used = started = perf_counter()
+    async def _run_batch(self, batch: list[_Waiting]) -> None:
+        batch = [each for each in batch if not each.future.done()]  # Some callers have gone.
         try:
-            decision = self.policy.infer(PolicyInput.concatenate(ticks))
+            if batch:
+                await self._answer(batch)
         except Exception as error:
-            if len(ticks) == 1:
-                return [error]
-            # One caller's input must not fail another's call.
-            return [result for tick in ticks for result in self._decide([tick])]
-        shares: list[Share | Exception] = []
-        end = 0
-        for tick in ticks:
-            start, end = end, end + len(tick.state)
-            shares.append((decision, slice(start, end)))
-        self._pace.record(perf_counter() - started, end)
-        return shares
+            if half := len(batch) // 2:  # One caller's input must not fail another's call.
+                await self._run_batch(batch[:half])
+                await self._run_batch(batch[half:])
+            elif not batch[0].future.done():
+                batch[0].future.set_exception(error)
 
-    def _finish_batch(self, batch: list[_Waiting], results: list[Share | Exception]) -> None:
-        for (_, future), result in zip(batch, results, strict=True):
-            if future.done():
-                continue
-            if isinstance(result, Exception):
-                future.set_exception(result)
-            else:
-                future.set_result(result)
-        self._is_busy = bool(self._waiting)
-        if self._is_busy:
-            self._loop.call_soon(self._start_batch)
+    async def _answer(self, batch: list[_Waiting]) -> None:
+        items, states, (is_held, *_), futures = zip(*batch, strict=True)
+        ends = list(accumulate(item.input.rows for item in items))
+        slices = list(map(slice, [0, *ends], ends))
+        layout = self.policy.state_layout
+        slots = state = np.concatenate(states)
+        if is_held:
+            state = self.table.gather(slots)
+        for item, rows in zip(items, slices, strict=True):
+            if item.reset is not None and np.count_nonzero(item.reset):
+                state[rows] = layout.reset(state[rows], item.reset, item.ids, item.seeds)
+        if not is_held:
+            layout.check_memory(state)
+
+        self.metrics.batch_rows.observe(len(state))
+        inputs = [item.input for item in items]
+        if len(state) * self._latency.at_most < _MAX_INLINE_SECONDS:
+            output = self._infer(inputs, state)
+        else:
+            output = await self._loop.run_in_executor(self._thread, self._infer, inputs, state)
+
+        gone = [future.done() for future in futures]
+        if is_held:  # A session that has closed meanwhile has given up its slots.
+            kept = ~np.repeat(gone, np.diff([0, *ends])) if any(gone) else slice(None)
+            self.table.scatter(slots[kept], output.state[kept])
+        for future, rows in zip(futures, slices, strict=True):
+            if not future.done():
+                future.set_result(BatchSlice(output, rows))
+
+    def _infer(self, inputs: list[PolicyInput], state: Array) -> PolicyOutput:
+        self.last_used = began = perf_counter()
+        output = self.policy.infer(PolicyInput.concatenate(inputs), state)
+        self._latency.record(perf_counter() - began, len(state))
+        return output

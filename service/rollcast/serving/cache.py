@@ -7,112 +7,117 @@ from typing import NamedTuple
 
 from rollcast.errors import NotFoundError, RollcastError
 from rollcast.policy.session import SessionConfig
-from rollcast.serving.batcher import Batcher, Shared
+from rollcast.serving.batcher import Batcher, BatchItem
+from rollcast.serving.metrics import ActMetrics
+from rollcast.serving.state import StateBudget, StateTables
+from rollcast.settings import Limits
 from rollcast.store.policies import LATEST, PolicyRef, PolicyStore
+from rollcast_client.validation import as_ids
 
 log = logging.getLogger(__name__)
 
-_REFRESH_SECONDS = 1
+_POLL_INTERVAL = 1
 
 
 class LoadedPolicy(NamedTuple):
-    """What a reference means now."""
+    """A reference to a policy, and the batcher of the version that it means now."""
 
-    reference: PolicyRef
+    ref: PolicyRef
     batcher: Batcher
 
 
 class PolicyCache:
-    """A call reads the store only the first time that it names something."""
+    """Loads policies on first use, follows their aliases, and evicts the least recently used."""
 
-    def __init__(self, store: PolicyStore, compute: SessionConfig, shared: Shared) -> None:
-        self.store, self.shared = store, shared
-        self.served: dict[str, LoadedPolicy] = {}
-        """By the text that names it. Every loaded version is here as `name@version`."""
-        self._compute = compute
+    def __init__(
+        self, store: PolicyStore, config: SessionConfig, limits: Limits, metrics: ActMetrics
+    ) -> None:
+        self.store, self.limits, self.metrics = store, limits, metrics
+        self.tables = StateTables(StateBudget(limits, metrics.state_bytes))
+        self._config = config
+        # By the text that names it. Every loaded version is also here as `name@version`.
+        self._entries: dict[str, LoadedPolicy] = {}
         self._loading: dict[str, asyncio.Task[Batcher]] = {}
         self._refreshing = asyncio.Lock()
-        self._complaint: str | None = None
+        self._last_error: str | None = None
 
-    async def find(self, text: str) -> LoadedPolicy:
-        if served := self.served.get(text):
-            return served
-        reference = PolicyRef.parse(text)
-        version = await asyncio.to_thread(self.store.resolve, reference)
-        served = LoadedPolicy(reference, await self._batcher(reference.name, version))
-        return self.served.setdefault(text, served)
+    async def get(self, text: str) -> LoadedPolicy:
+        """Find `name`, `name@alias` or `name@version`. Only the first call reads the store."""
+        if loaded := self._entries.get(text):
+            return loaded
+        ref = PolicyRef.parse(text)
+        version = await asyncio.to_thread(self.store.resolve, ref)
+        loaded = LoadedPolicy(ref, await self._batcher(ref.name, version))
+        return self._entries.setdefault(text, loaded)
 
     async def refresh(self) -> None:
         """Follow moved aliases. A new version takes over only once it is loaded and warm."""
         async with self._refreshing:
             # A version never changes, but it goes when its name does.
-            watched = {
-                reference._replace(label=LATEST) if reference.is_version else reference
-                for reference, _ in self.served.values()
+            aliases = {
+                ref._replace(label=LATEST) if ref.is_version else ref
+                for ref, _ in self._entries.values()
             }
-            complaints = await asyncio.gather(*map(self._follow, watched))
-            complaint = min(filter(None, complaints), default=None)
-            if complaint and not self._complaint:
-                log.warning("Still serving the last known versions. %s", complaint)
-            self._complaint = complaint
+            errors = await asyncio.gather(*map(self._refresh_alias, aliases))
+            error = min(filter(None, errors), default=None)
+            if error and not self._last_error:
+                log.warning("Still serving the last known versions. %s", error)
+            self._last_error = error
 
-    async def keep_fresh(self) -> None:
+    async def poll(self) -> None:
+        """Refresh every second, until cancelled."""
         while True:
-            await asyncio.sleep(_REFRESH_SECONDS)
+            await asyncio.sleep(_POLL_INTERVAL)
             await self.refresh()
 
-    async def _follow(self, watched: PolicyRef) -> str | None:
+    async def _refresh_alias(self, alias: PolicyRef) -> str | None:
         try:
-            version = await asyncio.to_thread(self.store.resolve, watched)
-            if texts := [text for text, each in self.served.items() if each.reference == watched]:
-                batcher = await self._batcher(watched.name, version)
-                self.served |= dict.fromkeys(texts, LoadedPolicy(watched, batcher))
+            version = await asyncio.to_thread(self.store.resolve, alias)
+            if texts := [text for text, each in self._entries.items() if each.ref == alias]:
+                batcher = await self._batcher(alias.name, version)
+                self._entries |= dict.fromkeys(texts, LoadedPolicy(alias, batcher))
         except NotFoundError:
-            whole_name = watched.label == LATEST
-            self._drop(
-                lambda each: (
-                    each.reference == watched
-                    or (whole_name and each.reference.name == watched.name)
-                )
-            )
+            if alias.label == LATEST:
+                self._drop(lambda each: each.ref.name == alias.name)
+            self._drop(lambda each: each.ref == alias)
         except RollcastError as error:
             return str(error)
         return None
 
     async def _batcher(self, name: str, version: str) -> Batcher:
         text = f"{name}@{version}"
-        if served := self.served.get(text):
-            return served.batcher
+        if loaded := self._entries.get(text):
+            return loaded.batcher
         if text not in self._loading:
-            self._loading[text] = asyncio.create_task(self._load(PolicyRef(name, version)))
+            self._loading[text] = asyncio.create_task(self._load(name, version))
             self._loading[text].add_done_callback(lambda _: self._loading.pop(text))
         # Shielded, because other callers may wait for the same load when this one gives up.
         return await asyncio.shield(self._loading[text])
 
-    async def _load(self, reference: PolicyRef) -> Batcher:
-        name, version = reference
-        policy = await asyncio.to_thread(self.store.load, name, version, self._compute)
-        batcher = Batcher(name, policy, self.shared)
-        await batcher.submit(policy.example_input(1))  # So that it knows the policy's pace.
-        self._make_room(policy.size)
-        self.served[f"{name}@{version}"] = LoadedPolicy(reference, batcher)
-        self.shared.metrics.loaded_policies = len(self._loaded())
-        log.info("Loaded %s@%s on the %s", name, version, self._compute.device)
+    async def _load(self, name: str, version: str) -> Batcher:
+        policy = await asyncio.to_thread(self.store.load, name, version, self._config)
+        batcher = Batcher(name, policy, self.tables.of(policy), self.limits, self.metrics)
+        example, state = policy.example(1)  # A first batch tells it how long a row takes.
+        await batcher.submit(BatchItem(example, as_ids(1, None), None, None), state)
+        self._evict(policy.size)
+        self._entries[f"{name}@{version}"] = LoadedPolicy(PolicyRef(name, version), batcher)
+        self.metrics.loaded_policies.set(len(self._batchers()))
+        log.info("Loaded %s@%s on the %s", name, version, self._config.device)
         return batcher
 
-    def _make_room(self, size: int) -> None:
-        """The least recently used leave. An agent that was on one has it loaded again."""
-        limits, total = self.shared.limits, size
+    def _evict(self, size: int) -> None:
+        """Make room for one more. An agent that was on an evicted version has it loaded again."""
+        limits, total = self.limits, size
         staying: set[Batcher] = set()
-        for batcher in sorted(self._loaded(), key=lambda each: each.last_used, reverse=True):
+        for batcher in sorted(self._batchers(), key=lambda each: each.last_used, reverse=True):
             total += batcher.policy.size
             if total <= limits.max_loaded_bytes and len(staying) + 1 < limits.max_loaded_policies:
                 staying.add(batcher)
-        self._drop(lambda served: served.batcher not in staying)
+        self._drop(lambda each: each.batcher not in staying)
 
     def _drop(self, is_going: Callable[[LoadedPolicy], bool]) -> None:
-        self.served = {text: each for text, each in self.served.items() if not is_going(each)}
-        self.shared.metrics.loaded_policies = len(self._loaded())
+        self._entries = {text: each for text, each in self._entries.items() if not is_going(each)}
+        self.metrics.loaded_policies.set(len(self._batchers()))
 
-    def _loaded(self) -> set[Batcher]:
-        return {served.batcher for served in self.served.values()}
+    def _batchers(self) -> set[Batcher]:
+        return {each.batcher for each in self._entries.values()}

@@ -1,157 +1,172 @@
-"""Answering Act requests, whichever way they arrive."""
+"""Answering a request for actions, whichever transport brought it."""
 
 import asyncio
-import logging
+from collections import defaultdict
 from time import perf_counter
 from typing import NamedTuple
 
 import numpy as np
 
 from rollcast.errors import InvalidInputError, NotFoundError, RollcastError
-from rollcast.policy.batch import PolicyInput
+from rollcast.policy.arrays import match_names
 from rollcast.policy.policy import Policy
-from rollcast.policy.state import pad_state, versions_in
-from rollcast.serving.batcher import Batcher, Share
+from rollcast.policy.state import HEADER_BYTES, pad_state, versions_in
+from rollcast.serving.batcher import Batcher, BatchItem, BatchSlice
 from rollcast.serving.cache import LoadedPolicy, PolicyCache
-from rollcast.serving.request import Columns, parse, read_state
-from rollcast.serving.routine import Answered, Routine
-from rollcast_client.tensors import write_tensor
+from rollcast.serving.messages import ActRequest, ActResponse, Tensor
+from rollcast.serving.state import SessionAgents
+from rollcast.utils.logs import public_error
 from rollcast_client.types import Array
-from rollcast_client.v1 import policy_pb2 as pb
+from rollcast_client.validation import as_flags, as_ids, as_seeds
 
-log = logging.getLogger(__name__)
+SessionState = defaultdict[str, SessionAgents]
+"""A session's agents, by policy name."""
 
-_MAX_ROUTINES = 64
 
+class _Group(NamedTuple):
+    """The agents of a request that are on one version, and which of its rows they are."""
 
-class ActResult(NamedTuple):
-    actions: Array
+    batcher: Batcher
+    rows: Array
+    item: BatchItem
     state: Array
-    outputs: dict[str, Array]
-    version: str
-    versions: list[str] | None = None
-    """One an agent, where they differ."""
-
-    def response(self, tick: int, plain: bool, with_state: bool) -> pb.ActResponse:
-        response = pb.ActResponse()
-        response.version, response.tick = self.version, tick
-        write_tensor(response.actions, self.actions, plain=plain)
-        for name, column in self.outputs.items():
-            write_tensor(response.outputs[name], column, plain=plain)
-        if with_state:
-            write_tensor(response.state, self.state)
-        if self.versions:
-            response.versions.extend(self.versions)
-        return response
 
 
 class InferenceHandler:
-    def __init__(self, catalog: PolicyCache) -> None:
-        self.catalog = catalog
-        self.limits, self.metrics, self.arrivals = catalog.shared
-        self._routines: dict[int, Routine] = {}
+    """Finds each agent's version and state, and submits it to that version's batcher.
 
-    async def act(self, request: pb.ActRequest) -> Answered:
-        """A call that keeps nothing."""
-        began, text = perf_counter(), request.policy
-        served = self.catalog.served.get(text) or await self.catalog.find(text)
-        policy = served.batcher.policy
-        columns = Columns.read(request, policy, self.limits)
-        if from_outside := request.HasField("state"):
-            state = read_state(request.state, len(columns.ids))
-        else:
-            size = len(columns.ids) * policy.state_layout.width
-            self.limits.enforce("max_state_bytes", size, "Bytes of agent state")
-            state = policy.state_layout.start(columns.ids, columns.seeds)
-        answer = await self.answer(served, columns, state, from_outside, request.upgrade)
-        response = answer.response(request.tick, columns.is_plain, with_state=True)
-        served.batcher.seconds.observe(perf_counter() - began)
-        return Answered(request, columns, policy, response)
+    An agent stays on the version that made its memory until it resets.
+    """
 
-    async def act_on_bytes(self, message: bytes) -> bytes:
-        """The same for a serialised request, which may be a routine's."""
-        routine = self._routines.get(size := len(message))
-        if routine and (repeat := routine.read(message, self.catalog)):
-            state = repeat.batcher.policy.state_layout.start(routine.ids, routine.seeds)
-            return await routine.act(repeat, state)
-        answered = await self.act(parse(message, self.limits))
-        if routine := Routine.learn(message, answered):
-            if len(self._routines) == _MAX_ROUTINES:
-                self._routines.clear()
-            self._routines[size] = routine
-        return answered.response.SerializeToString()
+    def __init__(self, cache: PolicyCache) -> None:
+        self.cache, self.limits, self.metrics = cache, cache.limits, cache.metrics
 
-    async def answer(
-        self,
-        served: LoadedPolicy,
-        columns: Columns,
-        state: Array,
-        from_outside: bool,
-        upgrade: bool,
-    ) -> ActResult:
-        policy = served.batcher.policy
-        if not policy.state_layout.matches_version(state):
-            target, versions = int(policy.version, 16), versions_in(state)
-            moving = (versions != target) & upgrade
-            reset = moving if columns.reset is None else moving | columns.reset
-            columns = columns._replace(reset=reset)
-            versions = np.where(reset, np.uint64(target), versions)
-            if (versions != target).any():
-                return await self._answer_by_version(served, columns, state, versions, from_outside)
-        share = await served.batcher.submit(_tick(policy, columns, state, from_outside))
-        return _take(share, columns, policy)
+    async def infer(self, request: ActRequest, session: SessionState | None = None) -> ActResponse:
+        """Answer a request. Without a session nothing is kept, and the state is always returned.
 
-    def refuse(self, raised: Exception) -> RollcastError:
-        error = as_reportable(raised)
-        self.metrics.errors[error.grpc_code] += 1
+        The session changes only if the whole request succeeds.
+        """
+        began = perf_counter()
+        loaded = await self.cache.get(request.policy)
+        agents = None if session is None else session[loaded.ref.name]
+        if agents is None:
+            request = request._replace(return_state=True)
+        elif request.leave is not None and not request.observations:
+            agents.remove(request.leave)
+            return ActResponse(request.tick)
+        response = await self._act(request, loaded, agents)
+        loaded.batcher.metrics.seconds.observe(perf_counter() - began)
+        return response
+
+    def record_error(self, raised: Exception) -> RollcastError:
+        """Count a failed request, and return the error that its caller is to see."""
+        error = public_error(raised)
+        self.metrics.errors(error.grpc_code).inc()
         return error
 
-    async def _answer_by_version(
+    async def _act(
+        self, request: ActRequest, loaded: LoadedPolicy, agents: SessionAgents | None
+    ) -> ActResponse:
+        state = None if request.state is None else _decode_state(request.state)
+        batcher = await self._batcher_of_first_agent(request, loaded, state, agents)
+        item = self._decode(request, batcher.policy)
+        if agents and batcher is loaded.batcher and state is None and request.leave is None:
+            slots = agents.slots(item.ids, batcher.table)
+            if slots is not None:  # Nobody joins, leaves or moves, so the state stays in its table.
+                return _response(request, batcher, await batcher.submit(item, slots, is_held=True))
+
+        if state is None:
+            item, state = self._stored_or_new_state(item, batcher.policy, agents, request.leave)
+        groups = await self._group_by_version(request, loaded, item, state)
+        slices = await (_submit(groups) if agents is None else self._hold(groups, agents, request))
+        responses = [_response(request, g.batcher, s) for g, s in zip(groups, slices, strict=True)]
+        return _merge(responses, groups, loaded.batcher.policy.version)
+
+    async def _batcher_of_first_agent(
         self,
-        served: LoadedPolicy,
-        columns: Columns,
-        state: Array,
-        versions: Array,
-        from_outside: bool,
-    ) -> ActResult:
-        """Until it resets, an agent stays with the weights that made its memory."""
-        groups: list[tuple[Batcher, Array, PolicyInput]] = []
-        for version in np.unique(versions).tolist():
-            batcher = await self._batcher_for(served, f"{version:016x}")
-            if batcher.policy.manifest.action_space != served.batcher.policy.manifest.action_space:
-                raise InvalidInputError(
-                    f"The actions of {served.reference.name!r} changed with its last upload. "
-                    f"Reset every agent, or ask for {served.reference.name}@{version:016x}.",
-                    field="policy",
-                )
-            rows = np.flatnonzero(versions == version)
-            tick = _tick(batcher.policy, columns.select(rows), state[rows], from_outside)
-            groups.append((batcher, rows, tick))
-        shares = await asyncio.gather(*(batcher.submit(tick) for batcher, _, tick in groups))
-        parts = [
-            _take(share, columns, group[0].policy)
-            for share, group in zip(shares, groups, strict=True)
-        ]
-        if len(parts) == 1:
-            return parts[0]
-        order = np.concatenate([rows for _, rows, _ in groups]).argsort()
-        width = max(part.state.shape[1] for part in parts)
-        return ActResult(
-            np.concatenate([part.actions for part in parts])[order],
-            np.concatenate([pad_state(part.state, width) for part in parts])[order],
-            {
-                name: np.concatenate([part.outputs[name] for part in parts])[order]
-                for name in columns.outputs
-            },
-            served.batcher.policy.version,
-            np.array([part.version for part in parts])[np.unique_inverse(versions)[1]].tolist(),
+        request: ActRequest,
+        loaded: LoadedPolicy,
+        state: Array | None,
+        agents: SessionAgents | None,
+    ) -> Batcher:
+        """A version by which to read the observations, before it is known how many there are."""
+        if state is None and agents and not agents.are_all_in(loaded.batcher.table):
+            first = as_ids(1, None if request.agent_ids is None else request.agent_ids[:1])
+            state = _read_held(agents, first, request.leave)
+        if state is None or request.upgrade or (request.reset is not None and request.reset[0]):
+            return loaded.batcher
+        version = int(versions_in(state)[0])
+        return await self._batcher_for(loaded, version) if version else loaded.batcher
+
+    def _decode(self, request: ActRequest, policy: Policy) -> BatchItem:
+        specs, tensors = policy.input_specs(request.preprocessed), request.observations
+        observations = {
+            key: tensors[name].decode(key, specs[key])
+            for key, name in match_names(specs, tensors).items()
+        }
+        count = len(next(iter(observations.values())))
+        self.limits.enforce("max_agents", count, "Agents in one message", field="observations")
+        policy.check_outputs(request.outputs)
+        mask = None if request.mask is None else request.mask.decode("mask", policy.mask_spec)
+        return BatchItem(
+            policy.prepare(
+                observations, mode=request.mode, mask=mask, preprocessed=request.preprocessed
+            ),
+            as_ids(count, request.agent_ids),
+            None if request.reset is None else as_flags(request.reset, count),
+            as_seeds(request.seed, count),
         )
 
-    async def _batcher_for(self, served: LoadedPolicy, version: str) -> Batcher:
-        name, label = served.reference
+    def _stored_or_new_state(
+        self, item: BatchItem, policy: Policy, agents: SessionAgents | None, leave: Array | None
+    ) -> tuple[BatchItem, Array]:
+        """The state of agents that bring none. Those who are new to a session are reset."""
+        if agents is None:
+            size = len(item.ids) * policy.state_layout.width
+            self.limits.enforce("max_state_bytes", size, "Bytes of agent state")
+            return item, policy.state_layout.start(item.ids, item.seeds)
+        state = _read_held(agents, item.ids, leave)
+        return item._replace(reset=_either(versions_in(state) == 0, item.reset)), state
+
+    async def _group_by_version(
+        self, request: ActRequest, loaded: LoadedPolicy, item: BatchItem, state: Array
+    ) -> list[_Group]:
+        """Split the agents by version. Each group is checked against its own."""
+        count, target = len(item.ids), loaded.batcher.policy
+        if len(state) != count:
+            raise InvalidInputError(
+                f"state has {len(state)} rows for {count} agents.", field="state"
+            )
+        if target.state_layout.matches_version(state):
+            return [_Group(loaded.batcher, np.arange(count), item, state)]
+
+        target_version, versions = np.uint64(int(target.version, 16)), versions_in(state)
+        reset = _either((versions != target_version) & request.upgrade, item.reset)
+        versions = np.where(reset, target_version, versions)
+        groups: list[_Group] = []
+        for version in np.unique(versions).tolist():
+            batcher = await self._batcher_for(loaded, version)
+            layout, rows = batcher.policy.state_layout, np.flatnonzero(versions == version)
+            decoded = self._decode(request, batcher.policy).input
+            if decoded.rows != count or (groups and not _act_alike(groups[0].batcher, batcher)):
+                raise InvalidInputError(
+                    f"The spaces of {loaded.ref.name!r} changed with an upload, and these agents "
+                    "are on both sides of it. Reset every agent, or ask for one version.",
+                    field="policy",
+                )
+            layout.check_width(state[rows[~reset[rows]]])
+            seeds = item.seeds if item.seeds is None or len(item.seeds) == 1 else item.seeds[rows]
+            part = BatchItem(decoded.select(rows), item.ids[rows], reset[rows], seeds)
+            groups.append(_Group(batcher, rows, part, state[rows]))
+        return groups
+
+    async def _batcher_for(self, loaded: LoadedPolicy, number: int) -> Batcher:
+        (name, label), version = loaded.ref, f"{number:016x}"
+        if version == loaded.batcher.policy.version:
+            return loaded.batcher
         try:
-            if not served.reference.is_version or label == version:
-                return (await self.catalog.find(f"{name}@{version}")).batcher
+            if not loaded.ref.is_version:
+                return (await self.cache.get(f"{name}@{version}")).batcher
         except NotFoundError:
             pass
         raise InvalidInputError(
@@ -160,27 +175,82 @@ class InferenceHandler:
             field="state",
         )
 
-
-def as_reportable(error: Exception) -> RollcastError:
-    """A caller is told of our own faults, but their details stay in the log."""
-    if isinstance(error, RollcastError):
-        return error
-    log.error("A call failed", exc_info=error)
-    return RollcastError("The server failed on this request. Its log has the details.")
-
-
-def _tick(policy: Policy, columns: Columns, state: Array, from_outside: bool) -> PolicyInput:
-    observations, ids, reset, seeds, mask, mode, preprocessed, outputs, _ = columns
-    if outputs:
-        policy.check_outputs(outputs)
-    if from_outside and not (reset is not None and reset.all()):
-        policy.state_layout.check(state if reset is None else state[~reset])
-    if reset is not None and (reset.any() or state.shape[1] != policy.state_layout.width):
-        state = policy.state_layout.reset(state, reset, ids, seeds)
-    return policy.prepare(observations, state, mode=mode, mask=mask, preprocessed=preprocessed)
+    async def _hold(
+        self, groups: list[_Group], agents: SessionAgents, request: ActRequest
+    ) -> list[BatchSlice]:
+        """Run the groups, and only then let agents leave, join and move between versions."""
+        leave = [] if request.leave is None else [request.leave]
+        freed = agents.size_of(np.concatenate([*leave, *(group.item.ids for group in groups)]))
+        needed = sum(len(group.rows) * group.batcher.table.width for group in groups)
+        with self.cache.tables.budget.reserve(needed - freed):
+            slices = await _submit(groups)
+        if request.leave is not None:
+            agents.remove(request.leave)
+        for group, (output, rows) in zip(groups, slices, strict=True):
+            agents.write(group.item.ids, group.batcher.table, output.state[rows])
+        return slices
 
 
-def _take(share: Share, columns: Columns, policy: Policy) -> ActResult:
-    decision, rows = share
-    outputs = {name: decision.output(name)[rows] for name in columns.outputs}
-    return ActResult(decision.actions[rows], decision.state[rows], outputs, policy.version)
+def _decode_state(tensor: Tensor) -> Array:
+    state = tensor.decode("state")
+    if state.dtype != np.uint8 or state.ndim != 2 or state.shape[1] < HEADER_BYTES:
+        raise InvalidInputError("state is not one that Act returned.", field="state")
+    return state
+
+
+def _read_held(agents: SessionAgents, ids: Array, leave: Array | None) -> Array:
+    state = agents.read(ids)
+    if leave is not None:  # An id that leaves and acts in one request is a new agent.
+        state[np.isin(ids, leave)] = 0
+    return state
+
+
+def _either(flags: Array, others: Array | None) -> Array:
+    return flags if others is None else flags | others
+
+
+def _act_alike(first: Batcher, second: Batcher) -> bool:
+    return first.policy.manifest.action_space == second.policy.manifest.action_space
+
+
+async def _submit(groups: list[_Group]) -> list[BatchSlice]:
+    async def run(group: _Group) -> BatchSlice:
+        batcher, _, item, state = group
+        if state.shape[1] != batcher.table.width:
+            state = pad_state(state, batcher.table.width)
+        return await batcher.submit(item, state)
+
+    return [await run(groups[0])] if len(groups) == 1 else await asyncio.gather(*map(run, groups))
+
+
+def _response(request: ActRequest, batcher: Batcher, answer: BatchSlice) -> ActResponse:
+    (output, rows), tensors = answer, request.observations
+    used = match_names(batcher.policy.input_specs(request.preprocessed), tensors).values()
+    return ActResponse(
+        request.tick,
+        output.actions[rows],
+        batcher.policy.version,
+        {name: output.output(name)[rows] for name in request.outputs},
+        output.state[rows] if request.return_state else None,
+        any(len(tensors[name].values) for name in used),
+    )
+
+
+def _merge(parts: list[ActResponse], groups: list[_Group], version: str) -> ActResponse:
+    """Join the responses of several versions, in the order of the request's rows."""
+    if len(parts) == 1:
+        return parts[0]
+    order = np.concatenate([group.rows for group in groups]).argsort()
+    width = max(group.batcher.table.width for group in groups)
+    states = [pad_state(part.state, width) for part in parts if part.state is not None]
+    versions = np.repeat([part.version for part in parts], [len(group.rows) for group in groups])
+    return parts[0]._replace(
+        actions=np.concatenate([part.actions for part in parts])[order],
+        version=version,
+        outputs={
+            name: np.concatenate([part.outputs[name] for part in parts])[order]
+            for name in parts[0].outputs
+        },
+        state=np.concatenate(states)[order] if states else None,
+        versions=versions[order].tolist(),
+    )

@@ -1,65 +1,55 @@
-"""What Act tells Prometheus."""
+"""The Prometheus metrics of Act."""
 
-from bisect import bisect_left
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from itertools import accumulate
+from typing import NamedTuple
 
-from prometheus_client.core import (
-    CounterMetricFamily,
-    GaugeMetricFamily,
-    HistogramMetricFamily,
-    Metric,
-)
-from prometheus_client.utils import floatToGoString
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
 _SECONDS = (0.0002, 0.0005, 0.001, 0.002, 0.004, 0.008, 0.016, 0.033, 0.1, 0.25, 1, 5)
 _ROWS = (1, 2, 4, 8, 16, 32, 64, 256, 1024, 4096)
 
 
-class Histogram:
-    """For the event loop alone. The library's takes two locks, which a lone action would feel."""
+class PolicyMetrics(NamedTuple):
+    """The series of one policy name."""
 
-    def __init__(self, bounds: Sequence[float]) -> None:
-        self._bounds = (*bounds, float("inf"))
-        self._counts = [0] * len(self._bounds)
-        self._sum = 0.0
-
-    def observe(self, value: float) -> None:
-        self._counts[bisect_left(self._bounds, value)] += 1
-        self._sum += value
-
-    def add_to(self, family: HistogramMetricFamily, label: str) -> None:
-        buckets = zip(map(floatToGoString, self._bounds), accumulate(self._counts), strict=True)
-        family.add_metric([label], list(buckets), self._sum)
+    seconds: Histogram
+    batch_rows: Histogram
 
 
 class ActMetrics:
-    """Only names that exist become labels, so callers cannot make more series."""
+    """One process's metrics. Only loaded names become labels, so callers cannot add series.
 
-    def __init__(self) -> None:
-        self.seconds: defaultdict[str, Histogram] = defaultdict(lambda: Histogram(_SECONDS))
-        self.batch_rows: defaultdict[str, Histogram] = defaultdict(lambda: Histogram(_ROWS))
-        self.errors = Counter({"INVALID_ARGUMENT": 0, "RESOURCE_EXHAUSTED": 0, "INTERNAL": 0})
-        self.waiting_rows = self.streams = self.state_bytes = self.loaded_policies = 0
+    `process` is its number, where several processes share the gRPC port.
+    """
 
-    def collect(self) -> Iterator[Metric]:
-        for name, text, by_policy in (
-            ("seconds", "From reading a request to having its answer.", self.seconds),
-            ("batch_rows", "Agents in one run of a network.", self.batch_rows),
-        ):
-            family = HistogramMetricFamily(f"rollcast_act_{name}", text, labels=["policy"])
-            for policy, histogram in list(by_policy.items()):
-                histogram.add_to(family, policy)
-            yield family
-        errors = CounterMetricFamily("rollcast_act_errors", "Refused requests.", labels=["code"])
-        for code, count in list(self.errors.items()):
-            errors.add_metric([code], count)
-        yield errors
-        for name, text in (
-            ("waiting_rows", "Agents that wait for a batch."),
-            ("streams", "Open streams."),
-            ("state_bytes", "Agent state that streams hold."),
-            ("loaded_policies", "Policy versions in memory."),
-        ):
-            yield GaugeMetricFamily(f"rollcast_act_{name}", text, getattr(self, name))
+    def __init__(self, registry: CollectorRegistry | None, process: int | None = None) -> None:
+        self._labels = labels = {} if process is None else {"process": process}
+
+        def histogram(name: str, text: str, buckets: tuple[float, ...]) -> Histogram:
+            return Histogram(name, text, ["policy", *labels], registry=registry, buckets=buckets)
+
+        def gauge(name: str, text: str) -> Gauge:
+            family = Gauge(name, text, labels, registry=registry, multiprocess_mode="sum")
+            series = family.labels(**labels) if labels else family
+            series.set(0)  # A restarted process finds the value of the one before it.
+            return series
+
+        self._seconds = histogram(
+            "rollcast_act_seconds", "From reading a request to having its answer.", _SECONDS
+        )
+        self._rows = histogram("rollcast_act_batch_rows", "Agents in one run of a network.", _ROWS)
+        self._errors = Counter(
+            "rollcast_act_errors", "Refused requests.", ["code", *labels], registry=registry
+        )
+        self.waiting_rows = gauge("rollcast_act_waiting_rows", "Agents that wait for a batch.")
+        self.streams = gauge("rollcast_act_streams", "Open streams.")
+        self.state_bytes = gauge("rollcast_act_state_bytes", "Agent state that streams hold.")
+        self.loaded_policies = gauge("rollcast_act_loaded_policies", "Policy versions in memory.")
+        for code in ("INVALID_ARGUMENT", "RESOURCE_EXHAUSTED", "INTERNAL"):
+            self.errors(code)  # An alert on a rate needs the series before its first error.
+
+    def for_policy(self, name: str) -> PolicyMetrics:
+        labels = {"policy": name} | self._labels
+        return PolicyMetrics(self._seconds.labels(**labels), self._rows.labels(**labels))
+
+    def errors(self, code: str) -> Counter:
+        return self._errors.labels(code=code, **self._labels)

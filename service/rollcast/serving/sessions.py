@@ -1,4 +1,4 @@
-"""Streams from their first message to their last, over gRPC or a WebSocket."""
+"""Sessions: streams of requests whose agents the server holds, over gRPC or a WebSocket."""
 
 import asyncio
 import random
@@ -6,84 +6,112 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from rollcast.serving.handler import InferenceHandler
-from rollcast.serving.stream import Codec, Stream
+from rollcast.errors import UnavailableError
+from rollcast.serving.handler import InferenceHandler, SessionState
+from rollcast.serving.messages import ActRequest, ActResponse, HeldState
+from rollcast.serving.state import SessionAgents
+from rollcast.settings import Limits
+
+_DRAINING = UnavailableError(
+    "The server is draining this stream. Open another, and send the state in `draining`."
+)
 
 
 class Transport(NamedTuple):
-    """A transport. `receive` gives something other than bytes once the caller has gone."""
+    """One connection. `receive` gives something other than bytes once the caller has gone."""
 
     receive: Callable[[], Awaitable[Any]]
     send: Callable[[bytes], Awaitable[None]]
-    codec: Codec
+    decode: Callable[[bytes, Limits], ActRequest]
+    encode: Callable[[ActResponse], bytes]
+
+
+class Session:
+    """Answers one connection's requests in order, and holds its agents until it ends."""
+
+    def __init__(self, handler: InferenceHandler, transport: Transport) -> None:
+        self._handler, self._transport = handler, transport
+        self._state = SessionState(SessionAgents)
+        self._is_answering = self._must_drain = False
+        self._draining: asyncio.Task[None] | None = None
+
+    async def run(self) -> None:
+        """Serve requests until the caller goes, or has been given its agents back."""
+        receive, send, _, _ = self._transport
+        try:
+            while isinstance(message := await receive(), bytes) and not self._draining:
+                self._is_answering = True
+                await send(await self._respond(message))
+                del message  # It may be large, and the next may be long in coming.
+                self._is_answering = False
+                if self._must_drain:
+                    self.drain()
+            if self._draining:
+                await self._draining
+                if isinstance(message, bytes):
+                    # The drain response answers it. Hanging up first could lose that on its way.
+                    await receive()
+        finally:
+            self._release()
+
+    def drain(self) -> None:
+        """Send the caller its agents: at once if it is idle, or else after the current answer."""
+        self._must_drain = True
+        if not (self._is_answering or self._draining):
+            self._draining = asyncio.create_task(self._send_drain_response())
+
+    async def _respond(self, message: bytes) -> bytes:
+        (_, _, decode, encode), tick = self._transport, 0
+        try:
+            request = decode(message, self._handler.limits)
+            tick = request.tick
+            return encode(await self._handler.infer(request, self._state))
+        except Exception as error:
+            return encode(ActResponse(tick, error=self._handler.record_error(error)))
+
+    async def _send_drain_response(self) -> None:
+        held = [HeldState(name, a.ids, a.read(a.ids)) for name, a in self._state.items() if a]
+        self._release()
+        message = self._transport.encode(ActResponse(error=_DRAINING, draining=held))
+        with suppress(Exception):  # The caller has gone, which `run` is about to find.
+            await self._transport.send(message)
+
+    def _release(self) -> None:
+        for agents in self._state.values():
+            agents.remove(agents.ids)
 
 
 class SessionManager:
-    def __init__(self, actor: InferenceHandler, max_seconds: float | None) -> None:
-        self.is_draining = False
-        self._actor, self._max_seconds = actor, max_seconds
-        self._open: set[_Conversation] = set()
+    """Runs a process's sessions, and drains them when they are too old or the server stops."""
 
-    async def hold(self, line: Transport) -> None:
-        conversation = _Conversation(self._actor, line)
-        self._open.add(conversation)
-        self._actor.metrics.streams += 1
-        timer = None
-        if self.is_draining:
-            conversation.hand_over()
-        elif self._max_seconds:  # Spread out, so that streams that began together do not end so.
+    def __init__(self, handler: InferenceHandler, max_seconds: float | None) -> None:
+        self._handler, self._max_seconds = handler, max_seconds
+        self._sessions: set[Session] = set()
+        self._is_draining = False
+
+    async def serve(self, transport: Transport) -> None:
+        """Run a session on this connection, until it ends."""
+        session, timer = Session(self._handler, transport), None
+        if self._is_draining:
+            session.drain()
+        elif self._max_seconds:  # Spread out, so that sessions that began together do not end so.
             age = self._max_seconds * random.uniform(0.8, 1)
-            timer = asyncio.get_running_loop().call_later(age, conversation.hand_over)
+            timer = asyncio.get_running_loop().call_later(age, session.drain)
+        self._sessions.add(session)
         try:
-            await conversation.run()
+            with self._handler.metrics.streams.track_inprogress():
+                await session.run()
         finally:
             if timer:
                 timer.cancel()
-            self._open.remove(conversation)
-            self._actor.metrics.streams -= 1
+            self._sessions.remove(session)
 
     async def drain(self, seconds: float) -> None:
-        """Give every caller its agents, and wait for them to hang up."""
-        self.is_draining = True
-        for conversation in self._open:
-            conversation.hand_over()
+        """Give every caller its agents, and wait up to `seconds` for them to hang up."""
+        self._is_draining = True
+        for session in self._sessions:
+            session.drain()
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
-                while self._open:
+                while self._sessions:
                     await asyncio.sleep(0.02)
-
-
-class _Conversation:
-    def __init__(self, actor: InferenceHandler, line: Transport) -> None:
-        self._line, self._stream = line, Stream(actor, line.codec)
-        self._is_answering = self._must_end = False
-        self._farewell: asyncio.Task[None] | None = None
-
-    async def run(self) -> None:
-        receive, send, _ = self._line
-        try:
-            while isinstance(message := await receive(), bytes) and not self._farewell:
-                self._is_answering = True
-                await send(await self._stream.respond(message))
-                del message  # It may be large, and the next may be long in coming.
-                self._is_answering = False
-                if self._must_end:
-                    self.hand_over()
-            if self._farewell:
-                await self._farewell
-                if isinstance(message, bytes):
-                    # The farewell answers it. Hanging up first could lose that on its way.
-                    await receive()
-        finally:
-            self._stream.close()
-
-    def hand_over(self) -> None:
-        """At once if the stream is idle, and otherwise after the answer that is under way."""
-        self._must_end = True
-        if not (self._is_answering or self._farewell):
-            self._farewell = asyncio.create_task(self._say_farewell())
-
-    async def _say_farewell(self) -> None:
-        response = self._stream.farewell()
-        with suppress(Exception):  # The caller has gone, which `run` is about to find.
-            await self._line.send(response)

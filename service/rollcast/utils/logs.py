@@ -7,6 +7,10 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import UTC, datetime
 
+from rollcast.errors import RollcastError
+
+log = logging.getLogger(__name__)
+
 _subjects: ContextVar[tuple[tuple[str, str], ...]] = ContextVar("subjects", default=())
 
 
@@ -26,6 +30,14 @@ def start_logging(log_format: str, level: str, secrets: Iterable[str]) -> None:
     logging.basicConfig(handlers=[handler])
     logging.captureWarnings(True)
     logging.getLogger("rollcast").setLevel(level.upper())
+
+
+def public_error(error: Exception) -> RollcastError:
+    """The error to show a caller. The details of an unexpected one go to the log alone."""
+    if isinstance(error, RollcastError):
+        return error
+    log.error("A call failed", exc_info=error)
+    return RollcastError("The server failed on this request. Its log has the details.")
 
 
 class _Formatter(logging.Formatter):

@@ -51,7 +51,6 @@ class ChildProcess:
     def alive(self) -> bool:
         return self._process.is_alive()
 
-    @property
     def pid(self) -> int:
         return self._process.pid or 0
 

@@ -1,20 +1,26 @@
-"""The HTTP application."""
+"""The HTTP application, and serving it on the event loop that gRPC uses."""
 
-from collections.abc import Sequence
+import asyncio
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
 from importlib.metadata import version
+from math import ceil
 
+import uvicorn
 from fastapi import APIRouter, FastAPI
 from prometheus_client import CollectorRegistry
 from starlette.middleware.cors import CORSMiddleware
 
-from rollcast.api.auth import Access
+from rollcast.api.auth import Access, Tls
 from rollcast.api.http import request_log
 from rollcast.api.http.auth import AuthMiddleware
 from rollcast.api.http.problems import MEDIA_TYPE, Problem, handle_errors
+from rollcast.settings import Limits, ServerSettings
+from rollcast.utils.net import listen
 
 
 def create_app(
-    routers: Sequence[APIRouter], access: Access, host: str, registry: CollectorRegistry
+    routers: Sequence[APIRouter], access: Access, host: str, registry: CollectorRegistry | None
 ) -> FastAPI:
     problem = {
         "description": "A problem",
@@ -43,3 +49,42 @@ def create_app(
     for router in routers:
         app.include_router(router)
     return app
+
+
+# Longer than a load balancer's, or it would send requests down connections that are closing.
+_IDLE_SECONDS = 75
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # The process has more to stop than this server, so it handles signals itself.
+
+
+@asynccontextmanager
+async def serve_http(
+    app: FastAPI, serving: ServerSettings, tls: Tls | None, limits: Limits
+) -> AsyncIterator[int]:
+    """Serve while the block runs. Gives the port, which matters when 0 was asked for."""
+    listener = listen(serving.host, serving.http_port, "--http-port")
+    config = uvicorn.Config(
+        app,
+        log_config=None,
+        log_level="warning",
+        access_log=False,
+        lifespan="off",
+        ws="websockets-sansio",
+        ws_max_size=2 * limits.max_message_bytes,
+        ws_per_message_deflate=False,
+        timeout_keep_alive=_IDLE_SECONDS,
+        timeout_graceful_shutdown=ceil(serving.drain_seconds),
+        ssl_certfile=tls.certificate if tls else None,
+        ssl_keyfile=tls.key if tls else None,
+    )
+    server = _Server(config)
+    running = asyncio.create_task(server.serve([listener]))
+    try:
+        yield listener.getsockname()[1]
+    finally:
+        server.should_exit = True
+        await running

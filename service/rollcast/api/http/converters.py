@@ -1,20 +1,23 @@
-"""Act's messages as the JSON that a game engine writes and reads by itself."""
+"""Converting between JSON, which any game engine can write, and the plain types of `serving`."""
 
-import codecs
 from base64 import b64decode, b64encode
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import BeforeValidator, Field, ValidationError
+from pydantic import BeforeValidator, Field
 from pydantic_core import to_json
 
-from rollcast.errors import InvalidInputError, from_validation
+from rollcast.api.http.request_body import parse_json
+from rollcast.errors import InvalidInputError
+from rollcast.serving.messages import ActRequest, ActResponse, Tensor
 from rollcast.settings import Limits
 from rollcast.utils.model import CaseInsensitive, FrozenModel, NotBool
-from rollcast_client.tensors import MODES, read_tensor, write_tensor
+from rollcast_client.tensors import DTYPES
 from rollcast_client.types import OBSERVATION, Array, Mode
-from rollcast_client.v1 import policy_pb2 as pb
 from rollcast_client.validation import as_array
+
+_DTYPES = {"unspecified": None, "string": np.dtype(str)} | {d.name: d for d in DTYPES.values()}
 
 Unsigned = Annotated[int, Field(ge=0, lt=2**64), NotBool]
 
@@ -37,14 +40,14 @@ class ActBody(FrozenModel):
     """The fields of `ActRequest`, with nested lists for tensors."""
 
     policy: str
-    observations: Any = Field(None, description="A row an agent, or such lists by name.")
+    observations: Any = Field(None, description="A row per agent, or such lists by name.")
     observation: Any = Field(None, description="In place of observations: one agent's.")
     agent_ids: list[Unsigned] = Field(default_factory=list)
     reset: list[bool] | None = None
     mask: Any = None
     mode: Annotated[Mode | None, CaseInsensitive] = None
     seed: Annotated[list[Unsigned], BeforeValidator(_as_list)] = Field(default_factory=list)
-    state: list[str | None] | None = Field(None, description="One string an agent, as returned.")
+    state: list[str | None] | None = Field(None, description="One string per agent, as returned.")
     preprocessed: bool = False
     tick: Unsigned = 0
     outputs: list[str] = Field(default_factory=list)
@@ -53,91 +56,94 @@ class ActBody(FrozenModel):
     upgrade: bool = False
 
 
-def read_request(text: bytes, limits: Limits) -> pb.ActRequest:
+def decode_request(text: bytes, limits: Limits) -> ActRequest:
+    """Parse a request's JSON."""
     limits.enforce("max_message_bytes", len(text), "The message's bytes")
-    try:
-        body = ActBody.model_validate_json(text.removeprefix(codecs.BOM_UTF8))
-    except ValidationError as error:
-        raise from_validation(error, "Bad request") from None
-    own_form = {"observations", "observation", "mask", "mode", "state"}
-    request = pb.ActRequest(mode=MODES[body.mode], **{k: v for k, v in body if k not in own_form})
+    body = parse_json(text, ActBody)
     is_one = body.observation is not None
     if is_one and body.observations is not None:
         raise InvalidInputError("Give observation or observations, not both.", field="observation")
-    if (given := body.observation if is_one else body.observations) is not None:
-        for name, value in (given if isinstance(given, dict) else {OBSERVATION: given}).items():
-            _fill(request.observations[name], value, name, is_one)
-    if body.mask is not None:
-        _fill(request.mask, body.mask, "mask", is_one)
-    if body.state:
-        write_tensor(request.state, _state_rows(body.state, limits))
-    return request
+    given = body.observation if is_one else body.observations
+    if not isinstance(given, dict):
+        given = {} if given is None else {OBSERVATION: given}
+    return ActRequest(
+        body.policy,
+        {name: _tensor(value, name, is_one) for name, value in given.items()},
+        _column(body.agent_ids, np.uint64),
+        _column(body.reset, bool),
+        _column(body.seed, np.uint64),
+        _column(body.leave, np.uint64),
+        None if body.mask is None else _tensor(body.mask, "mask", is_one),
+        _state_tensor(body.state, limits) if body.state else None,
+        body.mode,
+        body.outputs,
+        body.tick,
+        body.preprocessed,
+        body.return_state,
+        body.upgrade,
+    )
 
 
-def write_response(response: pb.ActResponse) -> bytes:
+def encode_response(response: ActResponse) -> bytes:
+    """Write a response as JSON."""
     document: dict[str, Any] = {"tick": response.tick}
-    if response.HasField("actions"):
-        document["actions"] = _lists(response.actions)
-        document["version"] = response.version
+    if response.actions is not None:
+        document |= {"actions": response.actions.tolist(), "version": response.version}
     if response.versions:
-        document["versions"] = response.versions[:]
+        document["versions"] = response.versions
     if response.outputs:
-        document["outputs"] = {name: _lists(tensor) for name, tensor in response.outputs.items()}
-    if response.HasField("state"):
+        document["outputs"] = {name: array.tolist() for name, array in response.outputs.items()}
+    if response.state is not None:
         document["state"] = _state_strings(response.state)
-    if response.HasField("error"):
-        error = response.error
-        document["error"] = {"code": error.code, "message": error.message, "field": error.field}
-    if response.HasField("draining"):
+    if error := response.error:
+        field = error.field or ""
+        document["error"] = {"code": error.grpc_code, "message": str(error), "field": field}
+    if response.draining is not None:
         agents = [
-            {"policy": a.policy, "agent_ids": a.agent_ids[:], "state": _state_strings(a.state)}
-            for a in response.draining.agents
+            {"policy": name, "agent_ids": ids.tolist(), "state": _state_strings(state)}
+            for name, ids, state in response.draining
         ]
         document["draining"] = {"agents": agents}
     return to_json(document, inf_nan_mode="null")
 
 
-def _fill(tensor: pb.Tensor, value: Any, name: str, is_one: bool) -> None:
-    if not isinstance(value, dict):
+def _column(values: Sequence[int] | None, dtype: type) -> Array | None:
+    return np.array(values, dtype) if values else None
+
+
+def _tensor(value: Any, name: str, is_one: bool) -> Tensor:
+    if not isinstance(value, dict):  # JSON has one kind of number, so the policy's dtype is meant.
         array = as_array([value] if is_one else value, name)
-        write_tensor(tensor, array, plain=True)
-        tensor.ClearField("dtype")  # JSON has one kind of number, so the policy's is meant.
-        return
+        if array.dtype.kind == "U":
+            return Tensor(shape=array.shape, strings=array.ravel().tolist())
+        return Tensor(shape=array.shape, values=array.ravel())
     try:
         packed = _Packed.model_validate(value)
-        dtype: Any = pb.DataType.Value(
-            "DATA_TYPE_" + packed.dtype.upper().removeprefix("DATA_TYPE_")
-        )
+        dtype = _DTYPES[packed.dtype.lower().removeprefix("data_type_")]
         data = b64decode(packed.data, validate=True)
-    except ValueError:
+    except (ValueError, KeyError):
         raise InvalidInputError(
             f"{name} must be nested lists, or an object with base64 data and perhaps a dtype "
             "and a shape.",
             field=name,
         ) from None
     shape = [1, *packed.shape] if is_one and packed.shape else packed.shape
-    tensor.CopyFrom(
-        pb.Tensor(dtype=dtype, shape=shape, data=data, values=packed.values, strings=packed.strings)
-    )
+    return Tensor(dtype, shape, data, packed.values, packed.strings)
 
 
-def _lists(tensor: pb.Tensor) -> Any:
-    return read_tensor(tensor, "output").tolist()
+def _state_strings(state: Array) -> list[str]:
+    return [b64encode(row.tobytes()).decode() for row in state]
 
 
-def _state_strings(tensor: pb.Tensor) -> list[str]:
-    return [b64encode(row.tobytes()).decode() for row in read_tensor(tensor, "state")]
-
-
-def _state_rows(strings: list[str | None], limits: Limits) -> Array:
-    """An agent that joins has null, and is reset."""
+def _state_tensor(strings: list[str | None], limits: Limits) -> Tensor:
+    """An agent that joins has null, which becomes a row of zeros."""
     try:
         rows = [b64decode(text or "", validate=True) for text in strings]
     except ValueError:
         raise InvalidInputError("state is not one that Act returned.", field="state") from None
     width = max(map(len, rows))
     limits.enforce("max_message_bytes", width * len(rows), "state", field="state")
-    table = b"".join(row or bytes(width) for row in rows)
-    if len(table) != width * len(rows):
+    data = b"".join(row or bytes(width) for row in rows)
+    if len(data) != width * len(rows):
         raise InvalidInputError("state's strings differ in length.", field="state")
-    return np.frombuffer(table, np.uint8).reshape(len(rows), width)
+    return Tensor(np.dtype(np.uint8), (len(rows), width), data)

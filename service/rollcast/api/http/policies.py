@@ -45,15 +45,15 @@ class AliasTarget(FrozenModel):
 
 
 def policy_routes(
-    store: PolicyStore, catalog: PolicyCache | None, allow_list: AllowList, limits: Limits
+    store: PolicyStore, cache: PolicyCache | None, allow_list: AllowList, limits: Limits
 ) -> APIRouter:
-    """`catalog` is this process's own, if it acts too. Other processes find changes by looking."""
+    """`cache` is this process's own, if it acts too. Other processes find changes by looking."""
     router = APIRouter(prefix="/policies", tags=["policies"])
     one_trial_at_a_time = Lock()
 
     async def take_effect() -> None:
-        if catalog:
-            await catalog.refresh()
+        if cache:
+            await cache.refresh()
 
     @router.get("")
     def list_policies() -> PolicyList:
@@ -84,8 +84,8 @@ def policy_routes(
                 manifest = await run_in_threadpool(validate_in_subprocess, file, allow_list)
             version, is_new = await run_in_threadpool(store.add, name, file, manifest)
         await take_effect()
-        if catalog and manifest.kind == "policy":
-            await catalog.find(name)
+        if cache and manifest.kind == "policy":
+            await cache.get(name)
         response.status_code = 201 if is_new else 200
         return await run_in_threadpool(describe_policy, f"{name}@{version}")
 

@@ -8,7 +8,7 @@ from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
 from rollcast.errors import InvalidInputError, RollcastError
-from rollcast.serving.handler import as_reportable
+from rollcast.utils.logs import public_error
 from rollcast.utils.model import FrozenModel
 
 MEDIA_TYPE = "application/problem+json"
@@ -42,7 +42,7 @@ def handle_errors(app: FastAPI) -> None:
             first = error.errors()[0]
             field = str(first["loc"][-1])
             error = InvalidInputError(f"{field}: {first['msg']}", field=field)
-        return problem_response(as_reportable(error))
+        return problem_response(public_error(error))
 
     for kind in (RollcastError, HTTPException, RequestValidationError):
         app.add_exception_handler(kind, on_error)

@@ -49,7 +49,11 @@ async def spooled(request: Request, limits: Limits, limit: str) -> AsyncIterator
 
 async def read_json(request: Request, model: type[Body], limits: Limits) -> Body:
     """Whatever the content type says: `curl -d` calls JSON a form."""
-    body = await read_body(request, limits, "max_job_bytes")
+    return parse_json(await read_body(request, limits, "max_job_bytes"), model)
+
+
+def parse_json(body: bytes, model: type[Body]) -> Body:
+    """Validate JSON, with or without a byte order mark. An error names the field."""
     try:
         return model.model_validate_json(body.removeprefix(codecs.BOM_UTF8))
     except ValidationError as error:

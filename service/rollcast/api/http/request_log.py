@@ -11,8 +11,7 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from rollcast.api.http.problems import problem_response
-from rollcast.serving.handler import as_reportable
-from rollcast.utils.logs import log_context
+from rollcast.utils.logs import log_context, public_error
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +22,7 @@ _SECONDS = (0.005, 0.025, 0.1, 0.5, 2.5, 10)
 
 
 class RequestLog:
-    def __init__(self, app: ASGIApp, registry: CollectorRegistry) -> None:
+    def __init__(self, app: ASGIApp, registry: CollectorRegistry | None) -> None:
         self._app = app
         self._seconds = Histogram(
             "rollcast_http_seconds",
@@ -52,7 +51,7 @@ class RequestLog:
             try:
                 await self._app(scope, receive, send_with_id)
             except Exception as error:
-                response = problem_response(as_reportable(error))
+                response = problem_response(public_error(error))
                 if not has_answered:
                     await response(scope, receive, send_with_id)
 

@@ -1,0 +1,120 @@
+"""The plain request and response that every transport converts to and from.
+
+Their fields mean what those of the same name in policy.proto do.
+"""
+
+from collections.abc import Mapping, Sequence
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rollcast.errors import InvalidInputError, RollcastError
+from rollcast.policy.arrays import ArraySpec
+from rollcast_client.types import Array
+
+_MAX_AXES = 32
+_MAX_PADDED_CHARACTERS = 1 << 24
+
+
+class Tensor(NamedTuple):
+    """An array as its sender described it. The dtype and the shape may be left to the policy."""
+
+    dtype: np.dtype[Any] | None = None
+    shape: Sequence[int] = ()
+    data: bytes = b""
+    values: Sequence[float] | Array = ()
+    strings: Sequence[str] = ()
+
+    def decode(self, name: str, spec: ArraySpec | None = None) -> Array:
+        """Return the array, without copying its bytes. `spec` fills in what was left out."""
+        elements, shape = self._elements(name, spec), self.shape
+        if not shape:
+            row = tuple(n if n > 0 else len(elements) for n in spec.shape) if spec else ()
+            if len(elements) % prod(row):
+                raise InvalidInputError(
+                    f"{name} has {len(elements)} elements, but each agent needs shape {list(row)}.",
+                    field=name,
+                )
+            return elements.reshape(-1, *row)
+        if len(shape) > _MAX_AXES or min(shape) < 1 or prod(shape) != len(elements):
+            raise InvalidInputError(
+                f"{name} has {len(elements)} elements, "
+                f"which do not fill its shape {list(shape[:_MAX_AXES])}.",
+                field=name,
+            )
+        return elements.reshape(shape)
+
+    def _elements(self, name: str, spec: ArraySpec | None) -> Array:
+        dtype, _, data, values, strings = self
+        if bool(data) + bool(len(values)) + bool(strings) != 1:
+            raise InvalidInputError(
+                f"{name} needs exactly one of data, values and strings.", field=name
+            )
+        if strings:
+            # NumPy pads every string to the longest, which could multiply a message's size.
+            if len(strings) * max(map(len, strings)) > _MAX_PADDED_CHARACTERS:
+                raise InvalidInputError(f"{name} holds too much text for one message.", field=name)
+            return np.array(strings)
+        if dtype is None and spec:
+            dtype = spec.dtype
+        if not data:
+            return _numbers(np.asarray(values, float), dtype)
+        if dtype is None or dtype.kind == "U":
+            raise InvalidInputError(f"{name} holds bytes, so it needs a numeric dtype.", field=name)
+        if len(data) % dtype.itemsize:
+            raise InvalidInputError(
+                f"{name} has {len(data)} bytes: not whole {dtype}s.", field=name
+            )
+        elements: Array = np.frombuffer(data, dtype)
+        return elements.view(np.uint8).astype(bool) if dtype.kind == "b" else elements
+
+
+class ActRequest(NamedTuple):
+    """A request for one action per agent."""
+
+    policy: str
+    observations: Mapping[str, Tensor]
+    agent_ids: Array | None = None
+    reset: Array | None = None
+    seed: Array | None = None
+    leave: Array | None = None
+    mask: Tensor | None = None
+    state: Tensor | None = None
+    mode: Any = None
+    outputs: Sequence[str] = ()
+    tick: int = 0
+    preprocessed: bool = False
+    return_state: bool = False
+    upgrade: bool = False
+
+
+class HeldState(NamedTuple):
+    """The agents of one policy name that a draining session gives back."""
+
+    policy: str
+    agent_ids: Array
+    state: Array
+
+
+class ActResponse(NamedTuple):
+    """The actions for a request, or its error, or the last message of a draining session."""
+
+    tick: int = 0
+    actions: Array | None = None
+    version: str = ""
+    outputs: Mapping[str, Array] = {}
+    state: Array | None = None
+    uses_lists: bool = False
+    """The observations came as lists of numbers, so the answer goes back as such."""
+    versions: Sequence[str] = ()
+    error: RollcastError | None = None
+    draining: Sequence[HeldState] | None = None
+
+
+def _numbers(values: Array, dtype: np.dtype[Any] | None) -> Array:
+    """Listed numbers all travel as doubles. Whole ones count as integers where those are meant."""
+    if dtype is None or dtype.kind not in "iub":
+        return values
+    whole = (np.abs(values) < 2**53).all() and (values == values.round()).all()
+    return values.astype(np.int64) if whole else values
