@@ -29,29 +29,29 @@ def rerun(folder: Path) -> None:
         wait_for(lambda: server.job(job_id)["progress"]["steps"])
         (busy,) = (each for each in server.descendants() if each.children())
         busy.kill()
-        began = time.monotonic()
+        start = time.monotonic()
         wait_for(lambda: server.job(job_id)["runs"] == 2)
-        print(f"A killed worker's job ran again after {time.monotonic() - began:.0f} s")
+        print(f"A killed worker's job ran again after {time.monotonic() - start:.0f} s")
 
 
 async def flood(address: str) -> None:
     message, times = request("slow", np.zeros((1, 4), np.float32)), {True: [], False: []}
 
     async def call() -> None:
-        began = time.perf_counter()
+        start = time.perf_counter()
         code = await stub.Act(message).code()
         assert code.name in ("OK", "RESOURCE_EXHAUSTED")
-        times[code.name == "OK"].append(time.perf_counter() - began)
+        times[code.name == "OK"].append(time.perf_counter() - start)
 
     async with grpc.aio.insecure_channel(address) as channel:
         stub = PolicyServiceStub(channel)
         for _ in range(30):
             await call()
-        alone, began = np.median(times[True]), time.perf_counter()
+        alone, start = np.median(times[True]), time.perf_counter()
         times[True].clear()
         async with asyncio.TaskGroup() as calls:
             for n in range(int(10 * FLOOD_SECONDS / alone)):
-                await asyncio.sleep(began + n * alone / 10 - time.perf_counter())
+                await asyncio.sleep(start + n * alone / 10 - time.perf_counter())
                 calls.create_task(call())
         for outcome, each in zip(("answered", "refused"), times.values(), strict=True):
             p50, p99 = np.percentile(each, [50, 99]) * 1e3
@@ -71,10 +71,10 @@ def listing(folder: Path) -> None:
     """The records are written directly: one a second, up to now."""
     for n in range(STORED_JOBS):
         job_id = id_prefix_at(time.time() - n).ljust(24, "0")
-        (home := folder / f"jobs/{job_id[:5]}/{job_id[5:7]}/{job_id}").mkdir(parents=True)
+        (job_folder := folder / f"jobs/{job_id[:5]}/{job_id[5:7]}/{job_id}").mkdir(parents=True)
         job = JobRecord(id=job_id, spec={"policy": "cartpole"}, versions={})
-        (home / "job.json").write_bytes(job.to_bytes())
-        (home / "outcome.json").write_bytes(JobOutcome(status="cancelled").to_bytes())
+        (job_folder / "job.json").write_bytes(job.to_bytes())
+        (job_folder / "outcome.json").write_bytes(JobOutcome(status="cancelled").to_bytes())
     middle = next(islice(Store(folder).jobs.ids(), STORED_JOBS // 2, None))
     with Server(folder, "--workers", 0, *QUIET) as server:
         for name, query in (("first", ""), ("middle", f"?before={middle}")):

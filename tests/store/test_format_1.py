@@ -1,4 +1,4 @@
-"""Files that the first release wrote. Every later one must open them. Never make them again."""
+"""Files that the first release wrote. Every later one must open them. Do not regenerate them."""
 
 import json
 import shutil
@@ -22,12 +22,12 @@ def server(tmp_path_factory):
         yield running
 
 
-def holds(now, then):
-    """Later releases may add fields."""
+def contains(now, then):
+    """Whether a document still has all that it had. Later releases may add fields."""
     if isinstance(then, dict):
-        return all(holds(now[name], value) for name, value in then.items())
+        return all(contains(now[name], value) for name, value in then.items())
     return (
-        len(now) == len(then) and all(map(holds, now, then))
+        len(now) == len(then) and all(map(contains, now, then))
         if isinstance(then, list)
         else now == then
     )
@@ -40,7 +40,7 @@ def test_the_policy_file_acts_as_it_did():
 
 def test_policies_aliases_and_ended_jobs_read_as_they_did(server):
     for path, document in EXPECTED["documents"].items():
-        assert holds(server.http.get(path).json(), document), path
+        assert contains(server.http.get(path).json(), document), path
     assert (
         decode(server.http.get(f"/render-jobs/{EXPECTED['succeeded']}/video").content).frames == 6
     )

@@ -18,6 +18,8 @@ OWN_ENVIRONMENTS = ["--allow-module", "tests.support.own_environments"]
 
 
 class Service:
+    """A program that runs until its block ends. Without the program, the test is skipped."""
+
     def __init__(self, *command, **options):
         require(shutil.which(command[0]), command[0])
         self._command, self._options = list(map(str, command)), options
@@ -30,10 +32,6 @@ class Service:
         self.process.send_signal(how)
         return self.process.wait(120)
 
-    def restart(self):
-        self.stop()
-        self.start()
-
     def __enter__(self):
         return self
 
@@ -42,27 +40,33 @@ class Service:
 
 
 def accepts(port, host="127.0.0.1"):
+    """Whether something is listening on this port."""
     with socket.socket() as probe:
         return probe.connect_ex((host, port)) == 0
 
 
 class RedisServer(Service):
+    """A Redis server that keeps its data across a restart. `settings` are lines of its config."""
+
     def __init__(self, folder, *settings, port_setting="port", flags=()):
         self.port = free_port()
-        self.url, self._home = f"redis://127.0.0.1:{self.port}", folder / f"redis-{self.port}"
-        self._home.mkdir()
-        usual = ["bind 127.0.0.1", "port 0", f"{port_setting} {self.port}", "appendonly yes"]
-        (config := folder / f"redis-{self.port}.conf").write_text("\n".join([*usual, *settings]))
-        super().__init__("redis-server", config, *flags, cwd=self._home, stdout=subprocess.DEVNULL)
+        self.url, self._folder = f"redis://127.0.0.1:{self.port}", folder / f"redis-{self.port}"
+        self._folder.mkdir()
+        defaults = ["bind 127.0.0.1", "port 0", f"{port_setting} {self.port}", "appendonly yes"]
+        (config := folder / f"redis-{self.port}.conf").write_text("\n".join([*defaults, *settings]))
+        super().__init__(
+            "redis-server", config, *flags, cwd=self._folder, stdout=subprocess.DEVNULL
+        )
 
     def start(self):
         super().start()
         wait_for(lambda: accepts(self.port))
 
     def wipe(self):
+        """Restart it with no data."""
         self.stop()
-        shutil.rmtree(self._home)
-        self._home.mkdir()
+        shutil.rmtree(self._folder)
+        self._folder.mkdir()
         self.start()
 
     def client(self, **options):
@@ -70,9 +74,11 @@ class RedisServer(Service):
 
 
 class Worker(Service):
+    """`rollcast worker`, allowed to use the tests' own environments."""
+
     def __init__(self, data, redis_url, *flags, **options):
-        place = ["--data", data, "--redis-url", redis_url, *OWN_ENVIRONMENTS]
-        super().__init__(*ROLLCAST, "worker", *place, *flags, cwd=REPOSITORY, **options)
+        storage = ["--data", data, "--redis-url", redis_url, *OWN_ENVIRONMENTS]
+        super().__init__(*ROLLCAST, "worker", *storage, *flags, cwd=REPOSITORY, **options)
 
 
 class S3Server(Service):
@@ -117,7 +123,7 @@ class S3Server(Service):
 
 
 def certificate(folder):
-    """Self-signed, for 127.0.0.1. Gives its file and its key's."""
+    """Make a self-signed certificate for 127.0.0.1. Return its file and its key's file."""
     require(shutil.which("openssl"), "openssl")
     files = folder / "cert.pem", folder / "key.pem"
     command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2"
