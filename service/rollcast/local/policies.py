@@ -1,0 +1,127 @@
+"""Finding, exporting and loading the policies that a caller names by path."""
+
+import json
+import os
+import re
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from rollcast.errors import MissingPackageError
+from rollcast.local.options import AnyPath, Callbacks
+from rollcast.policy.file import NoManifestError, NotOnnxError
+from rollcast.policy.policy import Policy
+from rollcast.settings import DEFAULT_CHECKPOINT_BYTES, AllowList
+from rollcast.utils.tempdir import temp_dir
+
+_MAX_SB3_DATA_BYTES = 1 << 26
+
+
+def export(
+    checkpoint: AnyPath,
+    output: AnyPath,
+    *,
+    env: str | None = None,
+    framework: str | None = None,
+    module: str | None = None,
+    settings: Mapping[str, object] | None = None,
+    allow_list: AllowList = AllowList(),
+    max_checkpoint_bytes: int = DEFAULT_CHECKPOINT_BYTES,
+    callbacks: Callbacks = Callbacks(),
+) -> Policy:
+    """Export a checkpoint to the policy file `output`, and return that policy.
+
+    `settings` override the export's assumptions, as `--set` does.
+    """
+    callbacks.on_stage("Loading torch")
+    with needs_export_extra(f"Exporting {checkpoint} to a policy file"):
+        from rollcast_exporters import export_checkpoint
+
+    export_checkpoint(
+        checkpoint,
+        output,
+        env=env,
+        framework=framework,
+        module=module,
+        settings=settings,
+        allow_modules=allow_list.allow_module,
+        allow_folders=allow_list.allow_folder,
+        max_bytes=max_checkpoint_bytes,
+        on_stage=callbacks.on_stage,
+    )
+    return Policy.load(output)
+
+
+def load_policy(
+    path: Path,
+    env: str | None,
+    settings: Mapping[str, object] | None,
+    allow_list: AllowList,
+    callbacks: Callbacks,
+) -> Policy:
+    """Load a policy file, or export anything else as a checkpoint."""
+    if path.suffix == ".onnx":  # Another tool's model is exported, but a damaged one is an error.
+        with suppress(NoManifestError):
+            return Policy.load(path)
+    elif path.is_file():
+        with suppress(NoManifestError, NotOnnxError):
+            return Policy.load(path)
+    stages = Callbacks(on_stage=lambda stage: callbacks.on_stage(f"{path.name}: {stage}"))
+    with temp_dir() as folder:
+        file = folder / "policy.onnx"
+        policy = export(
+            path, file, env=env, settings=settings, allow_list=allow_list, callbacks=stages
+        )
+    for each in policy.manifest.provenance.assumed:
+        callbacks.on_notice(f"{path.name}: assumed {each.key}={each.value} ({each.reason})")
+    return policy
+
+
+def policy_names(files: Sequence[Path]) -> list[str]:
+    """Name each file by its stem or, if stems clash, by the part of its path that differs."""
+    if len({file.stem for file in files}) == len(set(files)):
+        return [file.stem for file in files]
+    shared = os.path.commonpath([file.absolute().parent for file in files])
+    return [str(file.absolute().relative_to(shared)).removesuffix(".onnx") for file in files]
+
+
+def expand_directories(paths: Sequence[Path]) -> list[Path]:
+    """Replace each folder with its policy files or checkpoints, in the order of training."""
+    expanded = []
+    for path in paths:
+        files = _policies_in(path) if path.is_dir() else []
+        expanded += sorted(files, key=lambda file: training_step(file) or 0) or [path]
+    return expanded
+
+
+def training_step(path: Path) -> int | None:
+    """Return the step that Stable-Baselines3 recorded, or else the last number in the name.
+
+    A version, as in CartPole-v1, does not count as a number.
+    """
+    with (
+        suppress(OSError, zipfile.BadZipFile, KeyError, TypeError, ValueError),
+        zipfile.ZipFile(path) as archive,
+        archive.open("data") as data,
+    ):
+        return int(json.loads(data.read(_MAX_SB3_DATA_BYTES))["num_timesteps"])
+    numbers = re.findall(r"(?<![v\d])\d+", path.name)
+    return int(numbers[-1]) if numbers else None
+
+
+@contextmanager
+def needs_export_extra(needed_by: str) -> Iterator[None]:
+    """Turn a failed import in the block into an error that says how to install the extra."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise MissingPackageError.for_extra(needed_by, "export") from error
+
+
+def _policies_in(folder: Path) -> list[Path]:
+    if policy_files := sorted(folder.glob("*.onnx")):
+        return policy_files
+    with needs_export_extra(f"{folder} holds no policy file, and exporting"):
+        from rollcast_exporters import checkpoints_in
+    return checkpoints_in(folder)
