@@ -76,17 +76,13 @@ def hub(run, tmp_path):
         server.shutdown()
 
 
-def test_render_takes_a_checkpoint(run, tmp_path):
-    result = rollcast_json(
-        "render", run / "rl_model_512_steps.zip", *POLE, "-o", tmp_path / "a.mp4"
-    )
-    assert decode(tmp_path / "a.mp4").frames == result["episodes"][0]["steps"] + 1
+def test_render_takes_a_checkpoint(cli, run):
+    result = cli.json("render", run / "rl_model_512_steps.zip", *POLE, "-o", "a.mp4")
+    assert decode("a.mp4").frames == result["episodes"][0]["steps"] + 1
 
 
-def test_evaluate_takes_a_folder_and_plots_score_against_step(run, tmp_path):
-    done = rollcast(
-        "evaluate", run, "random", *POLE, "--episodes", 3, "--plot", tmp_path / "curve.png"
-    )
+def test_evaluate_takes_a_folder_and_plots_return_against_step(cli, run, tmp_path):
+    done = cli("evaluate", run, "random", *POLE, "--episodes", 3, "--plot", "curve.png")
     assert done.returncode == 0, done.stderr
     ranking, curve = (part.splitlines()[1:] for part in done.stdout.split("\n\n"))
     means = {line.split()[0]: line.split()[1] for line in ranking}

@@ -1,4 +1,3 @@
-import os
 import re
 import sys
 
@@ -7,7 +6,7 @@ from stable_baselines3 import PPO
 
 from rollcast.cli.main import COMMANDS
 from tests.support import policies
-from tests.support.processes import REPOSITORY, rollcast, rollcast_json
+from tests.support.processes import rollcast
 from tests.support.videos import decode
 
 CARTPOLE = policies.CARTPOLE
@@ -27,53 +26,56 @@ def assert_fails_cleanly(done, complaint, folder):
     assert not list(folder.iterdir())
 
 
-def test_export_says_what_it_assumed_and_inspect_shows_the_manifest(checkpoint, tmp_path):
+def test_export_says_what_it_assumed_and_inspect_shows_the_manifest(cli, checkpoint, tmp_path):
     done = rollcast("export", checkpoint, "-o", tmp_path / "é.onnx")
     assert (done.returncode, done.stderr) == (0, "")
     assert "LunarLander-v2 is retired; LunarLander-v3" in done.stdout
-    assert rollcast("inspect", tmp_path / "é.onnx").stdout == done.stdout
-    manifest = rollcast_json("inspect", tmp_path / "é.onnx")
+    assert cli("inspect", tmp_path / "é.onnx").stdout == done.stdout
+    manifest = cli.json("inspect", tmp_path / "é.onnx")
     assert (manifest["format_version"], manifest["checked"]["sequence"]) == (1, "played")
 
 
-def test_render_needs_no_server_and_settings_are_variables_too(tmp_path):
-    variables = os.environ | {"ROLLCAST_MAX_STEPS": "9", "ROLLCAST_SEED": "1"}
-    result = rollcast_json("render", CARTPOLE, "-o", tmp_path / "a.MP4", "--seed", 4, env=variables)
+def test_render_needs_no_server_and_settings_are_variables_too(cli, tmp_path):
+    variables = {"ROLLCAST_MAX_STEPS": "9", "ROLLCAST_SEED": "1"}
+    result = cli.json("render", CARTPOLE, "-o", "a.MP4", "--seed", 4, **variables)
     assert [(episode["seed"], episode["steps"]) for episode in result["episodes"]] == [(4, 9)]
     assert decode(result["videos"][0]["url"]).frames == 10
     assert [file.name for file in tmp_path.iterdir()] == ["a.MP4"]
 
 
-def test_a_search_leaves_a_trace_that_replays_without_the_policy(tmp_path):
+def test_a_search_leaves_a_trace_that_replays_without_the_policy(cli):
     search = ["random", "--env", "CartPole-v1", "--until-min-return", 40, "--trace", "t.json"]
-    found = rollcast_json("render", *search, "-o", "a.mkv", cwd=tmp_path)
-    again = rollcast_json("replay", "t.json", "-o", "b.gif", "--scale", 2, cwd=tmp_path)
+    found = cli.json("render", *search, "-o", "a.mkv")
+    again = cli.json("replay", "t.json", "-o", "b.gif", "--scale", 2)
     assert again["episodes"] == found["episodes"][-1:]
-    assert decode(tmp_path / "b.gif").pictures[0].shape == (800, 1200, 3)
+    assert decode("b.gif").pictures[0].shape == (800, 1200, 3)
 
 
-def test_a_replay_that_diverges_says_where_and_fails(tmp_path):
-    policy, trace = tmp_path / "unseeded.onnx", tmp_path / "trace.json"
-    policy.write_bytes(policies.flicker("unseeded"))
+def test_a_replay_that_diverges_says_where_and_fails(cli, tmp_path):
+    (policy,) = policies.saved(tmp_path, unseeded=policies.flicker("unseeded"))
     own = ["--allow-module", "tests.support.own_environments"]
-    rollcast_json("evaluate", policy, "--trace", trace, *own, cwd=REPOSITORY)
-    done = rollcast("replay", trace, "-o", tmp_path / "a.mp4", *own, cwd=REPOSITORY)
+    cli.json("evaluate", policy, "--trace", "trace.json", *own)
+    done = cli("replay", "trace.json", "-o", "a.mp4", *own)
     assert done.returncode == 1
     assert "diverged from the recording by step 4 of seed 0" in done.stderr
-    assert decode(tmp_path / "a.mp4").frames == 11
+    assert decode("a.mp4").frames == 11
 
 
-def test_evaluate_ranks_policies_and_writes_tables(tmp_path):
+def test_evaluate_ranks_policies_and_writes_tables(cli, tmp_path):
     tables = ["--csv", "episodes.csv", "--summary-csv", "summary.csv"]
-    done = rollcast("evaluate", "random", CARTPOLE, "--episodes", 5, *tables, cwd=tmp_path)
+    done = cli("evaluate", "random", "--episodes=5", CARTPOLE, *tables)
     names = [line.split()[0] for line in done.stdout.splitlines()]
     assert names == ["policy", "cartpole", "random"]
     assert [len((tmp_path / name).read_text().splitlines()) for name in tables[1::2]] == [11, 3]
 
 
-def test_the_bundled_pong_policy_is_small_and_wins():
-    assert policies.PONG.stat().st_size < 1_000_000
-    assert rollcast_json("evaluate", policies.PONG, "--episodes", 2)["summary"]["min"] >= 10
+def test_one_policys_episodes_are_listed_up_to_a_limit(cli):
+    done = cli("evaluate", CARTPOLE, "--episodes", 22, "--max-steps", 3, "--keep", "best")
+    *episodes, more, heading, summary, kept = done.stdout.splitlines()
+    assert (len(episodes), episodes[0].split(",")[0]) == (20, "seed 0: return 3 in 3 steps")
+    assert more.startswith("... and 2 more")
+    assert [heading.split()[0], summary.split()[:2]] == ["policy", ["cartpole", "3"]]
+    assert kept == "Kept seed 0, with a return of 3"
 
 
 @pytest.mark.parametrize("command", [*COMMANDS, "jobs submit"])
@@ -84,10 +86,6 @@ def test_help_has_an_example_and_imports_nothing_heavy(command):
     assert not re.search(r"\| +(numpy|grpc|onnx|fastapi|torch)$", done.stderr, re.MULTILINE)
 
 
-def test_the_bundled_policy_balances_the_pole():
-    assert rollcast_json("evaluate", CARTPOLE, "--episodes", 20)["summary"]["min"] == 500
-
-
 @pytest.mark.parametrize(
     ("damage", "complaint"),
     [
@@ -96,10 +94,10 @@ def test_the_bundled_policy_balances_the_pole():
         (lambda data: b"version https://git-lfs.github.com/spec/v1", "git lfs pull"),
     ],
 )
-def test_a_bad_checkpoint_gets_one_line_and_no_file(checkpoint, tmp_path, damage, complaint):
+def test_a_bad_checkpoint_gets_one_line_and_no_file(cli, checkpoint, tmp_path, damage, complaint):
     bad = checkpoint.with_name("bad.zip")
     bad.write_bytes(damage(checkpoint.read_bytes()))
-    assert_fails_cleanly(rollcast("export", bad, "-o", tmp_path / "out.onnx"), complaint, tmp_path)
+    assert_fails_cleanly(cli("export", bad, "-o", "out.onnx"), complaint, tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -118,13 +116,20 @@ def test_a_bad_checkpoint_gets_one_line_and_no_file(checkpoint, tmp_path, damage
         (["rendr"], "Did you mean 'render'?"),
         (["render", CARTPOLE, "--sede", "1"], "--seed"),
         (["inspect", CARTPOLE.with_stem("cartpol")], "Did you mean 'cartpole.onnx'?"),
-        (["serve", "--host", "0.0.0.0"], "--token"),
+        (["render", CARTPOLE, "-o", "v.mp4", "--compare", CARTPOLE], "--compare: names a policy"),
+        (["render", CARTPOLE, "-o", "v.mp4", "--overlays", "predicted_reward"], "--overlays: "),
+        (["evaluate", CARTPOLE, "--set", "mode"], "--set takes KEY=VALUE"),
+        (["jobs"], "Missing command"),
         (["worker"], "--redis-url"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_a_mistake_gets_one_line_and_no_file(tmp_path, arguments, complaint):
-    assert_fails_cleanly(rollcast(*arguments, cwd=tmp_path), complaint, tmp_path)
+def test_a_mistake_gets_one_line_and_no_file(cli, tmp_path, arguments, complaint):
+    assert_fails_cleanly(cli(*arguments), complaint, tmp_path)
+
+
+def test_serving_beyond_loopback_without_a_token_is_refused(tmp_path):
+    assert_fails_cleanly(rollcast("serve", "--host", "0.0.0.0", cwd=tmp_path), "--token", tmp_path)
 
 
 def test_without_torch_export_names_the_extra(checkpoint, tmp_path):

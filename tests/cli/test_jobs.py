@@ -4,7 +4,7 @@ import pytest
 
 from rollcast import HttpClient, RollcastError
 from tests.support import policies
-from tests.support.processes import Server, free_port, rollcast, rollcast_json
+from tests.support.processes import Server, free_port
 from tests.support.videos import decode
 
 
@@ -19,29 +19,32 @@ def at(server):
     return ["--url", server.url, "--token", "sesame"]
 
 
-def test_a_job_is_submitted_followed_listed_and_downloaded(at, tmp_path):
+def test_a_job_is_submitted_followed_listed_and_downloaded(cli, at, tmp_path):
     flags = ["--max-steps", 5, "--episodes", 2, "--per-episode", "--scale", 2]
-    job_id = rollcast("jobs", "submit", "cartpole", *flags, *at).stdout.strip()
-    result = rollcast_json("jobs", "follow", job_id, "-o", tmp_path / "game.mp4", *at)
-    assert [decode(video["url"]).pictures[0].shape for video in result["videos"]] == [
-        (800, 1200, 3)
-    ] * 2
-    assert rollcast("jobs", "list", *at).stdout.splitlines()[1].split()[:3] == [
-        job_id,
-        "cartpole",
-        "succeeded",
-    ]
-    rollcast("jobs", "download", job_id, "--part", "trace", "-o", tmp_path / "trace.json", *at)
+    job_id = cli("jobs", "submit", "cartpole", *flags, *at).stdout.strip()
+    videos = cli.json("jobs", "follow", job_id, "-o", "game.mp4", *at)["videos"]
+    assert [video["url"] for video in videos] == ["game-0.mp4", "game-1.mp4"]
+    assert [decode(video["url"]).pictures[0].shape for video in videos] == [(800, 1200, 3)] * 2
+    newest = cli("jobs", "list", *at).stdout.splitlines()[1]
+    assert newest.split()[:3] == [job_id, "cartpole", "succeeded"]
+    cli("jobs", "download", job_id, "--part", "trace", "-o", "trace.json", *at)
     assert len(json.loads((tmp_path / "trace.json").read_text())["episodes"]) == 2
-    assert rollcast("jobs", "cancel", job_id, *at).stdout == "succeeded\n"
+    assert cli("jobs", "cancel", job_id, *at).stdout == "succeeded\n"
 
 
-def test_submitting_with_an_output_waits_and_its_suffix_picks_the_format(at, tmp_path):
+def test_submitting_with_an_output_waits_and_its_suffix_sets_the_format(cli, at):
     search = ["random", "--env", "CartPole-v1", "--until-min-return", 30]
-    assert rollcast_json("jobs", "submit", *search, "-o", tmp_path / "a.gif", *at)["found"]
-    assert decode(tmp_path / "a.gif").codec == "gif"
-    failed = rollcast("jobs", "submit", "cartpole", "--env", "Pendulum-v1", "--follow", *at)
+    assert cli.json("jobs", "submit", *search, "-o", "a.gif", *at)["found"]
+    assert decode("a.gif").codec == "gif"
+    failed = cli("jobs", "submit", "cartpole", "--env", "Pendulum-v1", "--follow", *at)
     assert (failed.returncode, "does not fit the policy" in failed.stderr) == (1, True)
+
+
+def test_a_pushed_policy_can_be_compared(cli, at):
+    assert cli("push", policies.CARTPOLE, "--name", "copy", *at).stdout.startswith("copy@")
+    flags = ["--compare", "random", "--no-video", "--follow"]
+    result = cli.json("jobs", "submit", "copy", *flags, *at)
+    assert [each["policy"] for each in result["ranking"]] == ["copy", "random"]
 
 
 def test_the_python_client_names_each_failure_and_leaves_no_file(server, tmp_path):

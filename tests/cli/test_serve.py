@@ -2,6 +2,7 @@ import json
 import os
 import signal
 import socket
+import sys
 
 import pytest
 
@@ -30,7 +31,8 @@ def test_policies_and_queued_jobs_survive_a_restart(tmp_path):
 
 def test_the_demo_needs_no_installed_redis_and_no_torch(tmp_path):
     (tmp_path / "torch.py").write_text("raise SystemExit('torch was imported')")
-    bare = os.environ | {"PATH": str(tmp_path), "PYTHONPATH": str(tmp_path)}
+    import_path = os.pathsep.join([str(tmp_path), *sys.path])
+    bare = os.environ | {"PATH": str(tmp_path), "PYTHONPATH": import_path}
     with Server(tmp_path / "data", verb="demo", env=bare) as server:
         url = json.loads(server.process.stdout.readline())["video"]
         video = decode(server.http.get(url).content, keep_every=50)

@@ -26,7 +26,7 @@ def without(*names):
     return {name: value for name, value in os.environ.items() if name not in names}
 
 
-def test_the_window_shows_the_videos_pictures_in_order_and_never_early(display, tmp_path):
+def test_the_window_shows_the_videos_frames_in_order_and_never_early(display, tmp_path):
     flags = ["--watch", "--overlays", "score", "--max-steps", "5", "--pause", "0.5"]
     command = [*ROLLCAST, "render", policies.CARTPOLE, "-o", tmp_path / "a.mkv", *flags]
     seen = {}
@@ -35,7 +35,7 @@ def test_the_window_shows_the_videos_pictures_in_order_and_never_early(display, 
             seen.setdefault(ImageGrab.grab(xdisplay=display).tobytes(), time.monotonic())
             time.sleep(0.02)
     assert render.returncode == 0
-    times = [seen[picture.tobytes()] for picture in decode(tmp_path / "a.mkv").pictures]
+    times = [seen[frame.tobytes()] for frame in decode(tmp_path / "a.mkv").pictures]
     assert (np.diff(times) > 0).all()
     assert times[-1] - times[0] > 1.5
 

@@ -1,4 +1,4 @@
-"""The `rollcast` command."""
+"""The `rollcast` command: which subcommands there are, and how errors become exit statuses."""
 
 import os
 import signal
@@ -6,75 +6,66 @@ import sys
 from importlib import import_module
 from typing import NoReturn
 
-import typer
+import click
 
-from rollcast.cli.process import set_library_defaults
+from rollcast.cli.environment import set_library_defaults
 from rollcast.errors import RollcastError, format_error
 
 COMMANDS = {
-    "export": "Turn a checkpoint into a checked policy file.",
-    "inspect": "Show a policy file's manifest.",
-    "render": "Play episodes into a video, with no server.",
-    "evaluate": "Score policies or checkpoints on the same seeds.",
-    "replay": "Film a trace again, without its policy.",
-    "serve": "Serve actions over gRPC, and jobs over HTTP.",
-    "demo": "Serve the bundled policies, with a first video.",
-    "worker": "Run one render worker.",
-    "push": "Upload a policy file to a server.",
-    "jobs": "Submit, follow, list and download a server's jobs.",
+    "export": ("local", "Convert a checkpoint to a checked policy file."),
+    "inspect": ("local", "Show a policy file's manifest."),
+    "render": ("local", "Play episodes into a video, with no server."),
+    "evaluate": ("local", "Rank policies or checkpoints on the same seeds."),
+    "replay": ("local", "Make a video from a trace, without its policy."),
+    "serve": ("server", "Serve actions over gRPC, and jobs over HTTP."),
+    "demo": ("server", "Serve the bundled policies, with a first video."),
+    "worker": ("server", "Run one render worker."),
+    "push": ("remote", "Upload a policy file to a server."),
+    "jobs": ("remote", "Submit, follow, list and download a server's jobs."),
 }
+"""Each command's module in this package, and its summary."""
 
 
-def build_app(wanted: str) -> typer.Typer:
-    """Only the command that is wanted is imported, so that help comes quickly."""
-    app = _app(
-        "Export trained RL agents, serve their actions, and render their episodes.\n\n"
-        "Example: rollcast render logs/ppo/CartPole-v1_1 -o cartpole.mp4"
-    )
-    for name, summary in COMMANDS.items():
-        if name != wanted:
-            app.command(name, short_help=summary)(lambda: None)
-            continue
-        from rollcast.cli.options import add_command
+class _LazyGroup(click.Group):
+    """A group that lists placeholders, and imports a command only when it is chosen."""
 
-        module = import_module(f"rollcast.cli.{name}")
-        if subcommands := getattr(module, "SUBCOMMANDS", None):
-            app.add_typer(group := _app(module.__doc__ or summary), name=name)
-            for subname, command in subcommands.items():
-                add_command(group, subname, command)
-        else:
-            add_command(app, name, getattr(module, name))
-    return app
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if (name := args[0]) in COMMANDS:
+            module, _ = COMMANDS[name]
+            return name, getattr(import_module(f"rollcast.cli.{module}"), name), args[1:]
+        return super().resolve_command(ctx, args)
+
+
+_ROLLCAST = _LazyGroup(
+    commands=[click.Command(name, short_help=summary) for name, (_, summary) in COMMANDS.items()],
+    help="Export trained RL agents, serve their actions, and render their episodes.\n\n"
+    "Example: rollcast render logs/ppo/CartPole-v1_1 -o cartpole.mp4",
+    epilog="Every setting is also a variable: --grpc-port is ROLLCAST_GRPC_PORT.",
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
 
 
 def main() -> NoReturn:
+    """Run the command line. Exit with 1 after an error, and with 2 after a mistake in usage."""
     set_library_defaults()
     # As an exception, so that partial files are removed on the way out.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
-    arguments = sys.argv[1:] or ["--help"]
-    wanted = next((each for each in arguments if not each.startswith("-")), "")
     try:
-        sys.exit(build_app(wanted)(arguments, "rollcast", standalone_mode=False))
-    except typer.Abort:
-        sys.exit(130)
-    except typer.TyperException as error:
+        sys.exit(_ROLLCAST.main(sys.argv[1:] or ["--help"], "rollcast", standalone_mode=False))
+    except click.Abort:
+        sys.exit(128 + signal.SIGINT)
+    except click.ClickException as error:
         _fail(f"{error.format_message()} See --help.", 2)
     except Exception as error:
         if os.environ.get("ROLLCAST_DEBUG"):
             raise
         hint = "" if isinstance(error, RollcastError) else "\nROLLCAST_DEBUG=1 shows where."
         _fail(format_error(error) + hint, 1)
-
-
-def _app(summary: str) -> typer.Typer:
-    return typer.Typer(
-        help=summary,
-        epilog="Every setting is also a variable: --grpc-port is ROLLCAST_GRPC_PORT.",
-        add_completion=False,
-        rich_markup_mode=None,
-        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
-        pretty_exceptions_enable=False,
-    )
 
 
 def _fail(message: str, status: int) -> NoReturn:

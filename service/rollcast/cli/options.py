@@ -1,148 +1,132 @@
 """Flags and ROLLCAST_* variables made from models, so that each setting is declared once."""
 
-import inspect
-import os
 import shlex
 from collections.abc import Callable, Iterator
-from functools import wraps
+from inspect import isclass
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple, TypeVar, get_args, get_origin, get_type_hints
+from typing import Any, get_args, get_origin, get_type_hints
 
-import typer
-from pydantic import BaseModel, ValidationError
+import click
+from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
-from rollcast.cli.help import SectionedCommand
-from rollcast.errors import InvalidInputError, from_validation
+from rollcast.errors import RollcastError
+from rollcast.local.options import validate
 from rollcast.settings import variable_for
 
-JsonFlag = Annotated[
-    bool, typer.Option("--json", envvar="ROLLCAST_JSON", help="Print only JSON on standard output.")
-]
+Function = Callable[..., None]
+PATH = click.Path(path_type=Path)
 
-Built = TypeVar("Built", bound=BaseModel)
-
-_CHOICES_LISTED = 4
+_MAX_LISTED_CHOICES = 4
 _SHORT_FLAGS = {"output": ["-o"]}
-_PANELS = {
-    "Limits": "Limits",
-    "AllowList": "Trust",
-    "Remote": "Server",
-    "SecuritySettings": "Access",
-    "LogSettings": "Logs",
-    "VideoSpec": "Video",
-    "EvalSpec": "Episodes",
-    "Until": "Episodes",
-    "ServerSettings": "Serving",
-    "StorageSettings": "Store and queue",
-    "TableOutputs": "Files",
-    "VideoOutputs": "Files",
-}
 
 
-def add_command(app: typer.Typer, name: str, command: Callable[..., None]) -> None:
-    app.command(name, cls=SectionedCommand)(_with_models(command))
+def env_option(flag: str, *names: str, **attributes: Any) -> Callable[[Function], Function]:
+    """Declare an option, as `click.option` does, that also reads the variable named like it."""
+    variable = variable_for(flag.removeprefix("--").replace("-", "_"))
+    return click.option(flag, *names, envvar=variable, **attributes)
 
 
-def _with_models(command: Callable[..., None]) -> Callable[..., None]:
-    """Replace each parameter that is a model with one option for each of its fields."""
-    hints = get_type_hints(command)
-    signature = inspect.signature(command)
-    models = {
-        name: hint
-        for name, hint in hints.items()
-        if inspect.isclass(hint) and issubclass(hint, BaseModel)
-    }
-    parameters = [
-        parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY)
-        for name, parameter in signature.parameters.items()
-        if name not in models
-    ]
-    for model in models.values():
-        parameters += [_option(*setting) for setting in _settings(model)]
-
-    @wraps(command)
-    def expanded(**arguments: Any) -> None:
-        built = {name: _build(model, arguments) for name, model in models.items()}
-        command(**arguments, **built)
-
-    expanded.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
-    expanded.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return expanded
+json_option = env_option("--json", "as_json", is_flag=True, help="Print the result as JSON only.")
 
 
-def validated(model: type[Built], given: dict[str, Any]) -> Built:
-    """With errors that name a flag, not a field."""
-    try:
-        return model.model_validate(given)
-    except ValidationError as error:
-        problem = from_validation(error, "")
-        reason = str(problem).removeprefix(f": {problem.field}").removeprefix(": ")
-        name = (problem.field or "").removeprefix("video.").replace(".", "_")
-        raise InvalidInputError(f"{_flag(name)}: {reason}" if name else reason) from None
+class ModelCommand(click.Command):
+    """A command whose function may also take pydantic models.
+
+    Each field of such a model is an option, and help lists them under the parameter's name.
+    """
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        hints = get_type_hints(self.callback)
+        self.models = {name: hint for name, hint in hints.items() if _is_model(hint)}
+        for name, model in self.models.items():
+            self.params += _options(model, section=name)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        """Build the models and call the function. An error about a field names its flag."""
+        try:
+            ctx.params |= {name: _build(model, ctx) for name, model in self.models.items()}
+            return super().invoke(ctx)
+        except RollcastError as error:
+            field, _, reason = str(error).partition(": ")
+            flag = _flag(field.removeprefix("video.").replace(".", "_"))
+            if field == error.field and any(flag in each.opts for each in self.params):
+                raise RollcastError(f"{flag}: {reason}") from error
+            raise
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """List the options in sections, with their defaults."""
+        sections: dict[str, list[tuple[str, str]]] = {}
+        for option in self.get_params(ctx):
+            if isinstance(option, click.Option):
+                section = option.section if isinstance(option, _FieldOption) else "options"
+                default = f" [{option.default}]" if isinstance(option.default, str | int) else ""
+                row = option.get_help_spec(ctx), f"{option.help}{default}"
+                sections.setdefault(section, []).append(row)
+        for section, rows in sections.items():
+            with formatter.section(section.replace("_", " ").capitalize()):
+                formatter.write_dl(rows)
 
 
-class _Setting(NamedTuple):
-    model: type[BaseModel]
-    name: str
-    field: FieldInfo
+class _FieldOption(click.Option):
+    """The option for one field. Its values stay text, so the model alone decides what is valid."""
+
+    def __init__(self, name: str, field: FieldInfo, section: str) -> None:
+        is_flag = field.annotation is bool
+        has_default = not (is_flag or field.is_required() or field.default in (None, ()))
+        super().__init__(
+            [_flag(name), *_SHORT_FLAGS.get(name, ())],
+            envvar=variable_for(name),
+            is_flag=is_flag or None,  # To click, False means that the value may be left out.
+            multiple=get_origin(field.annotation) is tuple,
+            default=str(field.default) if has_default else None,
+            metavar=_metavar(field.annotation),
+            help=field.description,
+        )
+        self.section = section
+
+    def value_from_envvar(self, ctx: click.Context) -> Any:
+        """Split a list as a shell would, so that an item may contain spaces."""
+        text = self.resolve_envvar_value(ctx)
+        return shlex.split(text) if text and self.multiple else text
 
 
-def _settings(model: type[BaseModel], prefix: str = "") -> Iterator[_Setting]:
+def _options(model: type[BaseModel], section: str, prefix: str = "") -> Iterator[_FieldOption]:
     for name, field in model.model_fields.items():
-        if inner := _model_in(field):
-            yield from _settings(inner, prefix + _prefix(name, field))
-        else:
-            yield _Setting(model, prefix + name, field)
+        if not (nested := _nested_model(field)):
+            yield _FieldOption(prefix + name, field, section)
+        elif field.is_required():  # A group of settings, with a section of its own.
+            yield from _options(nested, name)
+        else:  # An optional part, which prefixes its flags, as in --until-min-return.
+            yield from _options(nested, section, f"{name}_")
 
 
-def _model_in(field: FieldInfo) -> type[BaseModel] | None:
-    inner = _leaves(field.annotation)[0]
-    return inner if inspect.isclass(inner) and issubclass(inner, BaseModel) else None
+def _build(model: type[BaseModel], ctx: click.Context) -> BaseModel:
+    return validate(model, _pop_values(model, ctx))
 
 
-def _prefix(name: str, field: FieldInfo) -> str:
-    """An optional part names its flags, as in --until-min-return. A group of settings does not."""
-    return "" if field.is_required() else f"{name}_"
-
-
-def _option(model: type[BaseModel], name: str, field: FieldInfo) -> inspect.Parameter:
-    """Values are passed on as text: the model alone decides what is valid."""
-    is_list, is_flag = get_origin(field.annotation) is tuple, field.annotation is bool
-    has_default = not (is_flag or field.is_required()) and field.default not in (None, ())
-    option = typer.Option(
-        _flag(name),
-        *_SHORT_FLAGS.get(name, ()),
-        envvar=None if is_list else variable_for(name),
-        help=field.description,
-        metavar=None if is_flag else _metavar(field.annotation),
-        show_default=str(field.default) if has_default else False,
-        rich_help_panel=_PANELS.get(model.__name__),
-    )
-    kind = list[str] | None if is_list else bool | None if is_flag else str | None
-    annotation = Annotated[kind, option]  # type: ignore[valid-type]
-    return inspect.Parameter(
-        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
-    )
-
-
-def _build(model: type[BaseModel], arguments: dict[str, Any]) -> BaseModel:
-    return validated(model, _given(model, arguments))
-
-
-def _given(model: type[BaseModel], arguments: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    given: dict[str, Any] = {}
+def _pop_values(model: type[BaseModel], ctx: click.Context, prefix: str = "") -> dict[str, Any]:
+    """Take the model's options out of `ctx.params`, and return those that the user gave."""
+    values = {}
     for name, field in model.model_fields.items():
-        if (inner := _model_in(field)) and field.is_required():
-            value: Any = _build(inner, arguments)
-        elif inner:
-            value = _given(inner, arguments, _prefix(name, field)) or None
-        elif (value := arguments.pop(prefix + name)) is None or value == []:
-            is_list = get_origin(field.annotation) is tuple
-            value = shlex.split(os.environ.get(variable_for(name), "")) if is_list else None
-        if value is not None:
-            given[name] = value
-    return given
+        if not (nested := _nested_model(field)):
+            value = ctx.params.pop(prefix + name)
+            if ctx.get_parameter_source(prefix + name) is not click.ParameterSource.DEFAULT:
+                values[name] = value
+        elif field.is_required():
+            values[name] = _build(nested, ctx)
+        elif part := _pop_values(nested, ctx, f"{name}_"):
+            values[name] = part
+    return values
+
+
+def _is_model(annotation: Any) -> bool:
+    return isclass(annotation) and issubclass(annotation, BaseModel)
+
+
+def _nested_model(field: FieldInfo) -> type[BaseModel] | None:
+    return next(filter(_is_model, _leaves(field.annotation)), None)
 
 
 def _flag(name: str) -> str:
@@ -152,9 +136,10 @@ def _flag(name: str) -> str:
 def _metavar(annotation: Any) -> str:
     leaves = _leaves(annotation)
     if choices := [leaf for leaf in leaves if isinstance(leaf, str)]:
-        return "|".join(choices) if len(choices) <= _CHOICES_LISTED else "NAME"
+        return "|".join(choices) if len(choices) <= _MAX_LISTED_CHOICES else "NAME"
     return "N" if int in leaves or float in leaves else "PATH" if Path in leaves else "TEXT"
 
 
 def _leaves(annotation: Any) -> list[Any]:
+    """List the plain types and literal values inside an annotation."""
     return [leaf for part in get_args(annotation) for leaf in _leaves(part)] or [annotation]

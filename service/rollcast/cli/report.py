@@ -1,19 +1,40 @@
-"""A job's result, for people."""
+"""Results and manifests, printed for people or as JSON."""
 
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rollcast.cli.terminal import table_lines
 from rollcast.errors import RollcastError
 
 if TYPE_CHECKING:
+    from rollcast.policy.manifest import Manifest
     from rollcast.rendering.result import Result, Summary
 
-_EPISODES_LISTED = 20
+_MAX_LISTED_EPISODES = 20
+_BAR_WIDTH = 40
+
+
+def print_table(rows: Sequence[Sequence[str]]) -> None:
+    """Print rows in aligned columns."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def print_manifest(file: Path, version: str, manifest: "Manifest", as_json: bool) -> None:
+    """Print what a policy file says about itself."""
+    if as_json:
+        print(manifest.model_dump_json(indent=2))
+    else:
+        print_table([("policy", f"{file}, version {version}"), *_manifest_rows(manifest)])
 
 
 def print_result(result: "Result", as_json: bool) -> None:
-    """Then fail if a video does not show the episode that it was meant to."""
-    print(result.model_dump_json(indent=2) if as_json else "\n".join(_lines(result)))
+    """Print a job's result, and then fail if a video diverged from its recorded episode."""
+    if as_json:
+        print(result.model_dump_json(indent=2))
+    else:
+        _print_result_as_text(result)
     if result.diverged:
         first, more = result.diverged[0], len(result.diverged) - 1
         raise RollcastError(
@@ -23,32 +44,44 @@ def print_result(result: "Result", as_json: bool) -> None:
         )
 
 
-def _lines(result: "Result") -> list[str]:
-    lines = _ranking(result.ranking) if len(result.ranking) > 1 else _episodes(result)
+def print_learning_curve(points: Sequence[tuple[int, "Summary"]]) -> None:
+    """Print the mean return at each training step as a bar, if there are at least two."""
+    if len(points) < 2:
+        return
+    means = [summary.mean for _, summary in points]
+    low, high = min(0, *means), max(means)
+    rows = [["step", "mean", ""]]
+    for step, summary in points:
+        width = round(_BAR_WIDTH * (summary.mean - low) / (high - low or 1))
+        rows.append([f"{step:,}", f"{summary.mean:.5g}", "#" * width])
+    print()
+    print_table(rows)
+
+
+def _print_result_as_text(result: "Result") -> None:
+    if len(result.ranking) == 1:
+        _print_episodes(result)
+    if len(result.episodes) > 1:
+        _print_ranking(result)
     if result.kept is not None:
         kept = next(episode for episode in result.episodes if episode.seed == result.kept)
         verdict = {None: "Kept", True: "Found", False: "Not found. The best was"}[result.found]
-        lines.append(f"{verdict} seed {kept.seed}, with a return of {kept.episode_return:g}")
-    return lines + [
-        f"{video.url}: {video.width}×{video.height}, {video.seconds:.1f} seconds"
-        for video in result.videos
-    ]
+        print(f"{verdict} seed {kept.seed}, with a return of {kept.episode_return:g}")
+    for video in result.videos:
+        print(f"{video.url}: {video.width}×{video.height}, {video.seconds:.1f} seconds")
 
 
-def _episodes(result: "Result") -> list[str]:
-    lines = [
-        f"seed {each.seed}: return {each.episode_return:g} in {each.steps} steps, {each.ended_by}"
-        + ("" if each.predicted_return is None else f", predicted {each.predicted_return:g}")
-        for each in result.episodes[:_EPISODES_LISTED]
-    ]
-    if (unlisted := len(result.episodes) - _EPISODES_LISTED) > 0:
-        lines.append(f"... and {unlisted} more; --json or --csv lists them all")
-    if len(result.episodes) > 1:
-        lines += _ranking(result.ranking)
-    return lines
+def _print_episodes(result: "Result") -> None:
+    for each in result.episodes[:_MAX_LISTED_EPISODES]:
+        outcome = f"return {each.episode_return:g} in {each.steps} steps, {each.ended_by}"
+        if each.predicted_return is not None:
+            outcome += f", predicted {each.predicted_return:g}"
+        print(f"seed {each.seed}: {outcome}")
+    if (unlisted := len(result.episodes) - _MAX_LISTED_EPISODES) > 0:
+        print(f"... and {unlisted} more; --json or --csv lists them all")
 
 
-def _ranking(summaries: "list[Summary]") -> list[str]:
+def _print_ranking(result: "Result") -> None:
     rows = [["policy", "mean ± std", "min", "max", "IQM (95% interval)", "steps", "rewarded"]]
     rows += [
         [
@@ -60,6 +93,37 @@ def _ranking(summaries: "list[Summary]") -> list[str]:
             f"{each.mean_steps:.0f}",
             f"{each.reward_frequency:.1%}",
         ]
-        for each in summaries
+        for each in result.ranking
     ]
-    return table_lines(rows)
+    print_table(rows)
+
+
+def _manifest_rows(manifest: "Manifest") -> Iterator[tuple[str, str]]:
+    origin, checked, played = manifest.provenance, manifest.checked, manifest.played
+    files = ", ".join((origin.source, *origin.read))
+    names = f": {' '.join(manifest.action_names)}" if manifest.action_names else ""
+    yield "source", f"{origin.framework} {origin.algorithm}, {files}"
+    yield "environment", manifest.environment.id or "none"
+    yield "observes", str(manifest.observation_space)
+    for each in manifest.pipeline:
+        if each.steps:
+            yield "pipeline", f"{each.name}: {', '.join(step.step for step in each.steps)}"
+    rule = manifest.choice.rule
+    yield "acts", f"{manifest.action_space}{names}"
+    yield "chooses", f"{manifest.default_mode} by default; samples by the {rule} rule"
+    if manifest.state_size:
+        yield "remembers", f"{manifest.state_size} numbers per agent"
+    if manifest.takes_mask:
+        yield "needs", "an action mask"
+    yield from (("assumed", f"{each.key}={each.value} ({each.reason})") for each in origin.assumed)
+    yield from (("set", f"{key}={value}") for key, value in origin.overridden.items())
+    yield from (("note", note) for note in origin.notes)
+    check = trial = "no"
+    if checked:
+        inputs = f"{checked.rows} {checked.sequence} and extreme inputs"
+        check = f"matches its source on {inputs}, largest error {checked.largest_error:g}"
+    if played:
+        details = f"seed {played.seed}, {played.mode}, ended by {played.ended_by}"
+        trial = f"scored {played.score:g} in {played.steps} steps ({details})"
+    yield "checked", check
+    yield "played", trial

@@ -1,40 +1,62 @@
-"""Tables, and progress, which goes to standard error so that results can be piped."""
+"""What a user sees while a command works: a progress bar and, with --watch, a window."""
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
+from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING
+
+from rollcast.cli.environment import USER_ENVIRONMENT
+from rollcast.errors import InvalidInputError
+from rollcast.local.options import Callbacks
 
 if TYPE_CHECKING:
     from rollcast.rendering.result import Progress
+    from rollcast_client.types import Array
 
 
 @contextmanager
-def progress_bar() -> Iterator[Callable[..., None]]:
-    """Yield `show(description, completed=, total=)`. Whatever a simulator prints goes aside too."""
-    import rich.progress
+def show_progress() -> Iterator[Callbacks]:
+    """Yield callbacks that write to standard error, so that results can be piped.
+
+    Whatever a simulator prints in the block goes there too.
+    """
     from rich.console import Console
     from rich.progress import BarColumn, TextColumn, TimeElapsedColumn
+    from rich.progress import Progress as ProgressBar
 
     console = Console(stderr=True)
     columns = (BarColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False))
-    bar = rich.progress.Progress(
-        *columns, console=console, transient=True, disable=not console.is_terminal
-    )
+    bar = ProgressBar(*columns, console=console, transient=True, disable=not console.is_terminal)
+    task = bar.add_task("", total=None)
+
+    def on_stage(stage: str) -> None:
+        bar.update(task, description=stage)
+
+    def on_progress(done: "Progress") -> None:
+        text = f"{done.stage}: {done.episodes}/{done.of_episodes} episodes, {done.steps:,} steps"
+        bar.update(task, description=text, completed=done.episodes, total=done.of_episodes or None)
+
     with redirect_stdout(sys.stderr), bar:
-        task = bar.add_task("", total=None)
-        yield lambda description, **counts: bar.update(task, description=description, **counts)
+        yield Callbacks(on_stage=on_stage, on_progress=on_progress, on_notice=print)
 
 
-def show_progress(show: Callable[..., None], done: "Progress") -> None:
-    text = f"{done.stage}: {done.episodes}/{done.of_episodes} episodes, {done.steps:,} steps"
-    show(text, completed=done.episodes, total=done.of_episodes or None)
+@contextmanager
+def show_video_progress(output: Path | None, watch: bool) -> Iterator[Callbacks]:
+    """Yield the callbacks of `show_progress`. With `watch`, they also show frames in a window."""
+    from rollcast.video.window import Window
 
+    def on_frame(frame: "Array", seconds: float) -> None:
+        window.show(frame, seconds)
+        if not (window.is_open or output):  # The video has nowhere left to go.
+            sys.exit(0)
 
-def table_lines(rows: Sequence[Sequence[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-
-
-def print_table(rows: Sequence[Sequence[str]]) -> None:
-    print(*table_lines(rows), sep="\n")
+    if watch:
+        with Window("Rollcast", USER_ENVIRONMENT) as window, show_progress() as callbacks:
+            yield replace(callbacks, on_frame=on_frame)
+    elif output:
+        with show_progress() as callbacks:
+            yield callbacks
+    else:
+        raise InvalidInputError("Name the video with --output, or --watch it.")
