@@ -26,6 +26,7 @@ Tokens = Annotated[tuple[str, ...], CommaSeparated]
 
 
 def variable_for(setting: str) -> str:
+    """The environment variable of a setting."""
     return f"ROLLCAST_{setting.upper()}"
 
 
@@ -40,14 +41,14 @@ def as_variables(*groups: FrozenModel) -> dict[str, str]:
 
 
 class AllowList(FrozenModel):
-    """Requests and files only name things. This is the code and data that they may name."""
+    """The code and the files that requests and policy files may name."""
 
     allow_module: tuple[str, ...] = Field((), description="Import this module for its classes.")
     allow_folder: tuple[Path, ...] = Field((), description="Let environments read files in here.")
     allow_loops: bool = Field(False, description="Accept uploads whose graph has a Loop.")
 
     def with_own_env(self, env: str | None) -> "AllowList":
-        """Whoever types an environment on their own machine allows the file or module in it."""
+        """Allow the file or module of an environment that the user typed on their own machine."""
         module, _, name = (env or "").rpartition(":")
         return AllowList(
             allow_loops=self.allow_loops,
@@ -57,6 +58,8 @@ class AllowList(FrozenModel):
 
 
 class StorageSettings(FrozenModel):
+    """Where the store and the queue are."""
+
     data: str = Field(
         "rollcast-data", description="The store: a folder, or a URL such as s3://bucket/prefix."
     )
@@ -73,6 +76,8 @@ class StorageSettings(FrozenModel):
 
 
 class ServerSettings(FrozenModel):
+    """A server's role, ports and processes."""
+
     role: Annotated[Literal["all", "act", "api"], CaseInsensitive] = Field(
         "all", description="Serve only actions, or only policies and jobs."
     )
@@ -80,7 +85,7 @@ class ServerSettings(FrozenModel):
     grpc_port: Port = Field(50051, description="0 takes any free port.")
     http_port: Port = Field(8000, description="0 takes any free port.")
     workers: NonNegativeInt = Field(1, description="Render workers to run, in the role all.")
-    processes: PositiveInt = Field(1, description="Processes that share the gRPC port.")
+    processes: PositiveInt = Field(1, description="How many processes share the gRPC port.")
     device: Annotated[Device, CaseInsensitive] = Field(
         "auto", description="Where Act runs its networks."
     )
@@ -89,7 +94,7 @@ class ServerSettings(FrozenModel):
     )
     drain_seconds: NonNegativeFloat = Field(8, description="How long SIGTERM waits for work.")
     max_connection_seconds: PositiveFloat | None = Field(
-        None, description="Hand streams back at this age, so that new replicas get their share."
+        None, description="Drain streams at this age, so that new replicas get their share."
     )
     keep_jobs_days: Annotated[float, Field(gt=0, le=20_000)] | None = Field(
         None, description="Remove ended jobs, with their videos, at this age. By default, never."
@@ -97,6 +102,8 @@ class ServerSettings(FrozenModel):
 
 
 class SecuritySettings(FrozenModel):
+    """Tokens, TLS and allowed origins."""
+
     token: str | None = Field(None, description="A bearer token with every right.", repr=False)
     act_token: Tokens = Field((), description="A token that may act.", repr=False)
     render_token: Tokens = Field((), description="A token that may run jobs.", repr=False)
@@ -110,8 +117,10 @@ class SecuritySettings(FrozenModel):
 
 
 class LogSettings(FrozenModel):
+    """How much is logged, and in which format."""
+
     log_format: Annotated[Literal["text", "json"], CaseInsensitive] = Field(
-        "text", description="json is one object a line."
+        "text", description="json is one object per line."
     )
     log_level: Annotated[Literal["debug", "info", "warning", "error"], CaseInsensitive] = Field(
         "info", description="debug also logs requests that only read."
@@ -119,14 +128,16 @@ class LogSettings(FrozenModel):
 
 
 class Limits(FrozenModel):
+    """The limits past which input is refused."""
+
     max_policy_bytes: PositiveInt = Field(512 * MIB, description="Largest policy upload.")
     max_message_bytes: PositiveInt = Field(64 * MIB, description="Largest Act message.")
     max_agents: PositiveInt = Field(16_384, description="Most agents in one Act message.")
     max_state_bytes: PositiveInt = Field(GIB, description="Most agent state that streams hold.")
-    max_wait_seconds: PositiveFloat = Field(1, description="Most work that waits for one policy.")
-    max_waiting_bytes: PositiveInt = Field(256 * MIB, description="The same, in bytes.")
+    max_wait_seconds: PositiveFloat = Field(1, description="Most work that waits for a policy.")
+    max_waiting_bytes: PositiveInt = Field(256 * MIB, description="Most bytes that wait for it.")
     max_loaded_policies: PositiveInt = Field(32, description="Most versions that stay loaded.")
-    max_loaded_bytes: PositiveInt = Field(2 * GIB, description="The same, in bytes of their files.")
+    max_loaded_bytes: PositiveInt = Field(2 * GIB, description="Most bytes of loaded files.")
     max_graph_bytes: PositiveInt = Field(2 * GIB, description="Most working memory of networks.")
     max_job_bytes: PositiveInt = Field(64 * KIB, description="Largest job body.")
     max_episodes: PositiveInt = Field(10_000, description="Most episodes in one job.")
@@ -136,6 +147,7 @@ class Limits(FrozenModel):
     max_video_side: PositiveInt = Field(4096, description="Longest side of a video, in pixels.")
 
     def enforce(self, limit: str, amount: int, what: str, *, field: str | None = None) -> None:
+        """Refuse an `amount` over the named limit, with an error that names its flag."""
         allowed: int = getattr(self, limit)
         if amount > allowed:
             flag = "--" + limit.replace("_", "-")
@@ -145,6 +157,8 @@ class Limits(FrozenModel):
 
 
 class Settings(FrozenModel):
+    """All the settings of one server."""
+
     server: ServerSettings
     security: SecuritySettings
     storage: StorageSettings

@@ -1,4 +1,4 @@
-"""Who may call, and for what."""
+"""Authentication and authorisation, for both transports."""
 
 import hmac
 import ssl
@@ -13,23 +13,27 @@ Permission = Literal["act", "render", "manage"]
 
 
 class Tls(NamedTuple):
+    """The files of a certificate chain and its key."""
+
     certificate: Path
     key: Path
 
 
 class Access:
+    """The tokens, origins and TLS files that the operator has set."""
+
     def __init__(self, security: SecuritySettings) -> None:
-        self._rights: dict[str, set[Permission]] = {}
-        for right in get_args(Permission):
-            for token in (security.token or "", *getattr(security, f"{right}_token")):
+        self._permissions: dict[str, set[Permission]] = {}
+        for permission in get_args(Permission):
+            for token in (security.token or "", *getattr(security, f"{permission}_token")):
                 if token.strip():  # A secret made with `echo` ends in a newline.
-                    self._rights.setdefault(token.strip(), set()).add(right)
-        self.tokens = list(self._rights)
+                    self._permissions.setdefault(token.strip(), set()).add(permission)
+        self.tokens = list(self._permissions)
         self.origins = [origin.rstrip("/").lower() for origin in security.allow_origin]
         self.tls = _checked_tls(security.tls_cert, security.tls_key)
 
-    def check(self, authorization: str | None, right: Permission | None) -> None:
-        """With no `right`, any token will do."""
+    def check(self, authorization: str | None, permission: Permission | None) -> None:
+        """Refuse a caller whose token lacks `permission`. With None, any token will do."""
         if not self.tokens:
             return
         scheme, _, given = (authorization or "").partition(" ")
@@ -37,8 +41,8 @@ class Access:
         matches = [each for each in self.tokens if hmac.compare_digest(presented, each.encode())]
         if scheme.lower() != "bearer" or not matches:
             raise UnauthenticatedError("This server needs its token, as `Authorization: Bearer …`.")
-        if right and right not in self._rights[matches[0]]:
-            raise ForbiddenError(f"This token has no right to {right} (--{right}-token).")
+        if permission and permission not in self._permissions[matches[0]]:
+            raise ForbiddenError(f"This token has no right to {permission} (--{permission}-token).")
 
 
 def _checked_tls(certificate: Path | None, key: Path | None) -> Tls | None:

@@ -17,7 +17,10 @@ _ACCEPTED_KINDS = {"f": "fi", "i": "iub", "u": "iub", "b": "iub", "U": "U"}
 
 @dataclass(frozen=True)
 class ArraySpec:
-    """One agent's array. `choices` is, for categories, how many each element has."""
+    """The dtype and shape of one agent's array.
+
+    For categories, `choices` is how many each element has.
+    """
 
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
@@ -25,6 +28,7 @@ class ArraySpec:
     either_layout: bool = False
 
     def example(self, count: int = 1) -> Array:
+        """A batch of zeros."""
         return np.zeros((count, *(2 if n == ANY_LENGTH else n for n in self.shape)), self.dtype)
 
     def conform(self, batch: Array, name: str) -> Array:
@@ -76,11 +80,12 @@ class ArraySpec:
 
 
 def all_finite(array: Array) -> bool:
+    """Whether an array holds no NaN and no infinity."""
     return 0 not in np.isfinite(array).tobytes()  # For a few numbers, far quicker than `all()`.
 
 
 def match_names(specs: Mapping[str, ArraySpec], given: Collection[str]) -> dict[str, str]:
-    """For each array that is needed, the name that it came under. A game may emit more."""
+    """Map each array that is needed to the name that it came under. A game may emit more."""
     if len(specs) == 1 and len(given) == 1:
         (name,), (given_name,) = specs, given
         if OBSERVATION in (name, given_name):  # A lone array needs no name.
@@ -95,6 +100,7 @@ def match_names(specs: Mapping[str, ArraySpec], given: Collection[str]) -> dict[
 
 
 def conform_all(specs: Mapping[str, ArraySpec], given: Mapping[str, Array]) -> dict[str, Array]:
+    """Conform each of the named arrays to its spec, and check that their rows agree."""
     if specs.keys() != given.keys():
         given = {name: given[came_as] for name, came_as in match_names(specs, given).items()}
     arrays = {name: spec.conform(given[name], name) for name, spec in specs.items()}

@@ -1,4 +1,4 @@
-"""The unit of work: many agents as columns, going in and coming out."""
+"""What goes into a policy and what comes out, with one row per agent."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -45,6 +45,8 @@ class PolicyInput(NamedTuple):
 
 @dataclass
 class PolicyOutput:
+    """A batch's actions and next state, with what went into the graph and came out of it."""
+
     manifest: Manifest
     actions: Array
     state: Array

@@ -1,4 +1,7 @@
-"""The rules by which frameworks sample actions. The greedy action comes from the graph itself."""
+"""The distributions from which frameworks sample actions.
+
+The greedy action comes from the graph itself.
+"""
 
 from collections.abc import Mapping
 from itertools import accumulate, pairwise
@@ -17,23 +20,23 @@ Outputs = Mapping[str, Array]
 
 
 class Deterministic(FrozenModel):
-    """The source has no stochastic rule, so a sample is the greedy action."""
+    """No randomness: a sample is the greedy action."""
 
     rule: Literal["deterministic"] = "deterministic"
     parameters: ClassVar[tuple[str, ...]] = ()
 
-    def sample(self, outputs: Outputs, space: ActionSpace, noise: CounterRng) -> Array:
+    def sample(self, outputs: Outputs, space: ActionSpace, rng: CounterRng) -> Array:
         return outputs["action"]
 
 
 class Categorical(FrozenModel):
-    """One categorical choice a branch. The logits of all branches lie end to end."""
+    """One categorical choice per branch. The logits of all branches lie end to end."""
 
     rule: Literal["softmax"] = "softmax"
     parameters: ClassVar[tuple[str, ...]] = ("logits",)
 
-    def sample(self, outputs: Outputs, space: ActionSpace, noise: CounterRng) -> Array:
-        return _like(outputs["action"], _gumbel_max(outputs["logits"], space, noise))
+    def sample(self, outputs: Outputs, space: ActionSpace, rng: CounterRng) -> Array:
+        return _like(outputs["action"], _gumbel_max(outputs["logits"], space, rng))
 
     def probabilities(self, outputs: Outputs, space: ActionSpace) -> Array:
         return np.hstack([np.exp(branch) for branch in self._log_softmax(outputs, space)])
@@ -51,6 +54,8 @@ class Categorical(FrozenModel):
 
 
 class EpsilonGreedy(FrozenModel):
+    """The greedy action, or with probability `epsilon` a uniform one."""
+
     rule: Literal["epsilon_greedy"] = "epsilon_greedy"
     epsilon: Annotated[float, Field(ge=0, le=1)]
     over: Literal["q_values", "logits"] = "q_values"
@@ -59,8 +64,8 @@ class EpsilonGreedy(FrozenModel):
     def parameters(self) -> tuple[str, ...]:
         return (self.over,)
 
-    def sample(self, outputs: Outputs, space: ActionSpace, noise: CounterRng) -> Array:
-        explore, pick = noise.uniform(2).T
+    def sample(self, outputs: Outputs, space: ActionSpace, rng: CounterRng) -> Array:
+        explore, pick = rng.uniform(2).T
         random_action = (pick * outputs[self.over].shape[1]).astype(np.int64)
         return np.where(explore < self.epsilon, random_action, outputs["action"])
 
@@ -81,10 +86,10 @@ class Gaussian(FrozenModel):
     squashed: bool = False
     parameters: ClassVar[tuple[str, ...]] = ("mean", "log_std")
 
-    def sample(self, outputs: Outputs, space: ActionSpace, noise: CounterRng) -> Array:
+    def sample(self, outputs: Outputs, space: ActionSpace, rng: CounterRng) -> Array:
         low, high = _flat_bounds(space)
         mean = outputs["mean"]
-        drawn = mean + np.exp(outputs["log_std"]) * noise.normal(mean.shape[1])
+        drawn = mean + np.exp(outputs["log_std"]) * rng.normal(mean.shape[1])
         if self.squashed:
             drawn = low + (np.tanh(drawn) + 1) * (high - low) / 2
         return _like(outputs["action"], drawn.clip(low, high))
@@ -108,20 +113,20 @@ class MoveAndSpeak(FrozenModel):
     heads: MultiDiscrete
     parameters: ClassVar[tuple[str, ...]] = ("logits",)
 
-    def sample(self, outputs: Outputs, space: ActionSpace, noise: CounterRng) -> Array:
-        picks = _gumbel_max(outputs["logits"], self.heads, noise)
+    def sample(self, outputs: Outputs, space: ActionSpace, rng: CounterRng) -> Array:
+        picks = _gumbel_max(outputs["logits"], self.heads, rng)
         move = np.where(picks[:, :1] == self.heads.nvec[0] - 1, np.nan, picks[:, :1])
         words = np.where(picks[:, 1:2] == 1, picks[:, 2:], np.nan)
         return _like(outputs["action"], np.hstack([move, words]))
 
 
 class GraphSampled(FrozenModel):
-    """The graph draws its own random numbers, which no seed controls."""
+    """A sample that the graph draws by itself, which no seed controls."""
 
     rule: Literal["in_graph"] = "in_graph"
     parameters: ClassVar[tuple[str, ...]] = ()
 
-    def sample(self, outputs: Outputs, space: ActionSpace, noise: CounterRng) -> Array:
+    def sample(self, outputs: Outputs, space: ActionSpace, rng: CounterRng) -> Array:
         return outputs.get("sampled_action", outputs["action"])
 
 
@@ -132,17 +137,18 @@ ActionDistribution = Annotated[
 
 
 def parameter_width(space: ActionSpace) -> int:
-    """How many logits, Q values or means describe one agent's choice."""
+    """How many logits, Q values or means describe one agent's distribution."""
     return prod(space.shape) if isinstance(space, Box) else sum(space.branches)
 
 
 def split_branches(columns: Array, space: ActionSpace) -> list[Array]:
+    """Split logits or a mask into one array per branch of a discrete action."""
     edges = accumulate(branches(space), initial=0)
     return [columns[:, start:end] for start, end in pairwise(edges)]
 
 
-def _gumbel_max(logits: Array, space: ActionSpace, noise: CounterRng) -> Array:
-    noisy = logits - np.log(-np.log(noise.uniform(logits.shape[1])))
+def _gumbel_max(logits: Array, space: ActionSpace, rng: CounterRng) -> Array:
+    noisy = logits - np.log(-np.log(rng.uniform(logits.shape[1])))
     return np.column_stack([branch.argmax(1) for branch in split_branches(noisy, space)])
 
 

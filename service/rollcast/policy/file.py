@@ -21,29 +21,32 @@ Part = TypeVar("Part", bound=Message)
 
 
 class NotOnnxError(InvalidInputError):
-    pass
+    """The file is not ONNX, so it may be a checkpoint."""
 
 
 class NoManifestError(InvalidInputError):
-    pass
+    """The file is ONNX, but not yet a policy file."""
 
 
 def version_of(data: bytes) -> str:
+    """A policy's version: the start of its file's SHA-256."""
     return hashlib.sha256(data).hexdigest()[:_VERSION_DIGITS]
 
 
 def version_of_file(path: Path) -> str:
+    """The same as `version_of`, without holding the file in memory."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:_VERSION_DIGITS]
 
 
 def with_manifest(model: onnx.ModelProto, manifest: Manifest) -> bytes:
+    """The bytes of a policy file: the model, with the manifest in its metadata."""
     onnx.helper.set_model_props(model, {METADATA_KEY: manifest.model_dump_json()})
     return bytes(model.SerializeToString(deterministic=True))
 
 
 def parse_model(data: bytes, label: str) -> onnx.ModelProto:
-    """An ONNX model that is whole and reads no other file. `label` names it in errors."""
+    """Parse an ONNX model that is whole and reads no other file. `label` names it in errors."""
     try:
         model = onnx.ModelProto.FromString(data)
     except DecodeError:
@@ -61,6 +64,7 @@ def parse_model(data: bytes, label: str) -> onnx.ModelProto:
 
 
 def read_manifest(data: bytes, label: str) -> Manifest:
+    """Read and validate the manifest of a policy file."""
     metadata = {entry.key: entry.value for entry in parse_model(data, label).metadata_props}
     if METADATA_KEY not in metadata:
         raise NoManifestError(
@@ -83,6 +87,7 @@ def read_manifest(data: bytes, label: str) -> Manifest:
 
 
 def operators_in(model: onnx.ModelProto) -> set[str]:
+    """The operators that a model uses, in subgraphs and functions too."""
     return {node.op_type for node in _every(onnx.NodeProto, model)}
 
 

@@ -1,4 +1,4 @@
-"""Everything about a policy that its graph does not say."""
+"""The manifest, which a policy file holds as JSON."""
 
 from typing import Annotated, Literal, Self
 
@@ -25,6 +25,8 @@ class Assumption(FrozenModel):
 
 
 class Provenance(FrozenModel):
+    """Where a policy came from, and what its export read, assumed and was told."""
+
     framework: str
     algorithm: str
     source: str
@@ -36,7 +38,7 @@ class Provenance(FrozenModel):
 
 
 class GraphCheck(FrozenModel):
-    """The graph matched the source network on this many rows."""
+    """The export's comparison of the graph with the source network."""
 
     sequence: Literal["played", "synthetic"]
     rows: int
@@ -45,7 +47,7 @@ class GraphCheck(FrozenModel):
 
 
 class PlayCheck(FrozenModel):
-    """One episode at export. Only this can show a wrong pipeline."""
+    """The trial episode of an export. Only this can show a wrong pipeline."""
 
     environment: str
     seed: int
@@ -56,6 +58,8 @@ class PlayCheck(FrozenModel):
 
 
 class Manifest(FrozenModel):
+    """Everything about a policy that its graph does not say."""
+
     format_version: Literal[1] = 1
     kind: Kind = "policy"
     """A reward model's `action` is the reward that it predicts."""

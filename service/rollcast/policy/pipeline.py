@@ -1,4 +1,4 @@
-"""From what a game emits to what a network takes."""
+"""The observation pipeline: from what a game emits to what a network takes."""
 
 from collections.abc import Mapping, Sequence
 from typing import Annotated
@@ -17,7 +17,10 @@ _NO_FRAMES = np.empty(0)
 
 
 class InputPipeline(FrozenModel):
-    """How one of the graph's inputs is made. Several `keys` are flattened and joined first."""
+    """The transforms that make one input of the graph.
+
+    Several `keys` are flattened and joined first.
+    """
 
     name: str = OBSERVATION
     keys: Annotated[tuple[str, ...], Field(min_length=1)] = (OBSERVATION,)
@@ -31,7 +34,7 @@ class InputPipeline(FrozenModel):
 
 
 class Pipeline:
-    """Runs the declared steps. It learns their shapes by running them once on blanks."""
+    """Runs the declared transforms. It learns their shapes by running them once on zeros."""
 
     def __init__(self, space: Space, inputs: Sequence[InputPipeline]) -> None:
         self._inputs = inputs
@@ -42,7 +45,7 @@ class Pipeline:
         """What one agent's observations come to, at every step together."""
         for declared in inputs:
             try:
-                self.outputs[declared.name] = self._rehearse(declared)
+                self.outputs[declared.name] = self._infer_spec(declared)
             except Exception as error:
                 raise InvalidInputError(
                     f"The pipeline for {declared.name!r} cannot run on {space}: "
@@ -55,21 +58,21 @@ class Pipeline:
         """The graph's inputs. `stacks` is moved on by one frame, in place."""
         inputs = {}
         for declared in self._inputs:
-            history = TransformContext(steps, stacks.get(declared.name, _NO_FRAMES))
+            context = TransformContext(steps, stacks.get(declared.name, _NO_FRAMES))
             batch = declared.gather(observations)
             for step in declared.steps:
-                batch = step(batch, history)
+                batch = step(batch, context)
             inputs[declared.name] = batch
         return inputs
 
-    def _rehearse(self, declared: InputPipeline) -> ArraySpec:
+    def _infer_spec(self, declared: InputPipeline) -> ArraySpec:
         batch = declared.gather({key: self.observations[key].example() for key in declared.keys})
-        history = TransformContext(np.zeros(1, np.uint64), _NO_FRAMES)
+        context = TransformContext(np.zeros(1, np.uint64), _NO_FRAMES)
         self.row_bytes += batch.nbytes
         for step in declared.steps:
             if isinstance(step, FrameStack):
-                history = history._replace(frames=self._add_stack(declared.name, step, batch))
-            batch = step(batch, history)
+                context = context._replace(frames=self._add_stack(declared.name, step, batch))
+            batch = step(batch, context)
             self.row_bytes += batch.nbytes
         if declared.steps and isinstance(last := declared.steps[-1], Tokenize):
             return ArraySpec(batch.dtype, (ANY_LENGTH,), len(last.vocabulary) + 2)

@@ -57,6 +57,7 @@ class Policy:
 
     @classmethod
     def load(cls, path: str | PathLike[str], *, device: Device = "cpu") -> Self:
+        """Load a policy file."""
         return cls(read_file(Path(path)), str(path), SessionConfig(choose_device(device)))
 
     def agent(
@@ -67,7 +68,7 @@ class Policy:
         agent_id: int = 0,
         outputs: Sequence[str] = (),
     ) -> Agent:
-        """One agent. With the same seed and id it acts as that member of a crowd does."""
+        """Make one agent. It acts as the agent with the same seed and id in `agents` does."""
         return Agent(self.agents(1, seed=seed, mode=mode, agent_ids=[agent_id], outputs=outputs))
 
     def agents(
@@ -79,14 +80,17 @@ class Policy:
         agent_ids: Sequence[int] | None = None,
         outputs: Sequence[str] = (),
     ) -> VectorAgent:
+        """Make `count` agents that act together, with one row each."""
         self.check_outputs(outputs)
         self.is_stochastic(mode)
         return LocalVectorAgent(self, as_ids(count, agent_ids), seed, mode, outputs)
 
     def input_specs(self, preprocessed: bool) -> dict[str, ArraySpec]:
+        """What a caller sends: the game's observations, or else the graph's own inputs."""
         return self.pipeline.outputs if preprocessed else self.pipeline.observations
 
     def check_outputs(self, wanted: Collection[str]) -> None:
+        """Refuse an extra output that this policy does not have."""
         for name in wanted:
             if name not in self.outputs:
                 raise InvalidInputError(
@@ -138,6 +142,7 @@ class Policy:
         return PolicyInput(rows, observations, mask, False, False), state
 
     def is_stochastic(self, mode: Mode | None) -> bool:
+        """Whether actions are sampled in this mode. None means the policy's default."""
         if mode not in (None, "greedy", "sample"):
             raise InvalidInputError(f"mode is 'greedy' or 'sample', not {mode!r}.", field="mode")
         return (mode or self.manifest.default_mode) == "sample"
@@ -218,6 +223,8 @@ class Policy:
 
 
 class LocalVectorAgent(VectorAgent):
+    """Agents whose policy runs in this process."""
+
     _state: Array
 
     def __init__(

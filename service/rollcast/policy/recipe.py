@@ -11,7 +11,7 @@ FrameCount = Annotated[int, Field(ge=1, le=1000)]
 
 
 class AtariConfig(FrozenModel):
-    """How the console is driven between decisions. The defaults leave its id's rules alone."""
+    """How an Atari game is stepped between decisions. The defaults are those of its id."""
 
     noops: tuple[Annotated[int, Field(ge=0, le=1000)], Annotated[int, Field(ge=0, le=1000)]] = (
         0,
@@ -33,6 +33,8 @@ class AtariConfig(FrozenModel):
 
 
 class RepeatAction(FrozenModel):
+    """Holds each action for several frames, and sums their rewards."""
+
     wrapper: Literal["repeat_action"] = "repeat_action"
     frames: FrameCount
     sticky: Probability = 0
@@ -48,11 +50,15 @@ class PreventStuck(FrozenModel):
 
 
 class RandomActions(FrozenModel):
+    """Replaces a share of the actions with random ones."""
+
     wrapper: Literal["random_actions"] = "random_actions"
     probability: Probability
 
 
 class ScaleReward(FrozenModel):
+    """Multiplies every reward."""
+
     wrapper: Literal["scale_reward"] = "scale_reward"
     factor: float
 
@@ -91,6 +97,8 @@ Wrapper = Annotated[
 
 
 class Recipe(FrozenModel):
+    """How to make the environment that a policy was trained in."""
+
     id: str | None = None
     """None where the checkpoint does not say: the policy serves, and a job must name one."""
     arguments: dict[str, JsonValue] = Field(default_factory=dict)

@@ -1,6 +1,6 @@
 """Random numbers as a pure function of an agent's key and how many decisions it has made.
 
-With no generator to advance, an agent's noise cannot depend on who shares its batch.
+With no generator to advance, an agent's samples cannot depend on who shares its batch.
 """
 
 import os
@@ -18,13 +18,15 @@ _ROUNDS = (
 
 
 def make_keys(seeds: Array | None, ids: Array) -> Array:
-    """One key an agent, from one seed for all, one each, or fresh entropy."""
+    """Make one key per agent: from one seed for all, from one each, or from fresh entropy."""
     if seeds is None:
         return np.frombuffer(os.urandom(ids.nbytes), np.uint64)
     return _mix(_mix(seeds + _GOLDEN) + ids * _GOLDEN)
 
 
 class CounterRng(NamedTuple):
+    """A counter-based generator for a batch, from each agent's key and number of decisions."""
+
     keys: Array
     decisions: Array
 

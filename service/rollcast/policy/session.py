@@ -39,12 +39,14 @@ _PROBE = '<ir_version: 10, opset_import: ["" : 18]> probe (float[1] x) => (float
 
 
 class SessionConfig(NamedTuple):
+    """Where a graph runs, and on how many threads."""
+
     device: Literal["cpu", "cuda"] = "cpu"
     threads: int = 1
 
 
 def choose_device(wanted: Device) -> Literal["cpu", "cuda"]:
-    """`auto` is CUDA where it really works. Asking for `cuda` never gives the CPU."""
+    """Resolve `auto` to CUDA where it really works. Asking for `cuda` never gives the CPU."""
     if wanted not in ("auto", "cpu", "cuda"):
         raise InvalidInputError(f"device is 'auto', 'cpu' or 'cuda', not {wanted!r}.")
     if _is_installed("onnxruntime") and _is_installed("onnxruntime-gpu"):
@@ -62,25 +64,26 @@ def choose_device(wanted: Device) -> Literal["cpu", "cuda"]:
     return "cuda"
 
 
-def open_session(data: bytes, compute: SessionConfig) -> Any:
+def open_session(data: bytes, config: SessionConfig) -> Any:
+    """Open an ONNX Runtime session. On CUDA it never falls back to the CPU."""
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = compute.threads
+    options.intra_op_num_threads = config.threads
     options.enable_mem_pattern = False  # It would keep a plan, and a block, for each batch size.
     options.log_severity_level = _FATAL_ONLY  # Failures arrive as exceptions.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.add_session_config_entry("session.use_env_allocators", "1")
     options.add_session_config_entry("session.use_device_allocator_for_initializers", "1")
-    if compute.device == "cpu":
+    if config.device == "cpu":
         return onnxruntime.InferenceSession(data, options, [_CPU], enable_fallback=False)
     return _open_on_cuda(data, options)
 
 
-def limit_working_memory(most_bytes: int) -> None:
-    """All later sessions share this much. A run that needs more fails, and the process goes on."""
+def limit_working_memory(max_bytes: int) -> None:
+    """Cap the memory that all later sessions share. A run that needs more fails alone."""
     arena = onnxruntime.OrtAllocatorType.ORT_ARENA_ALLOCATOR
     onnxruntime.create_and_register_allocator(
         onnxruntime.OrtMemoryInfo("Cpu", arena, 0, onnxruntime.OrtMemType.DEFAULT),
-        onnxruntime.OrtArenaCfg(most_bytes, _GROW_AS_ASKED, -1, -1),
+        onnxruntime.OrtArenaCfg(max_bytes, _GROW_AS_ASKED, -1, -1),
     )
 
 
@@ -119,18 +122,20 @@ _OUT_OF_MEMORY = re.compile("Available memory of|Failed to allocate|bad_alloc")
 
 
 class OnnxSession:
-    def __init__(self, data: bytes, label: str, compute: SessionConfig) -> None:
+    """A loaded graph, which runs large batches in chunks."""
+
+    def __init__(self, data: bytes, label: str, config: SessionConfig) -> None:
         if len(data) < _SMALL_NETWORK_BYTES:  # Waking more threads would take longer than it does.
-            compute = compute._replace(threads=1)
+            config = config._replace(threads=1)
         try:
-            self._session = open_session(data, compute)
+            self._session = open_session(data, config)
         except RollcastError:
             raise
         except Exception as error:
             raise InvalidInputError(
                 f"ONNX Runtime cannot load {label}: {format_error(error)}"
             ) from error
-        self.device = compute.device
+        self.device = config.device
         self.output_names: list[str] = [output.name for output in self._session.get_outputs()]
 
     def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
@@ -162,7 +167,7 @@ class OnnxSession:
 
 
 def run_with_io_binding(session: Any, inputs: Mapping[str, Array], device: str) -> list[Array]:
-    """With I/O binding, and padded to a power of two: a GPU prepares anew for each batch size."""
+    """Run a batch padded to a power of two, because a GPU prepares anew for each size."""
     count = len(next(iter(inputs.values())))
     rows = np.arange(max(_MIN_GPU_BATCH, 1 << (count - 1).bit_length())).clip(max=count - 1)
     padded = {name: batch[rows] for name, batch in inputs.items()}

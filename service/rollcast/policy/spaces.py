@@ -25,6 +25,8 @@ Bound = float | None | tuple[float | None, ...]
 
 
 class Box(FrozenModel):
+    """An array of numbers, with optional bounds."""
+
     type: Literal["box"] = "box"
     shape: Shape
     dtype: Annotated[str, Field(pattern=r"^(bool|u?int(8|16|32|64)|float(32|64))$")] = "float32"
@@ -66,6 +68,8 @@ class Box(FrozenModel):
 
 
 class Discrete(FrozenModel):
+    """One of `n` choices, counted from 0."""
+
     type: Literal["discrete"] = "discrete"
     n: Annotated[int, Field(gt=0, le=MAX_ELEMENTS)]
 
@@ -82,6 +86,8 @@ class Discrete(FrozenModel):
 
 
 class MultiDiscrete(FrozenModel):
+    """Several discrete choices, each with its own number of options."""
+
     type: Literal["multi_discrete"] = "multi_discrete"
     nvec: Annotated[tuple[Annotated[int, Field(gt=0, le=1 << 16)], ...], Field(min_length=1)]
 
@@ -98,6 +104,8 @@ class MultiDiscrete(FrozenModel):
 
 
 class MultiBinary(FrozenModel):
+    """An array of flags."""
+
     type: Literal["multi_binary"] = "multi_binary"
     shape: Shape
 
@@ -114,6 +122,8 @@ class MultiBinary(FrozenModel):
 
 
 class Text(FrozenModel):
+    """A string, such as a mission."""
+
     type: Literal["text"] = "text"
 
     @property
@@ -131,6 +141,8 @@ LeafSpace = Annotated[
 
 
 class Dict(FrozenModel):
+    """Named observations, one level deep."""
+
     type: Literal["dict"] = "dict"
     spaces: Annotated[dict[str, LeafSpace], Field(min_length=1)]
 

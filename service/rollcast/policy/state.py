@@ -10,7 +10,7 @@ from rollcast.policy.rng import make_keys
 from rollcast_client.types import Array
 
 # Every version of every policy shares the header, so an agent can move between versions. It is
-# the version's eight bytes, then the noise key and two counters as little-endian uint64.
+# the version's eight bytes, then the random key and two counters as little-endian uint64.
 _VERSION, KEY, DECISIONS, STEPS = range(4)
 HEADER_BYTES = 32
 _WORD = np.dtype("<u8")
@@ -23,6 +23,7 @@ def header(state: Array) -> Array:
 
 
 def versions_in(state: Array) -> Array:
+    """The version that wrote each row, as a number. It is 0 for an agent that has not acted."""
     return header(state)[:, _VERSION].view(">u8")
 
 
@@ -64,34 +65,37 @@ class StateLayout:
         return header(state)[:, _VERSION].tobytes() == self._stamp * len(state)
 
     def memory(self, state: Array) -> Array:
+        """A writable view of the recurrent memory."""
         return state[:, HEADER_BYTES : self._memory_end].view(np.float32)
 
     def stacks(self, state: Array) -> dict[str, Array]:
+        """Writable views of the frame stacks, by input name."""
         return {name: self._field(state, field) for name, field in self._stacks.items()}
 
     def start(self, ids: Array, seeds: Array | None) -> Array:
+        """The state of new agents."""
         state = np.zeros((len(ids), self.width), np.uint8)
-        fields = header(state)
-        fields[:, _VERSION] = self._version
-        fields[:, KEY] = make_keys(seeds, ids)
+        counters = header(state)
+        counters[:, _VERSION] = self._version
+        counters[:, KEY] = make_keys(seeds, ids)
         return state
 
     def reset(self, state: Array, flags: Array, ids: Array, seeds: Array | None) -> Array:
         """A copy of `state` in which the flagged agents begin an episode on this version.
 
-        Their noise goes on from where it was, unless they are new or `seeds` changes their key.
+        Their random sequence goes on, unless they are new or `seeds` changes their key.
         """
         state = pad_state(state, self.width)
         rows = np.flatnonzero(flags)
-        fields = header(state)
+        counters = header(state)
         keys = make_keys(seeds if seeds is None or len(seeds) == 1 else seeds[rows], ids[rows])
-        rekeyed = fields[rows, _VERSION] == 0
+        rekeyed = counters[rows, _VERSION] == 0
         if seeds is not None:
-            rekeyed |= fields[rows, KEY] != keys
-        fields[rows[rekeyed], KEY] = keys[rekeyed]
-        fields[rows[rekeyed], DECISIONS] = 0
-        fields[rows, _VERSION] = self._version
-        fields[rows, STEPS] = 0
+            rekeyed |= counters[rows, KEY] != keys
+        counters[rows[rekeyed], KEY] = keys[rekeyed]
+        counters[rows[rekeyed], DECISIONS] = 0
+        counters[rows, _VERSION] = self._version
+        counters[rows, STEPS] = 0
         state[rows, HEADER_BYTES:] = 0
         return state
 

@@ -17,6 +17,8 @@ from rollcast_client.types import Array
 
 
 class TransformContext(NamedTuple):
+    """What a transform may know besides its input."""
+
     steps: Array
     """How many decisions each agent has made since its reset."""
     frames: Array
@@ -33,7 +35,7 @@ class Grayscale(FrozenModel):
     weights: tuple[float, float, float] | None = None
     precision: Literal["float32", "float64"] = "float64"
 
-    def __call__(self, batch: Array, history: TransformContext) -> Array:
+    def __call__(self, batch: Array, context: TransformContext) -> Array:
         if self.weights:
             weighted = batch * np.array(self.weights, self.precision)
             return np.asarray(weighted[..., 0:1] + weighted[..., 1:2] + weighted[..., 2:3])
@@ -45,12 +47,14 @@ class Grayscale(FrozenModel):
 
 
 class Resize(FrozenModel):
+    """Resizes each image, exactly as OpenCV or Pillow does."""
+
     step: Literal["resize"] = "resize"
     height: Side
     width: Side
     method: Literal["area", "bilinear", "pillow_bilinear"] = "area"
 
-    def __call__(self, batch: Array, history: TransformContext) -> Array:
+    def __call__(self, batch: Array, context: TransformContext) -> Array:
         resized = np.empty((len(batch), self.height, self.width, *batch.shape[3:]), batch.dtype)
         for image, target in zip(batch, resized, strict=True):
             target[...] = self._resize(image).reshape(target.shape)
@@ -79,7 +83,7 @@ class Crop(FrozenModel):
     left: NonNegativeInt = 0
     right: Side | None = None
 
-    def __call__(self, batch: Array, history: TransformContext) -> Array:
+    def __call__(self, batch: Array, context: TransformContext) -> Array:
         return batch[:, self.top : self.bottom, self.left : self.right]
 
 
@@ -88,7 +92,7 @@ class MinMaxScale(FrozenModel):
 
     step: Literal["stretch"] = "stretch"
 
-    def __call__(self, batch: Array, history: TransformContext) -> Array:
+    def __call__(self, batch: Array, context: TransformContext) -> Array:
         axes = tuple(range(1, batch.ndim))
         above_darkest = batch - batch.min(axes, keepdims=True)
         span = above_darkest.max(axes, keepdims=True)
@@ -96,10 +100,12 @@ class MinMaxScale(FrozenModel):
 
 
 class ToUint8(FrozenModel):
+    """Clips numbers to 0..255, and makes them bytes."""
+
     step: Literal["to_bytes"] = "to_bytes"
     rounding: Literal["down", "nearest"] = "down"
 
-    def __call__(self, batch: Array, history: TransformContext) -> Array:
+    def __call__(self, batch: Array, context: TransformContext) -> Array:
         shifted = batch + 0.5 if self.rounding == "nearest" else batch
         return np.asarray(shifted.clip(0, 255), np.uint8)
 
@@ -108,22 +114,26 @@ MAX_WORDS = 1024
 
 
 class UnknownWordError(InvalidInputError):
-    pass
+    """A text holds a word that the policy never learned."""
 
 
 class Transpose(FrozenModel):
+    """Reorders the axes."""
+
     step: Literal["transpose"] = "transpose"
     axes: tuple[NonNegativeInt, ...]
 
-    def __call__(self, batch: Array, history: TransformContext) -> Array:
+    def __call__(self, batch: Array, context: TransformContext) -> Array:
         return batch.transpose(0, *(axis + 1 for axis in self.axes))
 
 
 class Reshape(FrozenModel):
+    """Gives the same elements another shape."""
+
     step: Literal["reshape"] = "reshape"
     shape: Shape
 
-    def __call__(self, batch: Array, history: TransformContext) -> Array:
+    def __call__(self, batch: Array, context: TransformContext) -> Array:
         return batch.reshape(len(batch), *self.shape)
 
 
@@ -133,7 +143,7 @@ class ZeroIndices(FrozenModel):
     step: Literal["zero"] = "zero"
     indices: tuple[NonNegativeInt, ...]
 
-    def __call__(self, batch: Array, history: TransformContext) -> Array:
+    def __call__(self, batch: Array, context: TransformContext) -> Array:
         blanked = batch.copy()
         blanked[:, self.indices] = 0
         return blanked
@@ -145,8 +155,8 @@ class TimeFeature(FrozenModel):
     step: Literal["time_feature"] = "time_feature"
     horizon: PositiveInt
 
-    def __call__(self, batch: Array, history: TransformContext) -> Array:
-        remaining = 1 - history.steps / self.horizon
+    def __call__(self, batch: Array, context: TransformContext) -> Array:
+        remaining = 1 - context.steps / self.horizon
         return np.column_stack([batch, remaining.astype(batch.dtype)])
 
 
@@ -155,15 +165,17 @@ class Timestep(FrozenModel):
 
     step: Literal["timestep"] = "timestep"
 
-    def __call__(self, batch: Array, history: TransformContext) -> Array:
-        return np.column_stack([batch, history.steps.astype(batch.dtype)])
+    def __call__(self, batch: Array, context: TransformContext) -> Array:
+        return np.column_stack([batch, context.steps.astype(batch.dtype)])
 
 
 class OneHot(FrozenModel):
+    """Turns each category into a vector with a single 1."""
+
     step: Literal["one_hot"] = "one_hot"
     classes: Annotated[int, Field(gt=0, le=1 << 16)]
 
-    def __call__(self, batch: Array, history: TransformContext) -> Array:
+    def __call__(self, batch: Array, context: TransformContext) -> Array:
         return np.asarray(batch[..., None] == np.arange(self.classes), np.float32)
 
 
@@ -175,8 +187,8 @@ class Tokenize(FrozenModel):
     unknown: Literal["refuse", "untrained"] = "refuse"
     """`untrained` gives an unknown word the id after the last, as the frameworks silently do."""
 
-    def __call__(self, batch: Array, history: TransformContext) -> Array:
-        texts, rows = np.unique(batch, return_inverse=True)  # A crowd mostly shares a few.
+    def __call__(self, batch: Array, context: TransformContext) -> Array:
+        texts, rows = np.unique(batch, return_inverse=True)  # Many agents mostly share a few.
         encoded = [self._encode(text) for text in texts.tolist()]
         table = np.zeros((len(encoded), max(1, *map(len, encoded))), np.int64)
         for row, ids in zip(table, encoded, strict=True):
@@ -202,10 +214,12 @@ class Tokenize(FrozenModel):
 
 
 class Scale(FrozenModel):
+    """Divides by a constant, in float32."""
+
     step: Literal["scale"] = "scale"
     divisor: PositiveFloat
 
-    def __call__(self, batch: Array, history: TransformContext) -> Array:
+    def __call__(self, batch: Array, context: TransformContext) -> Array:
         return np.asarray(batch, np.float32) / np.float32(self.divisor)
 
 
@@ -217,7 +231,7 @@ class Normalize(FrozenModel):
     deviation: tuple[PositiveFloat, ...]
     clip: PositiveFloat | None
 
-    def __call__(self, batch: Array, history: TransformContext) -> Array:
+    def __call__(self, batch: Array, context: TransformContext) -> Array:
         standard = (batch.reshape(len(batch), -1) - self.mean) / self.deviation
         if self.clip is not None:
             standard = standard.clip(-self.clip, self.clip)
@@ -232,10 +246,10 @@ class FrameStack(FrozenModel):
     axis: Literal["first", "last"]
     padding: Literal["zeros", "repeat"] = "zeros"
 
-    def __call__(self, batch: Array, history: TransformContext) -> Array:
-        past = history.frames
+    def __call__(self, batch: Array, context: TransformContext) -> Array:
+        past = context.frames
         if self.padding == "repeat":
-            starting = history.steps == 0
+            starting = context.steps == 0
             past[starting] = batch[starting, None]
         axis = 1 if self.axis == "first" else -1
         stacked = np.concatenate([*past.swapaxes(0, 1), batch], axis)

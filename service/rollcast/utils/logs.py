@@ -11,20 +11,21 @@ from rollcast.errors import RollcastError
 
 log = logging.getLogger(__name__)
 
-_subjects: ContextVar[tuple[tuple[str, str], ...]] = ContextVar("subjects", default=())
+_context: ContextVar[tuple[tuple[str, str], ...]] = ContextVar("log_context", default=())
 
 
 @contextmanager
 def log_context(**ids: str) -> Iterator[None]:
-    """Every line that is logged in the block carries these."""
-    token = _subjects.set((*_subjects.get(), *ids.items()))
+    """Add these ids to every line that is logged in the block."""
+    token = _context.set((*_context.get(), *ids.items()))
     try:
         yield
     finally:
-        _subjects.reset(token)
+        _context.reset(token)
 
 
 def start_logging(log_format: str, level: str, secrets: Iterable[str]) -> None:
+    """Log to standard error, as text or JSON, with the secrets masked."""
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter(log_format == "json", secrets))
     logging.basicConfig(handlers=[handler])
@@ -47,7 +48,7 @@ class _Formatter(logging.Formatter):
         self._secrets = sorted(filter(None, secrets), key=len, reverse=True)
 
     def format(self, record: logging.LogRecord) -> str:
-        time, ids = datetime.fromtimestamp(record.created, UTC), dict(_subjects.get())
+        time, ids = datetime.fromtimestamp(record.created, UTC), dict(_context.get())
         message = super().format(record)
         for secret in self._secrets:
             message = message.replace(secret, "***")

@@ -9,7 +9,7 @@ def _lower(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
 
-def _not_a_flag(value: Any) -> Any:
+def _refuse_bool(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("Input should be a number, not true or false")
     return value
@@ -23,7 +23,7 @@ def _split_at_commas(value: Any) -> Any:
 
 
 CaseInsensitive = BeforeValidator(_lower)
-NotBool = BeforeValidator(_not_a_flag)
+NotBool = BeforeValidator(_refuse_bool)
 CommaSeparated = BeforeValidator(_split_at_commas)
 Count = Annotated[int, Field(ge=1, lt=2**31), NotBool]
 

@@ -8,11 +8,11 @@ from math import ceil
 from pathlib import Path
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
-_LARGEST_REUSED_BLOCK = 4 << 20
+_MAX_REUSED_BLOCK = 4 << 20
 
 
 def usable_cpus(cgroups: Path = Path("/sys/fs/cgroup")) -> int:
-    """A container sees all of its node's cores, but may only use its quota."""
+    """How many CPUs this process may use. A container sees more cores than its quota."""
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
         with suppress(OSError, ValueError):  # No such file, or the word "max".
@@ -23,8 +23,8 @@ def usable_cpus(cgroups: Path = Path("/sys/fs/cgroup")) -> int:
 
 
 def reuse_message_buffers() -> None:
-    """glibc hands each large block back to the kernel, and page faults then cost more than gRPC."""
+    """Make glibc keep large freed blocks, or page faults would cost more than gRPC does."""
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(_M_MMAP_THRESHOLD, _LARGEST_REUSED_BLOCK)
-        mallopt(_M_TRIM_THRESHOLD, 4 * _LARGEST_REUSED_BLOCK)
+        mallopt(_M_MMAP_THRESHOLD, _MAX_REUSED_BLOCK)
+        mallopt(_M_TRIM_THRESHOLD, 4 * _MAX_REUSED_BLOCK)
         mallopt(_M_ARENA_MAX, 1)

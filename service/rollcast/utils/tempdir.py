@@ -10,12 +10,15 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 _PREFIX = "rollcast-scratch-"
-_SECONDS_TO_TAKE_A_LOCK = 1
+_MIN_ABANDONED_SECONDS = 1
 
 
 @contextmanager
 def temp_dir(within: str | None = None) -> Iterator[Path]:
-    """It is locked while in use, which tells it from those that dead processes have left."""
+    """Make a temporary folder, and remove those that killed processes have left.
+
+    A folder is locked while it is in use, which tells the two apart.
+    """
     within = within or tempfile.gettempdir()
     _remove_abandoned(Path(within))
     with tempfile.TemporaryDirectory(prefix=_PREFIX, dir=within) as folder, _locked(Path(folder)):
@@ -25,7 +28,7 @@ def temp_dir(within: str | None = None) -> Iterator[Path]:
 def _remove_abandoned(within: Path) -> None:
     for folder in within.glob(f"{_PREFIX}*"):
         with suppress(OSError):  # It is in use, or is someone else's.
-            if time.time() - folder.stat().st_mtime > _SECONDS_TO_TAKE_A_LOCK:
+            if time.time() - folder.stat().st_mtime > _MIN_ABANDONED_SECONDS:
                 with _locked(folder):
                     shutil.rmtree(folder)
 

@@ -10,9 +10,9 @@ from grpc_reflection.v1alpha import reflection
 from rollcast.api.auth import Access, Permission
 from rollcast.api.grpc.converters import decode_request, encode_response, policy_info
 from rollcast.errors import UnavailableError
-from rollcast.serving.handler import InferenceHandler
-from rollcast.serving.sessions import SessionManager, Transport
 from rollcast.settings import ServerSettings
+from rollcast.settings.handler import InferenceHandler
+from rollcast.settings.sessions import SessionManager, Transport
 from rollcast.utils.net import host_and_port
 from rollcast_client.v1 import policy_pb2 as pb
 
@@ -86,25 +86,27 @@ class PolicyServicer:
 
 
 class GrpcServer:
+    """The gRPC port."""
+
     def __init__(
         self,
         handler: InferenceHandler,
         sessions: SessionManager,
         access: Access,
-        serving: ServerSettings,
+        settings: ServerSettings,
     ) -> None:
         # Twice the limit, so that a message a little too large is refused without its stream.
         max_bytes = min(2 * handler.limits.max_message_bytes, _MAX_OPTION)
         options = [
             ("grpc.max_receive_message_length", max_bytes),
-            ("grpc.so_reuseport", serving.processes > 1),
+            ("grpc.so_reuseport", settings.processes > 1),
             ("grpc.http2.min_ping_interval_without_data_ms", 10_000),
             ("grpc.keepalive_time_ms", 60_000),  # Frees the agents of a game that has vanished.
         ]
-        if age := serving.max_connection_seconds:
+        if age := settings.max_connection_seconds:
             options.append(("grpc.max_connection_age_ms", min(int(age * 1000), _MAX_OPTION)))
         self._server = server = grpc.aio.server(options=options)
-        self._sessions, self._access, self._host = sessions, access, serving.host
+        self._sessions, self._access, self._host = sessions, access, settings.host
         self._health = health.aio.HealthServicer()
         methods = PolicyServicer(handler, sessions, access).methods()
         server.add_registered_method_handlers(SERVICE, methods)
@@ -114,7 +116,7 @@ class GrpcServer:
         )
 
     async def start(self, port: int) -> int:
-        """Gives the port, which matters when 0 was asked for."""
+        """Listen, and return the port, which matters when 0 was asked for."""
         address = host_and_port(self._host, port)
         try:
             if tls := self._access.tls:
@@ -131,6 +133,6 @@ class GrpcServer:
         return port
 
     async def stop(self, seconds: float) -> None:
-        """Callers are first told to go elsewhere, and then given their agents."""
+        """Tell callers to go elsewhere, and then give them their agents."""
         await self._health.enter_graceful_shutdown()
         await asyncio.gather(self._server.stop(seconds), self._sessions.drain(seconds))

@@ -1,4 +1,4 @@
-"""The HTTP application, and serving it on the event loop that gRPC uses."""
+"""The HTTP application, and settings it on the event loop that gRPC uses."""
 
 import asyncio
 from collections.abc import AsyncIterator, Iterator, Sequence
@@ -22,6 +22,7 @@ from rollcast.utils.net import listen
 def create_app(
     routers: Sequence[APIRouter], access: Access, host: str, registry: CollectorRegistry | None
 ) -> FastAPI:
+    """Put routers behind the middleware that every request passes."""
     problem = {
         "description": "A problem",
         "content": {MEDIA_TYPE: {"schema": Problem.model_json_schema()}},
@@ -63,10 +64,10 @@ class _Server(uvicorn.Server):
 
 @asynccontextmanager
 async def serve_http(
-    app: FastAPI, serving: ServerSettings, tls: Tls | None, limits: Limits
+    app: FastAPI, settings: ServerSettings, tls: Tls | None, limits: Limits
 ) -> AsyncIterator[int]:
-    """Serve while the block runs. Gives the port, which matters when 0 was asked for."""
-    listener = listen(serving.host, serving.http_port, "--http-port")
+    """Serve while the block runs. Yields the port, which matters when 0 was asked for."""
+    listener = listen(settings.host, settings.http_port, "--http-port")
     config = uvicorn.Config(
         app,
         log_config=None,
@@ -77,7 +78,7 @@ async def serve_http(
         ws_max_size=2 * limits.max_message_bytes,
         ws_per_message_deflate=False,
         timeout_keep_alive=_IDLE_SECONDS,
-        timeout_graceful_shutdown=ceil(serving.drain_seconds),
+        timeout_graceful_shutdown=ceil(settings.drain_seconds),
         ssl_certfile=tls.certificate if tls else None,
         ssl_keyfile=tls.key if tls else None,
     )

@@ -1,4 +1,4 @@
-"""Who may reach the routes."""
+"""Which requests may reach the routes."""
 
 from urllib.parse import urlsplit
 
@@ -13,10 +13,12 @@ from rollcast.utils.net import is_loopback
 BEARER_PROTOCOL = "bearer"
 """A browser's WebSocket cannot set a header, so it offers this subprotocol and then its token."""
 
-_OPEN = ("", "page", "docs", "openapi.json", "healthz", "readyz", "metrics")
+_PUBLIC = ("", "page", "docs", "openapi.json", "healthz", "readyz", "metrics")
 
 
 class AuthMiddleware:
+    """Checks a request's host, origin and token."""
+
     def __init__(self, app: ASGIApp, access: Access, host: str) -> None:
         self._app, self._access = app, access
         self._is_private = is_loopback(host) and not access.tokens
@@ -26,9 +28,9 @@ class AuthMiddleware:
         area = scope["path"].removeprefix("/").partition("/")[0]
         try:
             self._check_host(headers.get("host", ""))
-            if area not in _OPEN:
+            if area not in _PUBLIC:
                 self._check_origin(headers.get("origin"), headers.get("host"))
-                self._access.check(_authorization(scope, headers), _right(area, scope))
+                self._access.check(_authorization(scope, headers), _permission(area, scope))
         except RollcastError as error:
             answer = problem_response(error)
         await answer(scope, receive, send)
@@ -67,7 +69,7 @@ def _authorization(scope: Scope, headers: Headers) -> str | None:
     return headers.get("authorization")
 
 
-def _right(area: str, scope: Scope) -> Permission | None:
+def _permission(area: str, scope: Scope) -> Permission | None:
     if area == "policies":
         return None if scope.get("method") in ("GET", "HEAD") else "manage"
     return "act" if area == "act" else "render"

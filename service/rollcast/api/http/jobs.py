@@ -1,19 +1,20 @@
 """The routes under /render-jobs."""
 
+import re
 from pathlib import Path
 from typing import Annotated
 
-from fastapi import APIRouter, Header, Query, Request, Response
+from fastapi import APIRouter, Header, HTTPException, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 
-from rollcast.api.http.downloads import download
 from rollcast.api.http.request_body import documented_json, read_json
 from rollcast.errors import NotFoundError
 from rollcast.jobs.manager import Job, JobManager
 from rollcast.rendering.result import TRACE_FILE, VideoResult, as_csv
 from rollcast.rendering.spec import JobSpec
 from rollcast.settings import Limits
+from rollcast.store.jobs import StoredFile
 from rollcast.utils.model import FrozenModel
 
 PREFIX = "/render-jobs"
@@ -21,18 +22,31 @@ PREFIX = "/render-jobs"
 Range = Annotated[str | None, Header(alias="range")]
 Key = Annotated[str | None, Header(max_length=255)]
 
+_MEDIA_TYPES = {
+    "mp4": "video/mp4",
+    "webm": "video/webm",
+    "mkv": "video/x-matroska",
+    "gif": "image/gif",
+    "png": "image/png",
+    "json": "application/json",
+}
+_ONE_RANGE = re.compile(r"bytes=(?:(?P<first>\d{1,19})-(?P<last>\d{1,19})?|-(?P<tail>\d{1,19}))")
+
 
 class JobPage(FrozenModel):
+    """One page of jobs, newest first."""
+
     jobs: list[Job]
     next: str | None
     """The address of the page of older jobs, while there may be any."""
 
 
-def job_routes(board: JobManager, limits: Limits) -> APIRouter:
+def job_routes(manager: JobManager, limits: Limits) -> APIRouter:
+    """The routes that submit, follow and remove jobs, and download their files."""
     router = APIRouter(prefix=PREFIX, tags=["jobs"])
 
     def find_video(job_id: str, n: int) -> VideoResult:
-        videos = board.result(job_id).videos
+        videos = manager.result(job_id).videos
         if not 0 <= n < len(videos):
             raise NotFoundError(f"The job {job_id} made {len(videos)} videos, so has no video {n}.")
         return videos[n]
@@ -41,7 +55,7 @@ def job_routes(board: JobManager, limits: Limits) -> APIRouter:
     async def submit_job(request: Request, response: Response, idempotency_key: Key = None) -> Job:
         """Sent again with the same Idempotency-Key, it gives the same job."""
         spec = await read_json(request, JobSpec, limits)
-        job = await run_in_threadpool(board.submit, spec, idempotency_key)
+        job = await run_in_threadpool(manager.submit, spec, idempotency_key)
         response.headers["Location"] = f"{PREFIX}/{job.id}"
         return _with_urls(job)
 
@@ -50,21 +64,21 @@ def job_routes(board: JobManager, limits: Limits) -> APIRouter:
         limit: Annotated[int, Query(ge=1, le=200)] = 50, before: str | None = None
     ) -> JobPage:
         """Newest first."""
-        jobs, last = board.page(limit, before)
+        jobs, last = manager.page(limit, before)
         more = last and f"{PREFIX}?limit={limit}&before={last}"
         return JobPage(jobs=[_with_urls(job) for job in jobs], next=more)
 
     @router.get("/{id}")
     def get_job(id: str) -> Job:
-        return _with_urls(board.get(id))
+        return _with_urls(manager.get(id))
 
     @router.post("/{id}/cancel")
     def cancel_job(id: str) -> Job:
-        return _with_urls(board.cancel(id))
+        return _with_urls(manager.cancel(id))
 
     @router.delete("/{id}", status_code=204)
     def remove_job(id: str) -> None:
-        board.remove(id)
+        manager.remove(id)
 
     @router.get("/{id}/video")
     def get_first_video(id: str, byte_range: Range = None) -> StreamingResponse:
@@ -73,7 +87,7 @@ def job_routes(board: JobManager, limits: Limits) -> APIRouter:
     @router.get("/{id}/videos/{n}")
     def get_video(id: str, n: int, byte_range: Range = None) -> StreamingResponse:
         """Counted from 0."""
-        return download(board.file(id, find_video(id, n).url), byte_range)
+        return _download(manager.file(id, find_video(id, n).url), byte_range)
 
     @router.get("/{id}/poster")
     def get_first_poster(id: str) -> StreamingResponse:
@@ -81,25 +95,25 @@ def job_routes(board: JobManager, limits: Limits) -> APIRouter:
 
     @router.get("/{id}/posters/{n}")
     def get_poster(id: str, n: int) -> StreamingResponse:
-        """The middle picture of a video, as PNG."""
-        return download(board.file(id, str(find_video(id, n).poster)), None)
+        """The middle frame of a video, as PNG."""
+        return _download(manager.file(id, str(find_video(id, n).poster)), None)
 
     @router.get("/{id}/timelines/{n}")
     def get_timeline(id: str, n: int) -> StreamingResponse:
         """A video's episodes as the trace has them, with the second at which each step begins."""
-        return download(board.file(id, f"{Path(find_video(id, n).url).stem}.json"), None)
+        return _download(manager.file(id, f"{Path(find_video(id, n).url).stem}.json"), None)
 
     @router.get("/{id}/episodes.csv")
     def get_episodes(id: str) -> Response:
-        return Response(as_csv(board.result(id).episodes), media_type="text/csv")
+        return Response(as_csv(manager.result(id).episodes), media_type="text/csv")
 
     @router.get("/{id}/summary.csv")
     def get_ranking(id: str) -> Response:
-        return Response(as_csv(board.result(id).ranking), media_type="text/csv")
+        return Response(as_csv(manager.result(id).ranking), media_type="text/csv")
 
     @router.get("/{id}/trace")
     def get_trace(id: str, byte_range: Range = None) -> StreamingResponse:
-        return download(board.file(id, TRACE_FILE), byte_range)
+        return _download(manager.file(id, TRACE_FILE), byte_range)
 
     return router
 
@@ -108,9 +122,27 @@ def _with_urls(job: Job) -> Job:
     """The store knows videos by their files' names."""
     if job.result is None:
         return job
-    home = f"{PREFIX}/{job.id}"
+    path = f"{PREFIX}/{job.id}"
     videos = [
-        video.model_copy(update={"url": f"{home}/videos/{n}", "poster": f"{home}/posters/{n}"})
+        video.model_copy(update={"url": f"{path}/videos/{n}", "poster": f"{path}/posters/{n}"})
         for n, video in enumerate(job.result.videos)
     ]
     return job.model_copy(update={"result": job.result.model_copy(update={"videos": videos})})
+
+
+def _download(file: StoredFile, range_header: str | None) -> StreamingResponse:
+    """Stream a file, or the range that a video player seeks to.
+
+    A range that is not understood is ignored, as HTTP allows.
+    """
+    start, end, status = 0, file.size, 200
+    headers = {"Accept-Ranges": "bytes"}
+    if wanted := _ONE_RANGE.fullmatch(range_header or ""):
+        start = int(wanted["first"]) if wanted["first"] else max(0, end - int(wanted["tail"]))
+        end = min(end, int(wanted["last"]) + 1) if wanted["last"] else end
+        if start >= end:
+            raise HTTPException(416, headers={"Content-Range": f"bytes */{file.size}"})
+        status, headers["Content-Range"] = 206, f"bytes {start}-{end - 1}/{file.size}"
+    headers["Content-Length"] = str(end - start)
+    media_type = _MEDIA_TYPES[file.key.rpartition(".")[2]]
+    return StreamingResponse(file.read(start, end), status, headers, media_type)

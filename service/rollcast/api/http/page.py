@@ -17,6 +17,7 @@ _HEADERS = {
 
 
 def page_routes() -> APIRouter:
+    """The routes that serve the page's files."""
     router = APIRouter(include_in_schema=False)
 
     @router.get("/")

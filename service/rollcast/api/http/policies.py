@@ -16,42 +16,57 @@ from rollcast.utils.model import FrozenModel
 
 
 class VersionEntry(FrozenModel):
+    """One stored version of a policy."""
+
     version: str
     uploaded_at: datetime
     size: int
 
 
 class PolicyEntry(FrozenModel):
+    """A name, and the version that it means now."""
+
     name: str
     version: str
 
 
 class PolicyDetail(PolicyEntry, VersionEntry):
+    """A version with its manifest, and the aliases of its name."""
+
     aliases: dict[str, str]
     manifest: Manifest
 
 
 class PolicyList(FrozenModel):
+    """Every policy on the server."""
+
     policies: list[PolicyEntry]
 
 
 class VersionList(FrozenModel):
+    """A name's versions, newest first, and its aliases."""
+
     versions: list[VersionEntry]
     aliases: dict[str, str]
 
 
 class AliasTarget(FrozenModel):
+    """The version that an alias is to mean."""
+
     version: str
 
 
 def policy_routes(
     store: PolicyStore, cache: PolicyCache | None, allow_list: AllowList, limits: Limits
 ) -> APIRouter:
-    """`cache` is this process's own, if it acts too. Other processes find changes by looking."""
-    router = APIRouter(prefix="/policies", tags=["policies"])
-    one_trial_at_a_time = Lock()
+    """The routes that upload, list and remove policies, and move their aliases.
 
-    async def take_effect() -> None:
+    `cache` is this process's own, if it also acts. Other processes find changes by polling.
+    """
+    router = APIRouter(prefix="/policies", tags=["policies"])
+    validating = Lock()
+
+    async def refresh_cache() -> None:
         if cache:
             await cache.refresh()
 
@@ -63,10 +78,10 @@ def policy_routes(
     @router.get("/{name}")
     def describe_policy(name: str) -> PolicyDetail:
         """`name` may carry `@version` or `@alias`."""
-        reference = PolicyRef.parse(name)
-        record = store.describe(reference.name, store.resolve(reference))
+        ref = PolicyRef.parse(name)
+        record = store.describe(ref.name, store.resolve(ref))
         fields = {key: value for key, value in record if key != "format_version"}
-        return PolicyDetail(name=reference.name, aliases=store.aliases(reference.name), **fields)
+        return PolicyDetail(name=ref.name, aliases=store.aliases(ref.name), **fields)
 
     @router.put(
         "/{name}",
@@ -80,10 +95,10 @@ def policy_routes(
         """The body is a policy file. It goes live under `latest` once it has loaded and run."""
         check_name(name)
         async with spooled(request, limits, "max_policy_bytes") as file:
-            async with one_trial_at_a_time:
+            async with validating:
                 manifest = await run_in_threadpool(validate_in_subprocess, file, allow_list)
             version, is_new = await run_in_threadpool(store.add, name, file, manifest)
-        await take_effect()
+        await refresh_cache()
         if cache and manifest.kind == "policy":
             await cache.get(name)
         response.status_code = 201 if is_new else 200
@@ -92,7 +107,7 @@ def policy_routes(
     @router.delete("/{name}", status_code=204)
     async def remove_policy(name: str) -> None:
         await run_in_threadpool(store.remove, name)
-        await take_effect()
+        await refresh_cache()
 
     @router.get("/{name}/versions")
     def list_versions(name: str) -> VersionList:
@@ -107,10 +122,10 @@ def policy_routes(
     async def point_alias(name: str, alias: str, request: Request) -> PolicyDetail:
         """Pointing `latest` at an earlier version rolls back."""
         target = await read_json(request, AliasTarget, limits)
-        reference = PolicyRef(check_name(name), check_name(target.version, "version"))
-        version = await run_in_threadpool(store.resolve, reference)
+        ref = PolicyRef(check_name(name), check_name(target.version, "version"))
+        version = await run_in_threadpool(store.resolve, ref)
         await run_in_threadpool(store.set_alias, name, alias, version)
-        await take_effect()
+        await refresh_cache()
         return await run_in_threadpool(describe_policy, f"{name}@{version}")
 
     return router

@@ -11,11 +11,11 @@ from prometheus_client.registry import Collector
 
 from rollcast.errors import UnavailableError
 
-_SECONDS_TO_ANSWER = 2
+_READINESS_TIMEOUT = 2
 
 
 def probe_routes(checks: Sequence[Callable[[], object]], metrics: Collector) -> APIRouter:
-    """Each of `checks` raises while the server cannot do its work."""
+    """The routes for probes and Prometheus. A check raises while the server is not ready."""
     router = APIRouter(tags=["probes"])
 
     @router.get("/healthz")
@@ -26,7 +26,7 @@ def probe_routes(checks: Sequence[Callable[[], object]], metrics: Collector) -> 
     async def ready() -> dict[str, str]:
         """Whether the server is not draining, and what its role needs answers."""
         try:
-            async with asyncio.timeout(_SECONDS_TO_ANSWER):
+            async with asyncio.timeout(_READINESS_TIMEOUT):
                 for check in checks:
                     await anyio.to_thread.run_sync(check, abandon_on_cancel=True)
         except TimeoutError:

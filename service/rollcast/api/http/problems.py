@@ -21,6 +21,8 @@ _HEADERS = {
 
 
 class Problem(FrozenModel):
+    """An error, as RFC 9457 describes it."""
+
     type: str = "about:blank"
     title: str
     status: int
@@ -29,11 +31,14 @@ class Problem(FrozenModel):
 
 
 def problem_response(error: RollcastError) -> JSONResponse:
+    """The response that reports an error."""
     status = error.http_status
     return _response(status, str(error), error.field, _HEADERS.get(status, {}))
 
 
 def handle_errors(app: FastAPI) -> None:
+    """Make the application answer every error with a problem document."""
+
     async def on_error(request: Request, error: Exception) -> JSONResponse:
         if isinstance(error, HTTPException):
             detail = f"{request.method} {request.url.path[:200]}: {error.detail}."

@@ -31,12 +31,13 @@ async def _chunks(request: Request, limits: Limits, limit: str) -> AsyncIterator
 
 
 async def read_body(request: Request, limits: Limits, limit: str) -> bytes:
+    """Read a body whole, refusing it as soon as it passes the named limit."""
     return b"".join([chunk async for chunk in _chunks(request, limits, limit)])
 
 
 @asynccontextmanager
 async def spooled(request: Request, limits: Limits, limit: str) -> AsyncIterator[Path]:
-    """The body as a file, for one that may be too large to hold."""
+    """Write a body that may be too large for memory to a temporary file."""
     try:
         with temp_dir() as folder:
             with (path := folder / "body").open("wb") as file:
@@ -48,7 +49,7 @@ async def spooled(request: Request, limits: Limits, limit: str) -> AsyncIterator
 
 
 async def read_json(request: Request, model: type[Body], limits: Limits) -> Body:
-    """Whatever the content type says: `curl -d` calls JSON a form."""
+    """Read a small JSON body, whatever its content type: `curl -d` calls JSON a form."""
     return parse_json(await read_body(request, limits, "max_job_bytes"), model)
 
 
@@ -66,6 +67,7 @@ def documented_body(media_type: str, schema: dict[str, Any]) -> dict[str, Any]:
 
 
 def documented_json(model: type[BaseModel]) -> dict[str, Any]:
+    """OpenAPI for a JSON body that a route reads itself."""
     schema = model.model_json_schema(ref_template=SCHEMAS + "{model}")
     schema.pop("$defs", None)  # Responses hold the same models, which puts them in the components.
     return documented_body("application/json", schema)

@@ -22,6 +22,8 @@ _SECONDS = (0.005, 0.025, 0.1, 0.5, 2.5, 10)
 
 
 class RequestLog:
+    """Middleware that gives each request an id, and logs and times it."""
+
     def __init__(self, app: ASGIApp, registry: CollectorRegistry | None) -> None:
         self._app = app
         self._seconds = Histogram(
@@ -58,7 +60,7 @@ class RequestLog:
     def _record(self, scope: Scope, status: int, seconds: float) -> None:
         route = getattr(scope.get("route"), "name", "none")
         self._seconds.labels(route, status).observe(seconds)
-        is_routine = route == "act" or (scope["method"] in ("GET", "HEAD") and status < 400)
-        level = logging.DEBUG if is_routine else logging.INFO
+        is_frequent = route == "act" or (scope["method"] in ("GET", "HEAD") and status < 400)
+        level = logging.DEBUG if is_frequent else logging.INFO
         path = quote(scope["path"][:200], "/@")  # No query, which could hold a secret.
         log.log(level, "%s %s %d in %.0f ms", scope["method"], path, status, seconds * 1000)
