@@ -10,9 +10,9 @@ from grpc_reflection.v1alpha import reflection
 from rollcast.api.auth import Access, Permission
 from rollcast.api.grpc.converters import decode_request, encode_response, policy_info
 from rollcast.errors import UnavailableError
+from rollcast.serving.handler import InferenceHandler
+from rollcast.serving.sessions import SessionManager, Transport
 from rollcast.settings import ServerSettings
-from rollcast.settings.handler import InferenceHandler
-from rollcast.settings.sessions import SessionManager, Transport
 from rollcast.utils.net import host_and_port
 from rollcast_client.v1 import policy_pb2 as pb
 
