@@ -7,22 +7,23 @@ import numpy as np
 import pytest
 
 from rollcast import AsyncClient, Client, Policy, RollcastError
+from rollcast.errors import ConflictError
 from tests.support import policies
 from tests.support.messages import ones
 from tests.support.processes import free_port
 
 
 def test_a_remote_agent_acts_as_a_local_one_through_resets(client):
-    screens = np.random.default_rng(0).integers(256, size=(12, 210, 160, 3), dtype=np.uint8)
+    frames = np.random.default_rng(0).integers(256, size=(12, 210, 160, 3), dtype=np.uint8)
     options = {"seed": 3, "agent_id": 8, "outputs": ["value", "probabilities", "log_probability"]}
     remote, local = (
         client.agent("atari", **options),
         policies.load(policies.atari()).agent(**options),
     )
-    for step, screen in enumerate(screens):
+    for step, frame in enumerate(frames):
         for agent in (remote, local) if step in (4, 8) else ():
             agent.reset(seed=None if step == 4 else 9)
-        assert remote.act(screen) == local.act(screen)
+        assert remote.act(frame) == local.act(frame)
         np.testing.assert_equal(remote.outputs, local.outputs)
 
 
@@ -58,7 +59,7 @@ def test_policies_are_listed_with_their_versions(client):
     assert client.policies()["cartpole"] == Policy.load(policies.CARTPOLE).version
 
 
-def test_agents_join_and_leave_a_crowd_with_their_own_memory_and_seed(client):
+def test_agents_join_and_leave_with_their_own_memory_and_seed(client):
     policy = policies.load(policies.adder())
 
     def alone(agent_id, seed, steps):
@@ -66,19 +67,19 @@ def test_agents_join_and_leave_a_crowd_with_their_own_memory_and_seed(client):
         return [agent.act([1.0])[0] for _ in range(steps)][-1]
 
     options = {"seed": 1, "mode": "sample"}
-    for crowd in (client.agents("adder", 3, **options), policy.agents(3, **options)):
-        crowd.act(ones(3))
-        crowd.leave([0, 1])
-        crowd.join([70, 1], seed=[5, 6])
-        crowd.act(ones(3))
-        crowd.join([0])
-        assert crowd.ids == [2, 70, 1, 0]
+    for agents in (client.agents("adder", 3, **options), policy.agents(3, **options)):
+        agents.act(ones(3))
+        agents.leave([0, 1])
+        agents.join([70, 1], seed=[5, 6])
+        agents.act(ones(3))
+        agents.join([0])
+        assert agents.ids == [2, 70, 1, 0]
         expected = [alone(2, 1, 3), alone(70, 5, 2), alone(1, 6, 2), alone(0, 1, 1)]
-        assert crowd.act(ones(4)).ravel().tolist() == expected
+        assert agents.act(ones(4)).ravel().tolist() == expected
         with pytest.raises(RollcastError, match="distinct id"):
-            crowd.join([70])
+            agents.join([70])
         with pytest.raises(RollcastError, match="no agent 9"):
-            crowd.leave([9])
+            agents.leave([9])
 
 
 def test_a_policy_can_be_changed_during_a_match(server, client):
@@ -107,13 +108,40 @@ def test_the_asyncio_client_acts_as_the_other_does(server, client):
     assert asyncio.run(play_together()) == [[a.act([1.0])[0] for _ in range(5)] for a in agents]
 
 
+def test_an_asyncio_agent_refuses_a_second_act_and_goes_on_after_a_cancelled_one(server):
+    async def play():
+        async with AsyncClient(server.grpc) as connected:
+            agent = await connected.agent("adder")
+            await agent.act([1.0])
+            first = asyncio.create_task(agent.act([10.0]))
+            await asyncio.sleep(0)  # Lets it start.
+            with pytest.raises(ConflictError, match="still waiting"):
+                await agent.act([100.0])
+            first.cancel()
+            with pytest.raises(asyncio.CancelledError):
+                await first
+            return await agent.act([1.0])
+
+    assert asyncio.run(play()) == [2]
+
+
 def test_a_server_that_is_not_there_is_named():
     address = f"127.0.0.1:{free_port()}"
     with pytest.raises(RollcastError, match=f"No answer from Rollcast at {address}"):
         Client(address).policies()
 
 
-def test_the_client_imports_nothing_heavy():
-    code = "import sys; from rollcast import Client; print(*sys.modules)"
+@pytest.mark.parametrize(
+    ("statement", "unwanted"),
+    [
+        ("from rollcast import Client", {"pydantic", "onnx", "onnxruntime", "gymnasium", "torch"}),
+        ("from rollcast_client import *", {"rollcast"}),
+        ("from rollcast_client import agents, types, validation", {"grpc", "google.protobuf"}),
+        ("from rollcast_client import HttpClient, files", {"grpc", "google.protobuf", "numpy"}),
+        ("import rollcast.errors", {"grpc", "google.protobuf", "numpy", "pydantic"}),
+    ],
+)
+def test_an_import_loads_only_what_it_needs(statement, unwanted):
+    code = f"import sys; {statement}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"pydantic", "onnx", "onnxruntime", "gymnasium", "torch"} & set(loaded)
+    assert not unwanted & set(loaded)

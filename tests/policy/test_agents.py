@@ -32,13 +32,13 @@ def test_no_seed_means_fresh_entropy():
     st.integers(0, 2**64 - 1),
     st.lists(st.integers(0, 2**64 - 1), min_size=1, max_size=5, unique=True),
 )
-def test_an_agent_acts_the_same_alone_and_in_a_crowd(seed, ids):
-    crowd = ECHO.agents(len(ids), seed=seed, mode="sample", agent_ids=ids)
-    together = [crowd.act(np.zeros((len(ids), 4)))[-1] for _ in range(8)]
+def test_an_agent_acts_the_same_alone_and_in_a_vector(seed, ids):
+    agents = ECHO.agents(len(ids), seed=seed, mode="sample", agent_ids=ids)
+    together = [agents.act(np.zeros((len(ids), 4)))[-1] for _ in range(8)]
     assert actions(ECHO.agent(seed=seed, mode="sample", agent_id=ids[-1]), 8) == together
 
 
-def test_a_reset_keeps_the_count_unless_it_brings_a_seed():
+def test_a_reset_continues_the_random_sequence_unless_it_has_a_seed():
     unbroken = actions(ECHO.agent(seed=5, mode="sample"), 80)
     agent = ECHO.agent(seed=5, mode="sample")
     before = actions(agent)
@@ -49,10 +49,10 @@ def test_a_reset_keeps_the_count_unless_it_brings_a_seed():
 
 
 def test_a_reset_clears_only_the_flagged_agents_memory():
-    crowd = policies.load(policies.adder()).agents(3)
+    agents = policies.load(policies.adder()).agents(3)
     ones = np.ones((3, 1))
-    crowd.act(ones)
-    assert crowd.act(ones, reset=[False, True, False]).tolist() == [[2], [1], [2]]
+    agents.act(ones)
+    assert agents.act(ones, reset=[False, True, False]).tolist() == [[2], [1], [2]]
 
 
 def test_a_refused_call_changes_nothing():
@@ -64,7 +64,7 @@ def test_a_refused_call_changes_nothing():
 
 
 @pytest.mark.parametrize(
-    ("observation", "complaint"),
+    ("observation", "message"),
     [
         (np.zeros(5), r"shape \[4\] for each agent, but has \[5\]"),
         (np.zeros((1, 4)), r"shape \[4\] for each agent, but has \[1, 4\]"),
@@ -77,33 +77,33 @@ def test_a_refused_call_changes_nothing():
         ({"a": FLAT, "b": FLAT}, r"needs the observations \['observation'\]"),
     ],
 )
-def test_a_bad_observation_is_named(observation, complaint):
-    with pytest.raises(RollcastError, match=complaint):
+def test_a_bad_observation_is_named(observation, message):
+    with pytest.raises(RollcastError, match=message):
         ECHO.agent().act(observation)
 
 
 @pytest.mark.parametrize(
-    ("screen", "complaint"),
+    ("frame", "message"),
     [
         (np.zeros((210, 160, 3), np.float32), "dtype uint8"),
         (np.full((210, 160, 3), 256), "do not fit"),
     ],
 )
-def test_an_image_is_never_cast_with_loss(screen, complaint):
-    with pytest.raises(RollcastError, match=complaint):
-        policies.load(policies.atari()).agent().act(screen)
+def test_an_image_is_never_cast_with_loss(frame, message):
+    with pytest.raises(RollcastError, match=message):
+        policies.load(policies.atari()).agent().act(frame)
 
 
 @pytest.mark.parametrize(
-    ("options", "complaint"),
+    ("options", "message"),
     [
         ({"seed": -1}, "seed takes"),
         ({"mode": "best"}, "mode is"),
         ({"outputs": ["q"]}, "no output"),
     ],
 )
-def test_a_bad_option_is_named(options, complaint):
-    with pytest.raises(RollcastError, match=complaint):
+def test_a_bad_option_is_named(options, message):
+    with pytest.raises(RollcastError, match=message):
         ECHO.agent(**options)
 
 

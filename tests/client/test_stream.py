@@ -1,0 +1,38 @@
+import asyncio
+import re
+import socket
+
+import grpc
+import pytest
+
+from rollcast_client.errors import UnavailableError
+from rollcast_client.replicas import Replicas
+from rollcast_client.stream import AsyncStream, Stream
+from rollcast_client.v1 import policy_pb2 as pb
+
+
+@pytest.fixture
+def silent_address():
+    """A port that takes connections and never answers."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        yield f"127.0.0.1:{listener.getsockname()[1]}"
+
+
+def times_out(address):
+    return pytest.raises(UnavailableError, match=re.escape(f"from Rollcast at {address}."))
+
+
+def test_a_blocking_stream_times_out(silent_address):
+    (replica,) = Replicas(silent_address, None, False, grpc).all
+    with replica.channel, times_out(silent_address):
+        Stream(replica).exchange(pb.ActRequest(), 0.05)
+
+
+def test_an_asyncio_stream_times_out_even_while_it_is_writing(silent_address):
+    async def exchange():
+        (replica,) = Replicas(silent_address, None, False, grpc.aio).all
+        async with replica.channel:
+            await AsyncStream(replica).exchange(pb.ActRequest(), 0.05)
+
+    with times_out(silent_address):
+        asyncio.run(exchange())
