@@ -1,9 +1,12 @@
-"""Installed copies, run from outside the checkout. They borrow this environment's dependencies."""
+"""Each way to install Rollcast, run from outside the checkout.
 
+The tests share one clean environment, into which pip resolves the declared dependencies. The test
+without extras comes first, because the others add torch.
+"""
+
+import shutil
 import subprocess
 import sys
-import sysconfig
-import venv
 import zipfile
 
 import pytest
@@ -11,12 +14,49 @@ from stable_baselines3 import PPO
 
 from tests.support.needs import require
 from tests.support.processes import REPOSITORY, Server, rollcast_json
+from tests.support.venvs import CONSTRAINTS, Venv
 from tests.support.videos import decode
 
 
-def built_wheel(folder):
-    build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "-o", folder, REPOSITORY]
+@pytest.fixture(scope="module")
+def shared_venv(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("venv")
+    yield Venv(folder)
+    shutil.rmtree(folder)  # With torch, it takes more than a gigabyte.
+
+
+@pytest.fixture
+def venv(shared_venv):
+    """The environment without Rollcast, which each test installs for itself."""
+    yield shared_venv
+    shared_venv.run("-m", "pip", "uninstall", "--yes", "rollcast")
+
+
+@pytest.fixture
+def installed(venv, tmp_path):
+    """The options that make the test helpers run the installed command."""
+    return {"command": [venv.folder / "bin/rollcast"], "cwd": tmp_path, "env": venv.variables}
+
+
+def check_serves_and_renders(server, venv, policy):
+    (video,) = server.run(policy=policy)["result"]["videos"]
+    assert decode(server.http.get(video["url"]).content).frames == video["frames"]
+    code = (
+        f"import rollcast; agent = rollcast.Client({server.grpc!r}).agent('cartpole');"
+        "print(agent.act([0, 0, 0.1, 1]), rollcast.__file__)"
+    )
+    assert venv.run("-c", code).startswith(f"1 {venv.folder}")
+
+
+def checkout(folder):
+    return f"{REPOSITORY}[export]"
+
+
+def wheel_from_sdist(folder):
+    # By default, build makes an sdist and then builds the wheel from that.
+    build = [sys.executable, "-m", "build", "--no-isolation", "-o", folder, REPOSITORY]
     subprocess.run(build, check=True)
+    assert len(list(folder.glob("*.tar.gz"))) == 1
     (wheel,) = folder.glob("*.whl")
     top_level = {name.partition("/")[0] for name in zipfile.ZipFile(wheel).namelist()}
     assert {name for name in top_level if "dist-info" not in name} == {
@@ -24,41 +64,26 @@ def built_wheel(folder):
         "rollcast_client",
         "rollcast_exporters",
     }
-    return wheel
+    return f"{wheel}[export]"
 
 
 def git_url(folder):
     require((REPOSITORY / ".git").exists(), "a git checkout")
-    return f"git+{REPOSITORY.as_uri()}"
+    return f"rollcast[export] @ git+{REPOSITORY.as_uri()}"
 
 
-@pytest.mark.parametrize("source", [built_wheel, git_url])
-def test_an_installed_copy_runs_the_main_job(tmp_path, source):
-    home = tmp_path / "venv"
-    venv.create(home)
-    (packages,) = home.glob("lib/*/site-packages")
-    install = [
-        "install",
-        "--no-deps",
-        "--no-build-isolation",
-        "--target",
-        packages,
-        source(tmp_path),
-    ]
-    subprocess.run([sys.executable, "-m", "pip", *install], check=True)
-    (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
-    python = home / "bin/python"
-    installed = {"command": [python, packages / "bin/rollcast"], "cwd": tmp_path}
+def test_without_extras_it_serves_and_renders_with_no_torch(venv, installed):
+    venv.install(REPOSITORY, *CONSTRAINTS)
+    assert "torch" not in venv.packages()
+    with Server("data", verb="demo", **installed) as server:
+        check_serves_and_renders(server, venv, "cartpole")
 
+
+@pytest.mark.parametrize("source", [checkout, wheel_from_sdist, git_url])
+def test_an_installed_copy_runs_the_main_job(venv, installed, tmp_path, source):
+    venv.install(source(tmp_path), *CONSTRAINTS)
     PPO("MlpPolicy", "CartPole-v1", seed=0).save(tmp_path / "model.zip")
     rollcast_json("export", "model.zip", "-o", "mine.onnx", "--env", "CartPole-v1", **installed)
     with Server("data", verb="demo", **installed) as server:
         rollcast_json("push", "mine.onnx", "--url", server.url, **installed)
-        (video,) = server.run(policy="mine")["result"]["videos"]
-        assert decode(server.http.get(video["url"]).content).frames == video["frames"]
-        code = (
-            f"import rollcast; agent = rollcast.Client({server.grpc!r}).agent('cartpole');"
-            "print(agent.act([0, 0, 0.1, 1]), rollcast.__file__)"
-        )
-        printed = subprocess.check_output([python, "-c", code], cwd=tmp_path, text=True)
-    assert printed.startswith(f"1 {packages}")
+        check_serves_and_renders(server, venv, "mine")
