@@ -12,12 +12,13 @@ demo: $(DEMO_VENV)/installed
 	$(DEMO_VENV)/bin/rollcast demo
 
 test: $(VENV)/installed
-	$(BIN)/pytest -n 4 --dist loadfile $(ARGS)
+	$(BIN)/pytest -n 4 --dist loadfile -ra $(ARGS)
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy --python-version 3.10 -p rollcast_client
 	$(BIN)/lint-imports
 
 proto: $(VENV)/installed

@@ -20,8 +20,9 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session")
 def checkpoints():
     """The folder of published agents."""
-    folder = os.environ.get("ROLLCAST_TEST_CHECKPOINTS", "")
-    require(folder and Path(folder).is_dir(), "the folder named by ROLLCAST_TEST_CHECKPOINTS")
+    if not (folder := os.environ.get("ROLLCAST_TEST_CHECKPOINTS")):
+        pytest.skip("needs the published checkpoints: set ROLLCAST_TEST_CHECKPOINTS")
+    require(Path(folder).is_dir(), f"{folder}, which ROLLCAST_TEST_CHECKPOINTS names")
     return Path(folder)
 
 
