@@ -36,7 +36,7 @@ def record_with_rollcast(folder: Path, steps: int) -> dict:
     cpu = cpu_seconds() - before
     assert sum(episode.steps for episode in result.episodes) == steps
     run_job(JobSpec(**pong_job(steps, format="mkv"), mode="sample"), loaded, RunContext(folder))
-    return {"cpu": cpu} | quality(folder / "video-0.mp4", pictures(folder / "video-0.mkv"))
+    return {"cpu": cpu} | quality(folder / "video-0.mp4", frames(folder / "video-0.mkv"))
 
 
 def record_with_peer(folder: Path, steps: int) -> dict:
@@ -78,7 +78,7 @@ def evaluate_with_peer(folder: Path, _: int) -> dict:
     return {"seconds": time.perf_counter() - began, "mean": float(mean)}
 
 
-def pictures(video: Path) -> Iterator[np.ndarray]:
+def frames(video: Path) -> Iterator[np.ndarray]:
     import av
 
     with av.open(str(video)) as container:
@@ -86,7 +86,7 @@ def pictures(video: Path) -> Iterator[np.ndarray]:
 
 
 def quality(video: Path, originals: Iterable[np.ndarray]) -> dict:
-    pairs = zip(pictures(video), originals, strict=False)  # The peer may drop its last picture.
+    pairs = zip(frames(video), originals, strict=False)  # The peer may drop its last frame.
     error = np.mean([np.mean((seen - true.astype(np.float32)) ** 2) for seen, true in pairs])
     return {"psnr": float(10 * np.log10(255**2 / error)), "bytes": video.stat().st_size}
 

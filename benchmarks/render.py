@@ -30,7 +30,7 @@ ROUNDS = 3
 SHORT_JOBS = 10
 
 
-def in_a_process(function: str, folder: Path, steps: int = 0) -> dict:
+def in_subprocess(function: str, folder: Path, steps: int = 0) -> dict:
     command = [sys.executable, "-m", "benchmarks.recorders", function, folder, str(steps)]
     peak = 0.0
     with psutil.Popen(
@@ -45,7 +45,7 @@ def in_a_process(function: str, folder: Path, steps: int = 0) -> dict:
 def medians(task: str, folder: Path, steps: int = 0) -> list[dict]:
     """Ours and the peer's. They take turns, so that both meet the same noise."""
     rounds = [
-        [in_a_process(f"{task}_with_{who}", folder, steps) for who in ("rollcast", "peer")]
+        [in_subprocess(f"{task}_with_{who}", folder, steps) for who in ("rollcast", "peer")]
         for _ in range(ROUNDS)
     ]
     return [
@@ -65,11 +65,11 @@ def run_job(http: httpx.Client, spec: dict, while_waiting: Callable[[], None]) -
 def worker_peak(http: httpx.Client, worker: psutil.Process, steps: int) -> float:
     sizes = []
 
-    def look() -> None:
+    def sample() -> None:
         sizes.append(megabytes(worker))
         time.sleep(0.05)
 
-    run_job(http, pong_job(steps), look)
+    run_job(http, pong_job(steps), sample)
     return max(sizes)
 
 
@@ -94,7 +94,7 @@ def main() -> None:
         folder = Path(temporary)
         policies = make_policy("cnn", folder), make_policy("mlp", folder, training_steps=30_000)
         ours, peer = medians("record", folder, STEPS)
-        peer_peaks = peer["peak"], in_a_process("record_with_peer", folder, MANY_STEPS)["peak"]
+        peer_peaks = peer["peak"], in_subprocess("record_with_peer", folder, MANY_STEPS)["peak"]
         our_scores, peer_scores = medians("evaluate", folder)
         with running(serve_command(folder, *policies)) as (server, addresses):
             http = httpx.Client(base_url=addresses["http"], trust_env=False)

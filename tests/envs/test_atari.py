@@ -17,10 +17,10 @@ from rollcast_exporters.preprocessing.presets import ATARI_PRESETS, ATARI_SCREEN
 
 def observations(preset, env_id, actions, *, seed=0, noops=(), stacked=True):
     """What the network is given, and the console's memory, after the reset and each action."""
-    rules, steps = ATARI_PRESETS[preset]
+    config, steps = ATARI_PRESETS[preset]
     steps += (FrameStack(frames=4, axis="last"),) * stacked
     pipeline = Pipeline(ATARI_SCREEN, [InputPipeline(steps=steps)])
-    with EnvFactory.resolve(Recipe(id=env_id, atari=rules), AllowList()).make() as env:
+    with EnvFactory.resolve(Recipe(id=env_id, atari=config), AllowList()).make() as env:
         (screen, _), fresh = env.reset(seed=seed, options={"noops": noops}), True
         for action in [*actions, 0]:
             if fresh:

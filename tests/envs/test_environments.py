@@ -3,7 +3,7 @@ import os
 import pytest
 
 from rollcast import Policy, RollcastError, make_env
-from rollcast.envs import opengl
+from rollcast.envs.backends import base
 from rollcast.envs.factory import EnvFactory
 from rollcast.policy.recipe import Recipe
 from rollcast.settings import AllowList
@@ -30,7 +30,7 @@ def test_a_retired_id_maps_to_its_closest_successor(retired, current):
 
 
 @pytest.mark.parametrize(
-    ("env", "complaint"),
+    ("env", "message"),
     [
         ("CartPol-v1", "no environment 'CartPol-v1'. Did you mean 'CartPole-v1'"),
         ("CartPole-v9", "no environment 'CartPole-v9'"),
@@ -39,8 +39,8 @@ def test_a_retired_id_maps_to_its_closest_successor(retired, current):
         ("this:Zen-v0", "--allow-module this"),
     ],
 )
-def test_a_wrong_environment_is_named(env, complaint):
-    with pytest.raises(RollcastError, match=complaint):
+def test_a_wrong_environment_is_named(env, message):
+    with pytest.raises(RollcastError, match=message):
         make_env(Policy.load(policies.CARTPOLE), env=env)
 
 
@@ -63,6 +63,6 @@ def test_the_operator_can_allow_a_folder_and_a_module(tmp_path):
 
 def test_rendering_mujoco_without_a_display_names_the_package_that_it_lacks(monkeypatch):
     monkeypatch.setattr(os, "environ", {})
-    monkeypatch.setattr(opengl, "_has_software_renderer", lambda: False)
+    monkeypatch.setattr(base, "_has_software_renderer", lambda: False)
     with pytest.raises(RollcastError, match="libosmesa6"):
         EnvFactory.resolve(Recipe(id="Hopper-v4"), AllowList()).make("rgb_array")

@@ -13,23 +13,23 @@ from rollcast.policy import recipe
 from rollcast.settings import AllowList
 
 
-class Parrot(gym.Env):
+class ActionLog(gym.Env):
     """Observes the actions that it has been given."""
 
     action_space = gym.spaces.Discrete(100)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.heard = []
-        return self.heard, {}
+        self.actions = []
+        return self.actions, {}
 
     def step(self, action):
-        self.heard.append(action)
-        return self.heard, 1.0, False, False, {}
+        self.actions.append(action)
+        return self.actions, 1.0, False, False, {}
 
 
-def heard(wrapper, actions, seed=0):
-    env = wrap(Parrot(), wrapper)
+def applied(wrapper, actions, seed=0):
+    env = wrap(ActionLog(), wrapper)
     env.reset(seed=seed)
     return [env.step(action)[0] for action in actions][-1]
 
@@ -39,23 +39,23 @@ def make(env_id, allow_list=AllowList(), **fields):
 
 
 def test_prevent_stuck_replaces_a_run_of_equal_requests():
-    assert heard(recipe.PreventStuck(repeats=3), [5, 5, 5, 5, 2, 5]) == [5, 5, 1, 1, 2, 5]
+    assert applied(recipe.PreventStuck(repeats=3), [5, 5, 5, 5, 2, 5]) == [5, 5, 1, 1, 2, 5]
 
 
 def test_a_sticky_repeat_keeps_the_last_action_for_one_frame():
-    assert heard(recipe.RepeatAction(frames=3, sticky=1), [1, 2]) == [1, 1, 1, 1, 2, 2]
+    assert applied(recipe.RepeatAction(frames=3, sticky=1), [1, 2]) == [1, 1, 1, 1, 2, 2]
 
 
 def test_random_actions_take_their_share_and_follow_the_seed():
     first, again, other = (
-        heard(recipe.RandomActions(probability=0.2), [0] * 2000, seed) for seed in (1, 1, 2)
+        applied(recipe.RandomActions(probability=0.2), [0] * 2000, seed) for seed in (1, 1, 2)
     )
     assert first == again != other
     assert np.mean(np.array(first) != 0) == pytest.approx(0.2, abs=0.03)
 
 
 def test_rewards_can_be_scaled():
-    env = wrap(Parrot(), recipe.ScaleReward(factor=0.25))
+    env = wrap(ActionLog(), recipe.ScaleReward(factor=0.25))
     env.reset()
     assert env.step(0)[1] == 0.25
 
@@ -84,7 +84,7 @@ def test_retired_atari_spellings_keep_their_meaning(env_id, frames, shape):
     assert env.unwrapped.ale.getEpisodeFrameNumber() == frames
 
 
-def test_a_rom_file_needs_the_operators_leave_and_must_be_a_rom(tmp_path):
+def test_a_rom_file_needs_an_allowed_folder_and_must_be_a_rom(tmp_path):
     rom, allow_list = (
         shutil.copy(bundled_rom("pong"), tmp_path / "mine.bin"),
         AllowList(allow_folder=(tmp_path,)),

@@ -22,7 +22,7 @@ from tests.support.videos import decode, shows_motion
         ("tests.support.own_environments:Flicker-v0", 10),
     ],
 )
-def test_each_family_gives_moving_pictures_at_true_speed_with_no_display(tmp_path, env, fps):
+def test_each_backend_gives_moving_frames_at_true_speed_with_no_display(tmp_path, env, fps):
     require(env not in ("Hopper-v4", "dm.cheetah.run") or find_library("OSMesa"), "libosmesa6")
     unset = {"DISPLAY", "WAYLAND_DISPLAY", "MUJOCO_GL", "PYOPENGL_PLATFORM"}
     bare = {name: value for name, value in os.environ.items() if name not in unset}

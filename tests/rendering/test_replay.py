@@ -31,7 +31,7 @@ def rewrite(folder, change):
     ],
     ids=["discrete", "continuous"],
 )
-def test_a_replay_shows_the_very_pictures_of_the_job(tmp_path, data, spec):
+def test_a_replay_shows_the_very_frames_of_the_job(tmp_path, data, spec):
     video = {"format": "mkv", "overlays": ["score", "observation", "reward"]}
     first, original = render(tmp_path, data, episodes=2, video=video, **spec)
     again, copy = replayed(tmp_path, **video)
@@ -52,7 +52,7 @@ def test_a_search_in_a_simulator_that_ignores_its_seed_says_so(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("change", "complaint"),
+    ("change", "message"),
     [
         (lambda trace: trace.update(format_version=2), "trace format 2.*Upgrade"),
         (lambda trace: trace.update(episodes=[]), "no episodes"),
@@ -61,8 +61,14 @@ def test_a_search_in_a_simulator_that_ignores_its_seed_says_so(tmp_path):
         (lambda trace: trace["policies"]["random"]["environment"].update(id="os:A-v0"), "allow"),
     ],
 )
-def test_a_bad_trace_is_refused_with_the_cause(tmp_path, change, complaint):
+def test_a_bad_trace_is_refused_with_the_cause(tmp_path, change, message):
     evaluate(tmp_path, **RANDOM_POLE)
     rewrite(tmp_path, change)
-    with pytest.raises(RollcastError, match=complaint):
+    with pytest.raises(RollcastError, match=message):
         replayed(tmp_path)
+
+
+def test_a_replay_refuses_an_overlay_whose_needs_the_job_lacked(tmp_path):
+    evaluate(tmp_path, **RANDOM_POLE)
+    with pytest.raises(RollcastError, match="predicted_reward needs a job with a reward model"):
+        replayed(tmp_path, overlays=["predicted_reward"])

@@ -12,12 +12,12 @@ from tests.support import policies
 OWN = AllowList(allow_module=("tests.support.own_environments",))
 
 
-def play(policy, seeds, mode=None, max_steps=10**6):
+def run(policy, seeds, mode=None, max_steps=10**6):
     environment = EnvFactory.resolve(policy.manifest.environment, OWN)
     return list(EpisodeRunner(policy, environment, mode, max_steps).run(seeds))
 
 
-def play_by_hand(policy, seed):
+def run_by_hand(policy, seed):
     env, agent = make_env(policy), policy.agent(seed=seed, mode="sample")
     observation, _ = env.reset(seed=seed)
     digest, over = hashlib.sha256(), False
@@ -34,15 +34,15 @@ def play_by_hand(policy, seed):
 @pytest.mark.parametrize(
     "data", [policies.CARTPOLE.read_bytes(), policies.atari()], ids=["cartpole", "atari"]
 )
-def test_episodes_in_lockstep_are_those_that_the_public_interface_plays(data):
+def test_episodes_run_together_are_those_that_the_public_interface_plays(data):
     policy, seeds = policies.load(data), range(3, 7)
-    hashes = [episode.trajectory_sha256 for episode in play(policy, seeds, "sample")]
-    assert hashes == [play_by_hand(policy, seed) for seed in seeds]
+    hashes = [episode.trajectory_sha256 for episode in run(policy, seeds, "sample")]
+    assert hashes == [run_by_hand(policy, seed) for seed in seeds]
     assert len(set(hashes)) == len(seeds)
 
 
-def test_more_episodes_than_fit_one_wave_keep_their_order():
-    episodes = play(Policy.load(policies.CARTPOLE), range(150), max_steps=3)
+def test_more_episodes_than_fit_one_batch_keep_their_order():
+    episodes = run(Policy.load(policies.CARTPOLE), range(150), max_steps=3)
     assert [(e.seed, e.steps, e.ended_by) for e in episodes] == [
         (s, 3, "max_steps") for s in range(150)
     ]
@@ -50,17 +50,17 @@ def test_more_episodes_than_fit_one_wave_keep_their_order():
 
 def test_a_policy_that_never_fires_ends_at_a_cap_and_says_so():
     idle = policies.atari(0, rules={"frame_skip": 4})
-    (capped,) = play(policies.load(idle), [0], max_steps=200)
+    (capped,) = run(policies.load(idle), [0], max_steps=200)
     short = policies.with_environment(
         idle, id="BreakoutNoFrameskip-v4", arguments={"max_num_frames_per_episode": 300}
     )
-    (cut,) = play(policies.load(short), [0])
+    (cut,) = run(policies.load(short), [0])
     assert (capped.steps, capped.ended_by, capped.episode_return) == (200, "max_steps", 0)
     assert (cut.steps, cut.ended_by) == (300, "truncated")
 
 
 def test_an_episode_is_a_whole_game_with_raw_rewards():
-    (episode,) = play(policies.load(policies.atari(game="MsPacman", actions=9)), [0])
+    (episode,) = run(policies.load(policies.atari(game="MsPacman", actions=9)), [0])
     assert episode.ended_by == "terminated"
     assert episode.rewards.max() >= 10
     assert episode.steps > 350  # One life lasts about 200 decisions.
@@ -68,5 +68,5 @@ def test_an_episode_is_a_whole_game_with_raw_rewards():
 
 def test_masks_come_from_the_environment():
     policy = policies.load(policies.echo(masked=True, environment={"id": "Flicker-v0"}))
-    (episode,) = play(policy, [0], "sample")
+    (episode,) = run(policy, [0], "sample")
     assert episode.actions.tolist() == [0, 1, 2, 3, 0, 1, 2, 3, 0, 1]

@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 from typing import get_args
 
 import numpy as np
@@ -10,13 +12,35 @@ from rollcast.video import canvas
 from rollcast.video.canvas import Canvas
 from rollcast.video.layout import Layout, Size
 from rollcast.video.options import OverlayName, VideoSpec
-from rollcast.video.overlays import OVERLAYS
+from rollcast.video.overlays import OVERLAYS, overlay_class
+from rollcast.video.overlays.base import Overlay
 from tests.support import policies
 from tests.support.jobs import RANDOM_POLE, render, run
+from tests.support.processes import REPOSITORY
+from tests.support.videos import decode
 
 EVERY = get_args(OverlayName)
 LOSSLESS = {"format": "mkv"}
 ATARI, POLE = Size(160, 210), Size(600, 400)
+
+NEW_OVERLAY = """
+from rollcast.video.overlays import OVERLAYS
+from rollcast.video.overlays.base import Overlay
+
+
+class ShadeOverlay(Overlay):
+    needs = ("reward_model",)
+
+    def draw(self, canvas, history):
+        canvas.fill((self.step.number, len(history["predicted_rewards"]), 0))
+
+
+OVERLAYS["shade"] = "__main__:ShadeOverlay"
+
+from rollcast.cli.main import main
+
+main()
+"""
 
 
 @pytest.fixture
@@ -32,22 +56,46 @@ def written(monkeypatch):
     return texts
 
 
-def panels(video, options, picture, name):
-    box = Layout(VideoSpec(**options), picture, 1).panels[name]
-    return [box.of(each) for each in video.pictures]
+def panels(video, options, frame, name):
+    rect = Layout(VideoSpec(**options), frame, 1).panels[name]
+    return [rect.crop(each) for each in video.pictures]
 
 
-def where(picture, colour):
-    return np.argwhere((picture == colour).all(-1))
+def where(frame, colour):
+    return np.argwhere((frame == colour).all(-1))
 
 
-def test_every_overlay_has_a_drawing():
+def test_every_overlay_has_a_class():
     assert tuple(OVERLAYS) == EVERY
+    assert all(issubclass(overlay_class(name), Overlay) for name in EVERY)
+
+
+def test_the_options_load_without_the_overlays_libraries():
+    program = "import sys, rollcast.rendering.spec; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert not {"numpy", "cv2", "av"} & set(loaded)
+
+
+def test_a_new_overlay_takes_one_class_and_one_line(tmp_path):
+    (tmp_path / "shade.py").write_text(NEW_OVERLAY)
+    (tmp_path / "test.onnx").write_bytes(policies.flicker())
+    (tmp_path / "reward.onnx").write_bytes(policies.reward_model())
+
+    def command(*flags):
+        flags += ("--allow-module", "tests.support.own_environments", "--overlays", "shade")
+        arguments = ["render", tmp_path / "test.onnx", "-o", tmp_path / "a.mkv", *flags]
+        program = [sys.executable, tmp_path / "shade.py", *arguments]
+        return subprocess.run(program, capture_output=True, text=True, cwd=REPOSITORY)
+
+    assert "shade needs a job with a reward model" in command().stderr
+    command("--reward-model", tmp_path / "reward.onnx").check_returncode()
+    centres = [frame[40, 51 + 120] for frame in decode(tmp_path / "a.mkv").pictures]
+    assert np.array_equal(centres, [[step, min(step + 1, 10), 0] for step in range(11)])
 
 
 def test_overlays_lie_beside_the_game_and_never_over_it(tmp_path):
-    files = {"test": policies.CARTPOLE.read_bytes(), "judge": policies.reward_model()}
-    spec, options = {"max_steps": 20, "reward_model": "judge"}, LOSSLESS | {"overlays": EVERY}
+    files = {"test": policies.CARTPOLE.read_bytes(), "reward": policies.reward_model()}
+    spec, options = {"max_steps": 20, "reward_model": "reward"}, LOSSLESS | {"overlays": EVERY}
     _, bare = render(tmp_path, files, **spec, video=LOSSLESS)
     _, full = render(tmp_path, files, **spec, video=options)
     np.testing.assert_array_equal(np.array(full.pictures)[:, :400, :600], bare.pictures)
@@ -96,9 +144,9 @@ def test_the_actions_panel_names_the_actions_and_marks_the_chosen_one(tmp_path, 
 
 
 def test_a_graph_follows_its_series(tmp_path, written):
-    files = {"test": policies.flicker(), "judge": policies.reward_model()}
+    files = {"test": policies.flicker(), "reward": policies.reward_model()}
     options = LOSSLESS | {"overlays": ["predicted_reward"]}
-    _, video = render(tmp_path, files, reward_model="judge", video=options)
+    _, video = render(tmp_path, files, reward_model="reward", video=options)
     last = panels(video, options, Size(51, 33), "predicted_reward")[-1].astype(int)
     curve = np.argwhere(np.abs(last - canvas.AMBER).max(-1)[:, :150] < 60)
     assert np.corrcoef(curve.T)[0, 1] < -0.9  # It rises to the right.
@@ -129,20 +177,20 @@ def test_policies_play_side_by_side_on_one_seed_under_their_names(tmp_path, writ
     _, left = render(tmp_path, files, **spec, video=LOSSLESS)
     _, right = render(tmp_path, **RANDOM_POLE, **spec, video=LOSSLESS)
     layout = Layout(VideoSpec(), POLE, 2)
-    games = [[layout.game.of(tile.of(each)) for each in both.pictures] for tile in layout.tiles]
+    games = [[layout.game.crop(tile.crop(each)) for each in both.pictures] for tile in layout.tiles]
     assert right.frames < left.frames
     waiting = [right.pictures[-1]] * (left.frames - right.frames)
     np.testing.assert_array_equal(games, [left.pictures, right.pictures + waiting])
 
 
 @pytest.mark.parametrize("policy_count", [1, 2, 3, 4])
-@pytest.mark.parametrize("picture", [Size(1, 1), ATARI, POLE, Size(640, 641)])
-def test_no_two_parts_of_a_layout_overlap(picture, policy_count):
-    layout = Layout(VideoSpec(overlays=EVERY), picture, policy_count)
+@pytest.mark.parametrize("frame", [Size(1, 1), ATARI, POLE, Size(640, 641)])
+def test_no_two_parts_of_a_layout_overlap(frame, policy_count):
+    layout = Layout(VideoSpec(overlays=EVERY), frame, policy_count)
     covered = np.zeros(layout.size[::-1], int)
     parts = [layout.game, layout.label, *layout.panels.values()]
     for tile in layout.tiles:
-        for box in parts:
-            box.of(tile.of(covered))[...] += 1
+        for rect in parts:
+            rect.crop(tile.crop(covered))[...] += 1
     assert covered.max() == 1
-    assert covered.sum() == policy_count * sum(box.width * box.height for box in parts)
+    assert covered.sum() == policy_count * sum(rect.width * rect.height for rect in parts)

@@ -1,4 +1,5 @@
 import tracemalloc
+from contextlib import closing
 from fractions import Fraction
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from PIL import Image
 from rollcast import RollcastError, make_env
 from rollcast.video.encoder import Encoder
 from rollcast.video.options import VideoSpec
-from rollcast.video.timing import Clock, Timed
+from rollcast.video.timing import FrameTimer, TimedFrame
 from tests.support import policies
 from tests.support.jobs import evaluate, render, run
 from tests.support.videos import decode, psnr, shows_motion
@@ -21,7 +22,7 @@ FLICKER = policies.flicker()
 
 def steps_shown(video):
     """Flicker's bar grows by five pixels a step."""
-    return [int((picture[16, :51, 1] > 100).sum()) // 5 for picture in video.pictures]
+    return [int((frame[16, :51, 1] > 100).sum()) // 5 for frame in video.pictures]
 
 
 @pytest.mark.parametrize("capture", ["frame", "step"])
@@ -31,7 +32,7 @@ def test_a_video_lasts_as_long_as_the_game_did(tmp_path, capture):
     env.reset(seed=0)
     while not env.step(1)[2]:
         pass
-    shown = env.unwrapped.ale.getEpisodeFrameNumber() + 1  # With the picture before the first.
+    shown = env.unwrapped.ale.getEpisodeFrameNumber() + 1  # With the frame before the first.
     assert video.seconds == pytest.approx(shown / 60, abs=0.002)
     assert result.videos[0].seconds == pytest.approx(shown / 60)
     assert video.frames == result.videos[0].frames
@@ -75,12 +76,12 @@ def test_speed_rate_and_pause_change_the_length_and_drop_nothing(tmp_path, optio
     assert (video.seconds, steps_shown(video)) == (pytest.approx(seconds), list(range(11)))
 
 
-def test_a_pause_is_one_picture_a_decision(tmp_path):
+def test_a_pause_is_one_frame_per_decision(tmp_path):
     _, video = render(tmp_path, policies.atari(), max_steps=7, video={"pause": 1})
     assert (video.frames, video.seconds) == (8, 8)
 
 
-def test_the_last_picture_is_held_between_episodes(tmp_path):
+def test_the_last_frame_is_held_between_episodes(tmp_path):
     _, video = render(tmp_path, FLICKER, episodes=2, video={"hold": 0.3})
     assert (steps_shown(video), video.seconds) == ([*range(11), 10, 10, 10] * 2, 2.8)
 
@@ -90,11 +91,13 @@ def test_the_last_picture_is_held_between_episodes(tmp_path):
     st.floats(0.05, 50),
     st.lists(st.integers(1, 30), min_size=1, max_size=300),
 )
-def test_rounding_never_adds_up_and_the_last_picture_is_always_shown(name, speed, frames):
-    clock = Clock(VideoSpec(format=name, speed=speed), 60)
-    shown = list(clock.pace(Timed(i, count / 60 / speed) for i, count in enumerate(frames)))
+def test_rounding_never_adds_up_and_the_last_frame_is_always_shown(name, speed, frames):
+    timer = FrameTimer(VideoSpec(format=name, speed=speed), 60)
+    shown = list(
+        timer.resample(TimedFrame(i, count / 60 / speed) for i, count in enumerate(frames))
+    )
     assert shown[-1][0] == len(frames) - 1
-    assert abs(sum(ticks for _, ticks in shown) - sum(frames) / 60 / speed * clock.rate) <= 3
+    assert abs(sum(ticks for _, ticks in shown) - sum(frames) / 60 / speed * timer.rate) <= 3
 
 
 @pytest.mark.parametrize(
@@ -111,7 +114,7 @@ def test_any_size_can_be_asked_for_and_an_odd_side_is_padded(tmp_path, options, 
     assert video.pictures[0].shape[:2] == (result.videos[0].height, result.videos[0].width) == shape
 
 
-def test_the_poster_is_the_middle_picture(tmp_path):
+def test_the_poster_is_the_middle_frame(tmp_path):
     result, video = render(tmp_path, FLICKER, video={"format": "mkv"})
     np.testing.assert_array_equal(Image.open(tmp_path / result.videos[0].poster), video.pictures[5])
 
@@ -122,11 +125,11 @@ def test_each_episode_can_have_its_own_video(tmp_path):
     assert [decode(tmp_path / video.url).frames for video in result.videos] == [11] * 3
 
 
-def test_filming_does_not_change_the_episodes(tmp_path):
+def test_recording_does_not_change_the_episodes(tmp_path):
     spec = {"episodes": 3, "mode": "sample", "max_steps": 30, "random_actions": 0.1}
-    filmed, video = render(tmp_path, policies.CARTPOLE.read_bytes(), **spec)
-    assert filmed.episodes == evaluate(tmp_path, policies.CARTPOLE.read_bytes(), **spec).episodes
-    assert video.frames == sum(episode.steps + 1 for episode in filmed.episodes)
+    recorded, video = render(tmp_path, policies.CARTPOLE.read_bytes(), **spec)
+    assert recorded.episodes == evaluate(tmp_path, policies.CARTPOLE.read_bytes(), **spec).episodes
+    assert video.frames == sum(episode.steps + 1 for episode in recorded.episodes)
     assert shows_motion(video.pictures)
 
 
@@ -139,8 +142,8 @@ def test_an_episode_leaves_only_its_totals_in_memory(tmp_path):
         finally:
             tracemalloc.stop()
 
-    one_picture = 33 * 51 * 3
-    assert peak(500) - peak(50) < 450 * one_picture
+    one_frame = 33 * 51 * 3
+    assert peak(500) - peak(50) < 450 * one_frame
 
 
 def test_a_video_past_the_size_limit_is_refused(tmp_path):
@@ -150,7 +153,7 @@ def test_a_video_past_the_size_limit_is_refused(tmp_path):
 
 def test_an_encoder_that_cannot_write_gives_the_reason(tmp_path):
     def encode():
-        with Encoder(Path("/dev/full"), "mp4", Fraction(60)) as encoder:
+        with closing(Encoder(Path("/dev/full"), "mp4", Fraction(60))) as encoder:
             encoder.add(np.zeros((16, 16, 3), np.uint8))
             encoder.finish(tmp_path / "poster.png")
 

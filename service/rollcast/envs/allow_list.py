@@ -1,4 +1,4 @@
-"""Holding a recipe, which may come from anyone, to the code and files that the operator allowed."""
+"""Restricting a recipe, which may come from anyone, to the code and files that are allowed."""
 
 import re
 import sys
@@ -39,6 +39,7 @@ def without_module(env_id: str, allow_list: AllowList) -> str:
 
 
 def check_arguments(arguments: dict[str, JsonValue], allow_list: AllowList) -> None:
+    """Refuse environment arguments that name a module or a file outside the allow list."""
     for key, text in _strings("", arguments):
         if _LOOKS_LIKE_AN_ENTRY_POINT.match(text):
             if (module := text.partition(":")[0]) not in allow_list.allow_module:
@@ -48,6 +49,7 @@ def check_arguments(arguments: dict[str, JsonValue], allow_list: AllowList) -> N
 
 
 def check_path(text: str, subject: str, allow_list: AllowList) -> None:
+    """Refuse a path outside the allowed folders. `subject` starts the error message."""
     path = Path(text).expanduser().resolve()
     if not any(path.is_relative_to(folder.resolve()) for folder in allow_list.allow_folder):
         raise InvalidInputError(

@@ -1,4 +1,4 @@
-"""Collecting an environment's pictures, each with the simulated time that it covers."""
+"""Capturing the frames that an environment renders."""
 
 from typing import Literal, NamedTuple, cast
 
@@ -9,49 +9,53 @@ from rollcast.envs.backends.base import Env
 from rollcast.errors import InvalidInputError
 from rollcast_client.types import Array
 
-Capture = Literal["frame", "step"]
-
 _FALLBACK_FPS = 30
 
 
 class CapturedFrame(NamedTuple):
-    picture: Array
-    frames: int
-    """How many simulator frames it stands for."""
+    """An RGB image, and the simulated time that it covers."""
+
+    image: Array
+    seconds: float
 
 
 class FrameCapture:
-    """Attach it before `reset`, then `take` after the reset and after each step."""
+    """Collects an environment's frames: every one that is simulated, or one per step.
 
-    def __init__(self, env: Env, capture: Capture) -> None:
+    Create it before `reset`, and call `drain` after the reset and after each step.
+    """
+
+    def __init__(self, env: Env, mode: Literal["frame", "step"]) -> None:
         self.fps: float = env.metadata.get("render_fps") or _FALLBACK_FPS
         self._env = env
-        self._shots: list[CapturedFrame] = []
-        self._frames_unseen = 0
-        env.set_wrapper_attr("on_frame", self._shoot if capture == "frame" else self._count)
+        self._frames: list[CapturedFrame] = []
+        self._skipped = 0
+        env.set_wrapper_attr("on_frame", self._capture if mode == "frame" else self._skip)
 
-    def take(self) -> list[CapturedFrame]:
-        if self._frames_unseen:
-            self._shoot(self._frames_unseen)
-        shots, self._shots, self._frames_unseen = self._shots, [], 0
-        return shots
+    def drain(self) -> list[CapturedFrame]:
+        """Return the frames since the last call."""
+        if self._skipped:
+            self._capture(self._skipped)
+        frames, self._frames, self._skipped = self._frames, [], 0
+        return frames
 
-    def _count(self) -> None:
-        self._frames_unseen += 1
+    def _skip(self) -> None:
+        self._skipped += 1
 
-    def _shoot(self, frames: int = 1) -> None:
-        picture = cast(object, self._env.render())
-        if not isinstance(picture, np.ndarray) or picture.shape[2:] != (3,):
+    def _capture(self, simulated_frames: int = 1) -> None:
+        image = cast(object, self._env.render())
+        if not isinstance(image, np.ndarray) or image.shape[2:] != (3,):
             raise InvalidInputError(
-                "The environment's render() gives no RGB picture, so there can be no video. "
+                "The environment's render() gives no RGB frame, so there can be no video. "
                 "It can still be evaluated.",
                 field="env",
             )
-        self._shots.append(CapturedFrame(_own_copy(picture.astype(np.uint8, copy=False)), frames))
+        copy = _copy(image.astype(np.uint8, copy=False))
+        self._frames.append(CapturedFrame(copy, simulated_frames / self.fps))
 
 
-def _own_copy(picture: Array) -> Array:
-    """A simulator may draw its next picture into the same memory."""
-    sideways = picture.swapaxes(0, 1)
-    # As pygame's are. NumPy would take several times longer to turn one upright.
-    return cv2.transpose(sideways) if sideways.flags.c_contiguous else picture.copy()
+def _copy(image: Array) -> Array:
+    """Copy an image, because a simulator may draw its next frame into the same memory."""
+    transposed = image.swapaxes(0, 1)
+    # pygame's images are transposed in memory, and OpenCV copies those several times faster.
+    return cv2.transpose(transposed) if transposed.flags.c_contiguous else image.copy()

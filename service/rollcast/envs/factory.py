@@ -34,12 +34,12 @@ BACKENDS: tuple[EnvBackend, ...] = (
 
 
 class UnknownEnvironmentError(InvalidInputError):
-    pass
+    """The recipe names no environment, or one that no backend has."""
 
 
 @dataclass(frozen=True)
 class EnvFactory:
-    """A recipe that was found and allowed, from which any number of copies can be made."""
+    """Makes copies of the environment that a resolved and allowed recipe describes."""
 
     id: str
     recipe: Recipe
@@ -47,7 +47,10 @@ class EnvFactory:
 
     @classmethod
     def resolve(cls, recipe: Recipe, allow_list: AllowList, *, override: str | None = None) -> Self:
-        """`override` replaces the recipe's id and keeps its rules."""
+        """Check a recipe against the allow list, and find its backend.
+
+        `override` replaces the recipe's id and keeps the rest of it.
+        """
         wanted = override or recipe.id
         if not wanted:
             raise UnknownEnvironmentError(
@@ -66,6 +69,7 @@ class EnvFactory:
         raise UnknownEnvironmentError(f"There is no environment {wanted!r}.{hint}", field="env")
 
     def make(self, render_mode: str | None = None) -> Env:
+        """Build a new environment, with the recipe's step limit and wrappers."""
         try:
             env = self.backend.make(self.id, self.recipe, render_mode)
             if render_mode and not env.has_wrapper_attr("on_frame"):
@@ -87,14 +91,11 @@ class EnvFactory:
         emitted, observed = from_gymnasium(env.observation_space), manifest.observation_space
         accepted, chosen = action_space_from_gymnasium(env.action_space), manifest.action_space
         shapes = {key: leaf.spec.shape for key, leaf in leaves(emitted).items()}
-        acts_alike = (accepted.spec.shape, branches(accepted)) == (
-            chosen.spec.shape,
-            branches(chosen),
-        )
+        same_shape = accepted.spec.shape == chosen.spec.shape
         is_policy, kind = manifest.kind == "policy", manifest.kind.replace("_", " ")
         if any(shapes.get(key) != leaf.spec.shape for key, leaf in leaves(observed).items()):
             problem = f"it emits {emitted}, and the {kind} observes {observed}"
-        elif is_policy and not acts_alike:
+        elif is_policy and not (same_shape and branches(accepted) == branches(chosen)):
             problem = f"it takes {accepted}, and the policy chooses from {chosen}"
         else:
             return
@@ -114,13 +115,13 @@ def make_env(
 ) -> Env:
     """A Gymnasium environment built from the policy's recipe, or with `env` in place of its id.
 
-    Where a step's `info["reset_agent"]` is true, call `agent.reset()` and play on: Atari agents
-    are mostly trained to start afresh after each lost life.
+    When a step's `info["reset_agent"]` is true, call `agent.reset()` and continue: most Atari
+    agents are trained with a reset after each lost life.
     """
     allow_list = AllowList(
         allow_module=tuple(allow_modules), allow_folder=tuple(map(Path, allow_folders))
     )
-    environment = EnvFactory.resolve(policy.manifest.environment, allow_list, override=env)
-    made = environment.make(render_mode)
-    environment.check_spaces(made, policy.manifest)
+    factory = EnvFactory.resolve(policy.manifest.environment, allow_list, override=env)
+    made = factory.make(render_mode)
+    factory.check_spaces(made, policy.manifest)
     return made

@@ -1,6 +1,7 @@
-"""Between Gymnasium's spaces and the manifest's."""
+"""Converting between Gymnasium's spaces and the manifest's, and naming actions."""
 
 from enum import EnumType
+from math import prod
 from typing import Any
 
 import gymnasium as gym
@@ -18,29 +19,45 @@ _ACTION_NAMES = {
 
 
 def action_names(env: gym.Env[Any, Any]) -> tuple[str, ...] | None:
+    """The names of an environment's discrete actions, if they are known."""
     game: Any = env.unwrapped
     if hasattr(game, "get_action_meanings"):
         return tuple(game.get_action_meanings())
     if isinstance(getattr(game, "actions", None), EnumType):
         return tuple(action.name for action in game.actions)
-    return _ACTION_NAMES.get(
-        env.spec.name if env.spec and isinstance(env.action_space, gym.spaces.Discrete) else ""
-    )
+    is_discrete = isinstance(env.action_space, gym.spaces.Discrete)
+    return _ACTION_NAMES.get(env.spec.name) if env.spec and is_discrete else None
+
+
+def action_labels(env: gym.Env[Any, Any]) -> list[str]:
+    """A label for each choice of each branch, or for each element of a continuous action."""
+    space = action_space_from_gymnasium(env.action_space)
+    if isinstance(space, spaces.Box):
+        numbered = [f"a{index}" for index in range(prod(space.shape))]
+    elif len(space.branches) == 1:
+        numbered = [f"action {choice}" for choice in range(space.branches[0])]
+    else:
+        numbered = [f"a{i} = {c}" for i, n in enumerate(space.branches) for c in range(n)]
+    named = action_names(env) or ()
+    return list(named) if len(named) == len(numbered) else numbered
 
 
 def from_gymnasium(space: gym.Space[Any]) -> spaces.Space:
+    """Convert an observation space to the manifest's form."""
     if isinstance(space, gym.spaces.Dict):
         return spaces.Dict(spaces={key: leaf_from_gymnasium(leaf) for key, leaf in space.items()})
     return leaf_from_gymnasium(space)
 
 
 def leaf_from_gymnasium(space: gym.Space[Any]) -> spaces.LeafSpace:
+    """Convert any space but a Dict to the manifest's form."""
     if space.dtype is not None and space.dtype.kind == "U":
         return spaces.Text()
     return action_space_from_gymnasium(space)
 
 
 def action_space_from_gymnasium(space: gym.Space[Any]) -> spaces.ActionSpace:
+    """Convert an action space to the manifest's form."""
     match space:
         case gym.spaces.Box():
             return spaces.Box.between(space.low, space.high, space.low.dtype.name)
@@ -57,6 +74,7 @@ def action_space_from_gymnasium(space: gym.Space[Any]) -> spaces.ActionSpace:
 
 
 def to_gymnasium(space: spaces.Space) -> gym.Space[Any]:
+    """Convert one of the manifest's spaces to Gymnasium's form."""
     match space:
         case spaces.Box():
             dtype = np.dtype(space.dtype)

@@ -15,6 +15,7 @@ from rollcast_client.types import Array
 
 
 def wrap(env: Env, wrapper: recipe.Wrapper) -> Env:
+    """Apply the wrapper that a recipe's entry describes."""
     match wrapper:
         case recipe.RepeatAction():
             return RepeatAction(env, wrapper)
@@ -33,9 +34,11 @@ def wrap(env: Env, wrapper: recipe.Wrapper) -> Env:
 
 
 class RepeatAction(gym.Wrapper[Any, Any, Any, Any]):
-    def __init__(self, env: Env, rule: recipe.RepeatAction) -> None:
+    """Repeats each action and sums the rewards. A sticky first frame keeps the last action."""
+
+    def __init__(self, env: Env, config: recipe.RepeatAction) -> None:
         super().__init__(env)
-        self._rule = rule
+        self._config = config
         self._previous: Any = None
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
@@ -43,8 +46,8 @@ class RepeatAction(gym.Wrapper[Any, Any, Any, Any]):
         return self.env.reset(seed=seed, options=options)
 
     def step(self, action: Any) -> StepResult:
-        actions = [action] * self._rule.frames
-        sticky = self._rule.sticky
+        actions = [action] * self._config.frames
+        sticky = self._config.sticky
         if sticky and self._previous is not None and self.np_random.random() < sticky:
             actions[0] = self._previous
         self._previous, total = action, 0.0
@@ -57,10 +60,12 @@ class RepeatAction(gym.Wrapper[Any, Any, Any, Any]):
 
 
 class PreventStuck(gym.Wrapper[Any, Any, Any, Any]):
-    def __init__(self, env: Env, rule: recipe.PreventStuck) -> None:
+    """Substitutes a fixed action when the agent keeps choosing the same one."""
+
+    def __init__(self, env: Env, config: recipe.PreventStuck) -> None:
         super().__init__(env)
-        self._rule = rule
-        self._recent: deque[int] = deque(maxlen=rule.repeats)
+        self._config = config
+        self._recent: deque[int] = deque(maxlen=config.repeats)
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
         self._recent.clear()
@@ -68,12 +73,12 @@ class PreventStuck(gym.Wrapper[Any, Any, Any, Any]):
 
     def step(self, action: int) -> StepResult:
         self._recent.append(action)
-        stuck = self._recent.count(action) == self._rule.repeats
-        return self.env.step(self._rule.action if stuck else action)
+        stuck = self._recent.count(action) == self._config.repeats
+        return self.env.step(self._config.action if stuck else action)
 
 
 class RandomActions(gym.Wrapper[Any, Any, Any, Any]):
-    """It draws from the action space's own generator, so the simulator's is left alone."""
+    """Replaces a share of the actions with random ones, without using the simulator's generator."""
 
     def __init__(self, env: Env, probability: float) -> None:
         super().__init__(env)
@@ -85,27 +90,28 @@ class RandomActions(gym.Wrapper[Any, Any, Any, Any]):
         return self.env.reset(seed=seed, options=options)
 
     def step(self, action: Any) -> StepResult:
-        space = self.action_space
-        return self.env.step(
-            space.sample() if space.np_random.random() < self._probability else action
-        )
+        if self.action_space.np_random.random() < self._probability:
+            action = self.action_space.sample()
+        return self.env.step(action)
 
 
 class SkipResets(gym.Wrapper[Any, Any, Any, Any]):
+    """Discards the first resets of each seeded episode."""
+
     def __init__(self, env: Env, count: int) -> None:
         super().__init__(env)
         self._count = count
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
         if seed is not None:
-            with _off_camera(self.env):
+            with _capture_paused(self.env):
                 for index in range(self._count):
                     self.env.reset(seed=None if index else seed, options=options)
         return self.env.reset(options=options)
 
 
 @contextmanager
-def _off_camera(env: Env) -> Iterator[None]:
+def _capture_paused(env: Env) -> Iterator[None]:
     hook = env.get_wrapper_attr("on_frame") if env.has_wrapper_attr("on_frame") else None
     env.set_wrapper_attr("on_frame", None, force=False)
     yield

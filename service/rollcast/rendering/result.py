@@ -2,9 +2,9 @@
 
 import csv
 import io
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from math import fsum
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from pydantic import ConfigDict, Field
@@ -15,8 +15,15 @@ from rollcast.utils.model import FrozenModel
 
 TRACE_FILE = "trace.json"
 
+Stage = Literal["playing", "filming"]
+"""The names that the API gives to evaluating and recording."""
+
+_FORMULA_PREFIXES = ("=", "+", "-", "@", "\t", "\r")
+
 
 class EpisodeResult(FrozenModel):
+    """The totals of one episode."""
+
     model_config = ConfigDict(serialize_by_alias=True, validate_by_name=True)
 
     policy: str
@@ -44,7 +51,7 @@ class EpisodeResult(FrozenModel):
 
 
 class Summary(FrozenModel):
-    """Of one policy's returns."""
+    """The statistics of one policy's episodes."""
 
     policy: str
     episodes: int
@@ -61,18 +68,18 @@ class Summary(FrozenModel):
 
     @classmethod
     def of(cls, episodes: Sequence[EpisodeResult]) -> Self:
-        scores = np.array([episode.episode_return for episode in episodes])
+        returns = np.array([episode.episode_return for episode in episodes])
         steps = sum(episode.steps for episode in episodes)
-        low, high = bootstrap_interval(scores)
+        low, high = bootstrap_interval(returns)
         return cls(
             policy=episodes[0].policy,
             episodes=len(episodes),
-            mean=scores.mean(),
-            std=scores.std(),
-            min=scores.min(),
-            median=float(np.median(scores)),
-            max=scores.max(),
-            iqm=float(interquartile_mean(scores)),
+            mean=returns.mean(),
+            std=returns.std(),
+            min=returns.min(),
+            median=float(np.median(returns)),
+            max=returns.max(),
+            iqm=float(interquartile_mean(returns)),
             iqm_low=low,
             iqm_high=high,
             mean_steps=steps / len(episodes),
@@ -81,6 +88,8 @@ class Summary(FrozenModel):
 
 
 class VideoResult(FrozenModel):
+    """One of a job's videos, and the seeds that it shows."""
+
     url: str
     poster: str | None
     seeds: list[int]
@@ -91,7 +100,7 @@ class VideoResult(FrozenModel):
 
 
 class Divergence(FrozenModel):
-    """Given the same actions, the simulator had done something else by this step."""
+    """A replay that differed from its episode by `step`, although the actions were the same."""
 
     policy: str
     seed: int
@@ -99,11 +108,13 @@ class Divergence(FrozenModel):
 
 
 class Result(FrozenModel):
+    """Everything that a finished job reports."""
+
     episodes: list[EpisodeResult]
     summary: Summary
-    """The first policy's."""
+    """The first policy's summary."""
     ranking: list[Summary]
-    """Every policy's, the highest mean first."""
+    """Every policy's summary, the highest mean first."""
     kept: int | None = None
     """The seed that `keep` or `until` chose."""
     found: bool | None = None
@@ -112,26 +123,28 @@ class Result(FrozenModel):
     diverged: list[Divergence] = Field(default_factory=list)
 
     @classmethod
-    def of(cls, by_policy: Sequence[Sequence[EpisodeResult]]) -> Self:
+    def of(cls, by_policy: Collection[Sequence[EpisodeResult]], **fields: Any) -> Self:
+        """Summarise each policy's episodes. `fields` are the optional ones."""
         summaries = [Summary.of(episodes) for episodes in by_policy]
         return cls(
             episodes=[episode for episodes in by_policy for episode in episodes],
             summary=summaries[0],
             ranking=sorted(summaries, key=lambda each: (each.mean, each.iqm), reverse=True),
+            **fields,
         )
 
 
 class Progress(FrozenModel):
-    stage: Literal["playing", "filming"] = "playing"
+    """How far a job is through its current stage."""
+
+    stage: Stage = "playing"
     episodes: int = 0
     of_episodes: int = 0
     steps: int = 0
 
 
-_STARTS_A_FORMULA = ("=", "+", "-", "@", "\t", "\r")
-
-
 def as_csv(rows: Sequence[FrozenModel]) -> str:
+    """Format episode results or summaries as a CSV table."""
     documents = [row.model_dump() for row in rows]
     writer = csv.writer(text := io.StringIO())
     writer.writerow(documents[0])
@@ -140,5 +153,5 @@ def as_csv(rows: Sequence[FrozenModel]) -> str:
 
 
 def _escape_formula(cell: object) -> object:
-    """A spreadsheet shows text after an apostrophe, and does not run it."""
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(_STARTS_A_FORMULA) else cell
+    """Put an apostrophe before text that a spreadsheet would otherwise run."""
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_PREFIXES) else cell

@@ -16,20 +16,27 @@ MAX_SIDE_BY_SIDE = 4
 
 
 class Until(FrozenModel):
+    """A search for the lowest seed whose episode reaches a return."""
+
     min_return: Annotated[float, NotBool] = Field(description="Play until this return is reached.")
     max_episodes: Count = Field(1000, description="Give up after this many episodes.")
     max_seconds: Annotated[float, Field(gt=0), NotBool] | None = Field(
         None, description="Give up after this long."
     )
 
+    def is_reached(self, episode_return: float) -> bool:
+        return episode_return >= self.min_return
+
 
 class EvalSpec(FrozenModel):
+    """Which episodes to run, how, and which to keep: the part of a job that names no policy."""
+
     seed: Annotated[int, Field(ge=0, lt=2**63), NotBool] = Field(
         0, description="Episode i is played with seed + i."
     )
     episodes: Count = Field(1, description="How many episodes to play.")
     keep: Annotated[Literal["all", "best", "worst"], CaseInsensitive] = Field(
-        "all", description="Which of them to film."
+        "all", description="Which of them to record."
     )
     until: Until | None = Field(None, description="A search, in place of episodes and keep.")
     mode: Annotated[Literal["greedy", "sample"] | None, CaseInsensitive] = Field(
@@ -47,21 +54,25 @@ class EvalSpec(FrozenModel):
     @model_validator(mode="after")
     def _search_stands_alone(self) -> Self:
         if self.until and (self.episodes, self.keep) != (1, "all"):
-            rival = "keep" if self.episodes == 1 else "episodes"
-            raise InvalidInputError("cannot be set together with until", field=rival)
+            field = "keep" if self.episodes == 1 else "episodes"
+            raise InvalidInputError("cannot be set together with until", field=field)
         return self
 
     @property
     def seeds(self) -> range:
+        """The seeds to run. A search may stop before their end."""
         count = self.until.max_episodes if self.until else self.episodes
         return range(self.seed, self.seed + count)
 
     @property
     def keeps_one(self) -> bool:
+        """Whether one episode is selected, by `keep` or by `until`."""
         return self.until is not None or self.keep != "all"
 
 
 class JobSpec(EvalSpec):
+    """A job: its policies, their episodes, and the video to record."""
+
     policy: str = Field(description="name, name@version, name@alias, or random.")
     compare: Annotated[tuple[str, ...], Field(max_length=255)] = Field(
         (), description="More policies to play on the same seeds."
@@ -77,8 +88,6 @@ class JobSpec(EvalSpec):
             raise InvalidInputError(
                 f"a video shows at most {MAX_SIDE_BY_SIDE} policies side by side", field="compare"
             )
-        if self.video and "predicted_reward" in self.video.overlays and not self.reward_model:
-            raise InvalidInputError("predicted_reward needs a reward_model", field="video.overlays")
         return self
 
     @property
@@ -86,6 +95,7 @@ class JobSpec(EvalSpec):
         return (self.policy, *self.compare)
 
     def within(self, limits: Limits) -> Self:
+        """Return this spec, or refuse it if it exceeds a limit."""
         field = "until.max_episodes" if self.until else "episodes"
         limits.enforce("max_episodes", len(self.seeds) * len(self.policies), field, field=field)
         limits.enforce("max_episode_steps", self.max_steps or 0, "max_steps", field="max_steps")

@@ -1,1 +1,1 @@
-"""Playing episodes, and recording what happened in them."""
+"""Running episodes, and keeping what happened in them."""

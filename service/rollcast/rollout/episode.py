@@ -1,8 +1,9 @@
-"""The record of one played episode."""
+"""The record of one episode."""
 
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from math import fsum
 from typing import Any, Literal
 
@@ -11,18 +12,20 @@ import numpy as np
 from rollcast_client.types import Array
 
 Ending = Literal["terminated", "truncated", "max_steps"]
+Columns = dict[str, Array]
+"""Arrays under the names of the fields of `Episode`."""
 
-_ROUNDING = 1e-5
+_is_close = partial(np.isclose, rtol=1e-5, atol=1e-5)
 
 
 @dataclass(frozen=True)
 class Episode:
-    """Each array has one row a decision."""
+    """What happened in one episode. Each array has one row per decision."""
 
     seed: int
     ended_by: Ending
-    fingerprint: float
-    """Of the last observation. It tells a changed simulator where the rewards cannot."""
+    final_obs_checksum: float
+    """It reveals a changed simulator where the rewards do not."""
     actions: Array
     rewards: Array
     values: Array | None = None
@@ -31,7 +34,7 @@ class Episode:
     predicted_rewards: Array | None = None
 
     @property
-    def columns(self) -> dict[str, Array]:
+    def columns(self) -> Columns:
         return {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
 
     @property
@@ -44,26 +47,26 @@ class Episode:
 
     @property
     def trajectory_sha256(self) -> str:
-        """Over each step in turn: the action's elements, then the reward, as little-endian f64."""
+        """The hash of each step's action elements and then its reward, as little-endian f64."""
         table = np.column_stack([self.actions.reshape(self.steps, -1), self.rewards])
         return hashlib.sha256(table.astype("<f8").tobytes()).hexdigest()
 
     def diverges_at(self, replayed: "Episode") -> int | None:
-        """The step by which a replay differed, beyond another machine's rounding."""
+        """The step by which a replay differs by more than rounding, or None if it does not."""
         shared = min(self.steps, replayed.steps)
-        same = np.isclose(self.rewards[:shared], replayed.rewards[:shared], _ROUNDING, _ROUNDING)
+        same = _is_close(self.rewards[:shared], replayed.rewards[:shared])
         if not same.all():
             return int(same.argmin()) + 1
-        ends_alike = (self.steps, self.ended_by) == (replayed.steps, replayed.ended_by)
-        looks_alike = np.isclose(self.fingerprint, replayed.fingerprint, _ROUNDING, _ROUNDING)
-        return None if ends_alike and looks_alike else shared
+        same_ending = (self.steps, self.ended_by) == (replayed.steps, replayed.ended_by)
+        same_observation = _is_close(self.final_obs_checksum, replayed.final_obs_checksum)
+        return None if same_ending and same_observation else shared
 
 
-def fingerprint(observation: Any) -> float:
+def checksum(observation: Any) -> float:
     """The sum of each finite number times the cosine of its index, over every array in it."""
     if isinstance(observation, Mapping | tuple):
         parts = observation.values() if isinstance(observation, Mapping) else observation
-        return fsum(map(fingerprint, parts))
+        return fsum(map(checksum, parts))
     numbers = np.asarray(observation).ravel()
     if numbers.dtype.kind not in "biuf":
         return 0

@@ -1,6 +1,6 @@
-"""Playing seeded episodes, several at a time. None affects another."""
+"""Running seeded episodes, several at a time. None affects another."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 
@@ -9,86 +9,90 @@ import numpy as np
 from rollcast.envs.backends.base import RESET_AGENT, Env
 from rollcast.envs.factory import EnvFactory
 from rollcast.errors import InvalidInputError
+from rollcast.policy.manifest import Manifest
 from rollcast.policy.policy import Policy
-from rollcast.rollout.episode import Ending, Episode, fingerprint
+from rollcast.rollout.episode import Columns, Ending, Episode, checksum
 from rollcast.rollout.sources import (
     ActionSource,
     ActiveEnvs,
-    Columns,
     PolicySource,
     RandomSource,
+    RecordedSource,
     RewardModelHook,
 )
 from rollcast_client.types import Array, Mode
 
 
 class VectorRollout:
+    """Steps several environments together, for one episode each, with batched actions."""
+
     def __init__(
         self,
-        drivers: Sequence[ActionSource],
+        sources: Sequence[ActionSource],
         envs: Sequence[Env],
         seeds: Sequence[int],
         max_steps: int,
     ) -> None:
-        self._drivers, self._seeds, self._max_steps = drivers, seeds, max_steps
+        self._sources, self._seeds, self._max_steps = sources, seeds, max_steps
         self._indices = list(range(len(envs)))
         self._endings: dict[int, tuple[int, Ending, float]] = {}
-        self.log = RolloutBuffer(len(envs))
+        self.buffer = RolloutBuffer(len(envs))
         starts = [env.reset(seed=seed) for env, seed in zip(envs, seeds, strict=True)]
-        self.live = ActiveEnvs(envs, *zip(*starts, strict=True))
+        self.active = ActiveEnvs(envs, *zip(*starts, strict=True))
 
     def has_ended(self, index: int) -> bool:
         return index in self._endings
 
     def episode(self, index: int) -> Episode:
-        steps, ending, last_seen = self._endings[index]
-        columns = {name: column.copy() for name, column in self.log.read(index, steps).items()}
+        """The record of an episode that has ended."""
+        steps, ending, final_checksum = self._endings[index]
+        columns = {name: column.copy() for name, column in self.buffer.read(index, steps).items()}
         if len(bad := np.flatnonzero(~np.isfinite(columns["rewards"]))):
             raise InvalidInputError(
                 f"The environment gave a reward of {columns['rewards'][bad[0]]} at step "
                 f"{bad[0] + 1} of seed {self._seeds[index]}.",
                 field="env",
             )
-        return Episode(self._seeds[index], ending, last_seen, **columns)
+        return Episode(self._seeds[index], ending, final_checksum, **columns)
 
     def step(self) -> int:
-        """Advance every episode that has not ended, and say how many did."""
-        envs = self.live.envs
+        """Advance every episode that has not ended, and return how many those were."""
+        envs = self.active.envs
         columns: Columns = {}
-        for driver in self._drivers:
-            driver.decide(self.live, columns)
+        for source in self._sources:
+            source.act(self.active, columns)
         chosen = columns["actions"]
         actions = chosen.tolist() if chosen.ndim == 1 else chosen.copy()
         results = [env.step(action) for env, action in zip(envs, actions, strict=True)]
         observations, rewards, terminated, truncated, infos = zip(*results, strict=True)
-        self.live = ActiveEnvs(envs, observations, infos)
+        self.active = ActiveEnvs(envs, observations, infos)
         columns["rewards"] = np.array(rewards, np.float64).reshape(len(envs))
-        self.log.append(self._indices, columns)
-        if any(restarts := [info.get(RESET_AGENT, False) for info in infos]):
-            for driver in self._drivers:
-                driver.restart(np.array(restarts))
-        if any(terminated) or any(truncated) or self.log.steps == self._max_steps:
-            self._retire(terminated, truncated)
+        self.buffer.append(self._indices, columns)
+        if any(resets := [info.get(RESET_AGENT, False) for info in infos]):
+            for source in self._sources:
+                source.reset(np.array(resets))
+        if any(terminated) or any(truncated) or self.buffer.steps == self._max_steps:
+            self._remove_ended(terminated, truncated)
         return len(envs)
 
-    def _retire(self, terminated: Sequence[bool], truncated: Sequence[bool]) -> None:
-        staying = []
+    def _remove_ended(self, terminated: Sequence[bool], truncated: Sequence[bool]) -> None:
+        remaining = []
         for row, index in enumerate(self._indices):
             if ending := self._ending(terminated[row], truncated[row]):
-                last_seen = fingerprint(self.live.observations[row])
-                self._endings[index] = (self.log.steps, ending, last_seen)
+                final_checksum = checksum(self.active.observations[row])
+                self._endings[index] = (self.buffer.steps, ending, final_checksum)
             else:
-                staying.append(row)
-        if staying:
-            self._indices = [self._indices[row] for row in staying]
-            self.live = ActiveEnvs._make([column[row] for row in staying] for column in self.live)
-            for driver in self._drivers:
-                driver.keep(staying)
+                remaining.append(row)
+        if remaining:
+            self._indices = [self._indices[row] for row in remaining]
+            self.active = ActiveEnvs._make([each[row] for row in remaining] for each in self.active)
+            for source in self._sources:
+                source.select(remaining)
 
     def _ending(self, terminated: bool, truncated: bool) -> Ending | None:
         if terminated or truncated:
             return "terminated" if terminated else "truncated"
-        return "max_steps" if self.log.steps == self._max_steps else None
+        return "max_steps" if self.buffer.steps == self._max_steps else None
 
 
 class RolloutBuffer:
@@ -99,8 +103,9 @@ class RolloutBuffer:
         self._episodes = episodes
         self._tables: dict[str, Array] = {}
 
-    def append(self, live: list[int], columns: Columns) -> None:
-        rows = slice(None) if len(live) == self._episodes else np.array(live)
+    def append(self, indices: list[int], columns: Columns) -> None:
+        """Store one step of the episodes at `indices`."""
+        rows = slice(None) if len(indices) == self._episodes else np.array(indices)
         for name, column in columns.items():
             table = self._tables.get(name)
             if table is None or len(table) == self.steps:
@@ -112,12 +117,13 @@ class RolloutBuffer:
         self.steps += 1
 
     def read(self, index: int, steps: int) -> Columns:
+        """Views of one episode's first `steps` rows."""
         return {name: table[:steps, index] for name, table in self._tables.items()}
 
 
 @dataclass(frozen=True)
 class EpisodeRunner:
-    """A policy in an environment, and the rules that its episodes are played by."""
+    """Runs a policy in an environment, for any seeds."""
 
     policy: Policy | None
     """None acts at random."""
@@ -127,29 +133,61 @@ class EpisodeRunner:
     random_actions: float = 0
     reward_model: Policy | None = None
 
+    @property
+    def manifest(self) -> Manifest | None:
+        return self.policy.manifest if self.policy else None
+
     def run(
         self, seeds: Sequence[int], on_steps: Callable[[int], None] = lambda count: None
     ) -> Iterator[Episode]:
-        """An episode for each seed, in order, each on a fresh environment."""
-        width = self.env_factory.backend.max_envs
-        for start in range(0, len(seeds), width):
-            wave = seeds[start : start + width]
+        """Yield one episode per seed, in order, each from a new environment."""
+        size = self.env_factory.backend.max_envs
+        for start in range(0, len(seeds), size):
+            batch = seeds[start : start + size]
             with ExitStack() as stack:
-                envs = [stack.enter_context(self.env_factory.make()) for _ in wave]
-                lockstep = self.start(envs, wave)
-                for index in range(len(wave)):
-                    while not lockstep.has_ended(index):
-                        on_steps(lockstep.step())
-                    yield lockstep.episode(index)
+                envs = [stack.enter_context(self.env_factory.make()) for _ in batch]
+                rollout = self.start(envs, batch)
+                for index in range(len(batch)):
+                    while not rollout.has_ended(index):
+                        on_steps(rollout.step())
+                    yield rollout.episode(index)
 
     def start(self, envs: Sequence[Env], seeds: Sequence[int]) -> VectorRollout:
-        drivers: list[ActionSource] = []
+        """Begin one episode in each environment, for a caller that steps them itself."""
+        sources: list[ActionSource] = []
         if self.policy:
             self.env_factory.check_spaces(envs[0], self.policy.manifest)
-            drivers.append(PolicySource(self.policy, seeds, self.mode))
+            sources.append(PolicySource(self.policy, seeds, self.mode))
         if share := self.random_actions if self.policy else 1:
-            drivers.append(RandomSource(envs, seeds, share))
+            sources.append(RandomSource(envs, seeds, share))
         if self.reward_model:
             self.env_factory.check_spaces(envs[0], self.reward_model.manifest)
-            drivers.append(RewardModelHook(self.reward_model, seeds))
-        return VectorRollout(drivers, envs, seeds, self.max_steps)
+            sources.append(RewardModelHook(self.reward_model, seeds))
+        return VectorRollout(sources, envs, seeds, self.max_steps)
+
+    def replayer(self, episode: Episode) -> "EpisodeReplayer":
+        """A source that repeats one of this runner's episodes."""
+        return EpisodeReplayer(self.env_factory, self.manifest, {episode.seed: episode})
+
+
+@dataclass(frozen=True)
+class EpisodeReplayer:
+    """Runs recorded episodes again from their actions, with no policy."""
+
+    env_factory: EnvFactory
+    manifest: Manifest | None
+    episodes: Mapping[int, Episode]
+    """By seed."""
+
+    def start(self, envs: Sequence[Env], seeds: Sequence[int]) -> VectorRollout:
+        """Begin to replay the episode of one seed, in one environment."""
+        (episode,) = (self.episodes[seed] for seed in seeds)
+        return VectorRollout([RecordedSource(episode)], envs, seeds, episode.steps)
+
+    def diverges_at(self, replayed: Episode) -> int | None:
+        """The step by which a replay differed from the recorded episode, if it did."""
+        return self.episodes[replayed.seed].diverges_at(replayed)
+
+
+EpisodeSource = EpisodeRunner | EpisodeReplayer
+"""Either kind can be recorded as a video."""

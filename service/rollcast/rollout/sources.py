@@ -1,4 +1,4 @@
-"""What chooses the actions of episodes in lockstep, and what watches them."""
+"""Action sources, which choose or annotate each step's actions in a vector rollout."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,30 +14,30 @@ from rollcast.policy.batch import PolicyOutput
 from rollcast.policy.distributions import split_branches
 from rollcast.policy.policy import Policy
 from rollcast.policy.spaces import Discrete, MultiDiscrete
-from rollcast.rollout.episode import Episode
+from rollcast.rollout.episode import Columns, Episode
 from rollcast_client.types import OBSERVATION, Array, Mode
-
-Columns = dict[str, Array]
-"""One step of the fields of `Episode`, with a row for each episode that is live."""
 
 
 class MasksMissingError(InvalidInputError):
-    pass
+    """The policy needs action masks, and the environment gives none."""
+
+
+def stack_observations(observations: Sequence[Any], keys: Iterable[str]) -> dict[str, Array]:
+    """Batch observations as named arrays. Of Dict observations, only `keys` are taken."""
+    if not isinstance(observations[0], Mapping):
+        return {OBSERVATION: np.array(observations)}
+    return {key: np.array([each[key] for each in observations]) for key in keys}
 
 
 class ActiveEnvs(NamedTuple):
-    """The episodes that have not ended."""
+    """The environments whose episodes have not ended, with their latest observations and infos."""
 
     envs: Sequence[Env]
     observations: Sequence[Any]
     infos: Sequence[Info]
 
-    def batch(self, keys: Iterable[str]) -> dict[str, Array]:
-        if not isinstance(self.observations[0], Mapping):
-            return {OBSERVATION: np.array(self.observations)}
-        return {key: np.array([each[key] for each in self.observations]) for key in keys}
-
     def masks(self) -> Array | None:
+        """Stack the environments' action masks, if they have any."""
         if self.envs[0].has_wrapper_attr("action_masks"):
             return np.array([env.get_wrapper_attr("action_masks")() for env in self.envs])
         if "action_mask" in self.infos[0]:
@@ -46,20 +46,21 @@ class ActiveEnvs(NamedTuple):
 
 
 class ActionSource(ABC):
-    @abstractmethod
-    def decide(self, live: ActiveEnvs, columns: Columns) -> None:
-        """Add to what the drivers before this one have decided, or change it."""
-
-    def restart(self, flags: Array) -> None:  # noqa: B027 (most have nothing to forget)
-        """The flagged agents start afresh, though their episodes go on."""
+    """One stage in choosing a step's actions. It has one row per active environment."""
 
     @abstractmethod
-    def keep(self, rows: list[int]) -> None:
-        """Only these rows are still live."""
+    def act(self, active: ActiveEnvs, columns: Columns) -> None:
+        """Add this step's columns to those of the earlier sources, or change theirs."""
+
+    def reset(self, flags: Array) -> None:  # noqa: B027 (not every source has state)
+        """Reset the flagged agents, whose episodes continue."""
+
+    def select(self, rows: list[int]) -> None:  # noqa: B027
+        """Keep only these rows, because the other episodes have ended."""
 
 
-class _Network(ActionSource):
-    """Each row acts as `policy.agent(seed=seed)`."""
+class _PolicyRunner(ActionSource):
+    """Runs a network with one row of state per episode, as `policy.agent(seed=seed)` would."""
 
     output: PolicyOutput
 
@@ -68,39 +69,40 @@ class _Network(ActionSource):
         self._ids = np.zeros(len(seeds), np.uint64)
         self._state = policy.state_layout.start(self._ids, np.array(seeds, np.uint64))
 
-    def restart(self, flags: Array) -> None:
-        self._state = self._policy.state_layout.reset(
-            self._state, flags, self._ids[: len(flags)], None
-        )
+    def reset(self, flags: Array) -> None:
+        ids = self._ids[: len(flags)]
+        self._state = self._policy.state_layout.reset(self._state, flags, ids, None)
 
-    def keep(self, rows: list[int]) -> None:
+    def select(self, rows: list[int]) -> None:
         self._state = self._state[rows]
 
-    def _run(self, live: ActiveEnvs, mask: Array | None = None) -> PolicyOutput:
+    def _run(self, active: ActiveEnvs, mask: Array | None = None) -> PolicyOutput:
         policy = self._policy
-        observations = live.batch(policy.pipeline.observations)
-        tick = policy.prepare(observations, mode=self._mode, mask=mask)
-        self.output = policy.infer(tick, self._state)
+        observations = stack_observations(active.observations, policy.pipeline.observations)
+        inputs = policy.prepare(observations, mode=self._mode, mask=mask)
+        self.output = policy.infer(inputs, self._state)
         self._state = self.output.state
         return self.output
 
 
-class PolicySource(_Network):
-    def decide(self, live: ActiveEnvs, columns: Columns) -> None:
-        decision = self._run(live, self._masks(live))
-        outputs = decision.graph_outputs
-        columns["actions"] = decision.actions
+class PolicySource(_PolicyRunner):
+    """Chooses actions with a policy, and keeps its values and probabilities."""
+
+    def act(self, active: ActiveEnvs, columns: Columns) -> None:
+        output = self._run(active, self._masks(active))
+        outputs = output.graph_outputs
+        columns["actions"] = output.actions
         if "value" in outputs:
             columns["values"] = outputs["value"]
         if "q_values" in outputs:
             columns["q_values"] = outputs["q_values"]
             columns.setdefault("values", outputs["q_values"].max(1))
         elif "probabilities" in self._policy.outputs:
-            columns["probabilities"] = decision.output("probabilities")
+            columns["probabilities"] = output.output("probabilities")
 
-    def _masks(self, live: ActiveEnvs) -> Array | None:
+    def _masks(self, active: ActiveEnvs) -> Array | None:
         manifest = self._policy.manifest
-        masks = live.masks() if manifest.takes_mask else None
+        masks = active.masks() if manifest.takes_mask else None
         if masks is None and manifest.takes_mask and not manifest.mask_is_optional:
             raise MasksMissingError(
                 "The policy needs action masks, but the environment has neither an "
@@ -110,14 +112,16 @@ class PolicySource(_Network):
         return masks
 
 
-class RewardModelHook(_Network):
-    def decide(self, live: ActiveEnvs, columns: Columns) -> None:
-        columns["predicted_rewards"] = self._run(live).actions
+class RewardModelHook(_PolicyRunner):
+    """Adds a reward model's predictions, and leaves the actions as they are."""
 
-    def restart(self, flags: Array) -> None:
-        """Its frame stack starts afresh with the agent's. Its memory is the episode's."""
+    def act(self, active: ActiveEnvs, columns: Columns) -> None:
+        columns["predicted_rewards"] = self._run(active).actions
+
+    def reset(self, flags: Array) -> None:
+        """Reset the frame stack with the agent's, and keep the episode's running statistics."""
         statistics = self._policy.state_layout.memory(self._state)
-        super().restart(flags)
+        super().reset(flags)
         self._policy.state_layout.memory(self._state)[...] = statistics
 
 
@@ -131,15 +135,15 @@ class RandomSource(ActionSource):
         for space, seed in zip(self._spaces, seeds, strict=True):
             space.seed(seed + 2**64)  # Not a sequence that any simulator draws.
 
-    def decide(self, live: ActiveEnvs, columns: Columns) -> None:
-        masks, spec = live.masks(), self._declared.spec
+    def act(self, active: ActiveEnvs, columns: Columns) -> None:
+        masks, spec = active.masks(), self._declared.spec
         actions = columns["actions"].copy() if columns else spec.example(len(self._spaces))
         for row, space in enumerate(self._spaces):
             if space.np_random.random() < self._share:
                 actions[row] = space.sample(None if masks is None else self._allowed(masks[row]))
         columns["actions"] = actions
 
-    def keep(self, rows: list[int]) -> None:
+    def select(self, rows: list[int]) -> None:
         self._spaces = [self._spaces[row] for row in rows]
 
     def _allowed(self, mask: Array) -> Any:
@@ -150,15 +154,12 @@ class RandomSource(ActionSource):
 
 
 class RecordedSource(ActionSource):
-    """Does again what one episode did, with no policy."""
+    """Repeats the actions of one recorded episode, with no policy."""
 
     def __init__(self, episode: Episode) -> None:
         self._columns = episode.columns
         self._step = 0
 
-    def decide(self, live: ActiveEnvs, columns: Columns) -> None:
+    def act(self, active: ActiveEnvs, columns: Columns) -> None:
         columns |= {name: column[self._step, None] for name, column in self._columns.items()}
         self._step += 1
-
-    def keep(self, rows: list[int]) -> None:
-        """With one episode, nothing is left to keep once a row has gone."""

@@ -1,68 +1,84 @@
 """A trace: what happened at each step of some episodes, as one JSON document."""
 
 import codecs
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from json import JSONEncoder
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from tempfile import TemporaryFile
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from pydantic import ValidationError
-from pydantic_core import from_json, to_json
+from pydantic_core import from_json, to_json, to_jsonable_python
 
 from rollcast.errors import InvalidInputError, format_error, from_validation
 from rollcast.policy.manifest import Manifest
 from rollcast.policy.recipe import Recipe
 from rollcast.rollout.episode import Episode
+from rollcast.rollout.runner import EpisodeRunner
 from rollcast.utils.model import FrozenModel
 from rollcast_client.files import read_file
 
 FORMAT_VERSION = 1
 
 _DECIMALS = 5
-_SHOWN = ("values", "probabilities", "q_values", "predicted_rewards")
+_ROUNDED = ("values", "probabilities", "q_values", "predicted_rewards")
 
 
 class TracedPolicy(FrozenModel):
-    """The random policy has no version and no manifest."""
+    """What a trace keeps of a policy. The random policy has no version and no manifest."""
 
     version: str | None
     environment: Recipe
-    """As played, with any override."""
+    """The recipe that was run, with any override."""
     manifest: Manifest | None
+
+    @classmethod
+    def of(cls, runner: EpisodeRunner) -> Self:
+        version = runner.policy.version if runner.policy else None
+        return cls(version=version, environment=runner.env_factory.recipe, manifest=runner.manifest)
 
 
 class Trace(NamedTuple):
+    """The contents of a trace file."""
+
     policies: dict[str, TracedPolicy]
     episodes: dict[int, dict[str, Episode]]
     """By seed, then by policy."""
     kept: int | None
 
 
-class TraceWriter:
-    """Each episode goes to disk at once, on its own line."""
+class EpisodeWriter:
+    """Writes a JSON document with a list of `episodes`: a trace, or a video's timeline.
 
-    def __init__(self, file: BinaryIO) -> None:
-        self.kept: int | None = None
-        self._file = file
-        self._separator = b"\n"
+    The episodes wait in a temporary file, so memory stays flat however many there are.
+    """
 
-    def append(self, policy: str, episode: Episode) -> None:
-        document = to_json(episode_document(policy, episode), inf_nan_mode="null")
-        self._file.write(self._separator + document)
-        self._separator = b",\n"
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._spool = TemporaryFile(dir=path.parent)  # noqa: SIM115 (`close` closes it)
+        self._count = 0
 
+    def append(self, policy: str, episode: Episode, **fields: object) -> None:
+        """Add an episode, with any further `fields`."""
+        document = _to_document(policy, episode) | fields
+        self._spool.write(to_json(document, inf_nan_mode="null") + b"\n")
+        self._count += 1
 
-@contextmanager
-def writing_trace(path: Path, policies: Mapping[str, TracedPolicy]) -> Iterator[TraceWriter]:
-    with path.open("wb") as file:
-        header = to_json({"format_version": FORMAT_VERSION, "policies": policies})
-        file.write(header.removesuffix(b"}") + b',"episodes":[')
-        yield (writer := TraceWriter(file))
-        file.write(b'\n],"kept":' + to_json(writer.kept) + b"}\n")
+    def finish(self, **fields: object) -> None:
+        """Write the document, with `fields` beside the episodes."""
+        self._spool.seek(0)
+        # The encoder streams, and calls `default` only as it reaches each placeholder.
+        document = to_jsonable_python(fields) | {"episodes": [...] * self._count}
+        encoder = JSONEncoder(separators=(",", ":"), default=lambda _: from_json(next(self._spool)))
+        with self._path.open("w") as file:
+            file.writelines(encoder.iterencode(document))
+
+    def close(self) -> None:
+        self._spool.close()
 
 
 def read_trace(path: Path) -> Trace:
+    """Read a trace file, or raise an error that says what is wrong with it."""
     try:
         document = from_json(read_file(path).removeprefix(codecs.BOM_UTF8))
         if (found := document["format_version"]) > FORMAT_VERSION:
@@ -82,19 +98,19 @@ def read_trace(path: Path) -> Trace:
         ) from None
 
 
-def episode_document(policy: str, episode: Episode) -> dict[str, Any]:
-    """Actions and rewards are exact, so that they replay. What is only shown is rounded."""
+def _to_document(policy: str, episode: Episode) -> dict[str, Any]:
+    """Keep actions and rewards exact, so that they replay, and round the other columns."""
     document = {
         "policy": policy,
         "seed": episode.seed,
         "ended_by": episode.ended_by,
         "trajectory_sha256": episode.trajectory_sha256,
-        "fingerprint": episode.fingerprint,
+        "fingerprint": episode.final_obs_checksum,
         "action_dtype": episode.actions.dtype.name,
     }
     for name, column in episode.columns.items():
-        shown = column.astype(float).round(_DECIMALS) if name in _SHOWN else column
-        document[name] = shown.tolist()
+        stored = column.astype(float).round(_DECIMALS) if name in _ROUNDED else column
+        document[name] = stored.tolist()
     return document
 
 
@@ -111,7 +127,7 @@ def _from_document(document: dict[str, Any]) -> Trace:
 
 
 def _episode(each: dict[str, Any]) -> Episode:
-    columns = {name: np.array(each[name], float) for name in ("rewards", *_SHOWN) if name in each}
+    columns = {name: np.array(each[name], float) for name in ("rewards", *_ROUNDED) if name in each}
     columns["actions"] = np.array(each["actions"], float).astype(each["action_dtype"])
     if len({len(column) for column in columns.values()}) > 1 or not len(each["rewards"]):
         raise ValueError(f"the columns of seed {each['seed']} are empty or differ in length")

@@ -1,1 +1,1 @@
-"""From pictures to video files: timing, layout, overlays and encoding."""
+"""Turning episodes into video files: overlays, layout, timing and encoding."""

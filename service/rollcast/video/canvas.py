@@ -1,4 +1,4 @@
-"""Drawing in place on part of a picture. Lengths are in points, which `zoom` turns into pixels."""
+"""Drawing text, lines and images on a frame."""
 
 from functools import lru_cache
 from typing import Literal
@@ -16,7 +16,7 @@ SURFACE: Colour = (27, 31, 40)
 TRACK: Colour = (42, 48, 61)
 FAINT: Colour = (80, 91, 112)
 MUTED: Colour = (154, 164, 182)
-INK: Colour = (240, 243, 248)
+FOREGROUND: Colour = (240, 243, 248)
 BLUE: Colour = (86, 164, 255)
 DEEP_BLUE: Colour = (36, 108, 208)
 GREEN: Colour = (78, 206, 148)
@@ -26,11 +26,14 @@ _SUBPIXEL_BITS = 4
 
 
 class Canvas:
+    """Draws in place on part of a frame. Lengths are in points, which `zoom` turns into pixels."""
+
     def __init__(self, pixels: Array, zoom: float) -> None:
         self._pixels, self._zoom = pixels, zoom
         self.height, self.width = (side / zoom for side in pixels.shape[:2])
 
-    def part(self, x: float, y: float, width: float, height: float) -> "Canvas":
+    def region(self, x: float, y: float, width: float, height: float) -> "Canvas":
+        """A canvas for a rectangle within this one."""
         left, top, right, bottom = (round(n * self._zoom) for n in (x, y, x + width, y + height))
         return Canvas(self._pixels[top:bottom, left:right], self._zoom)
 
@@ -40,34 +43,27 @@ class Canvas:
 
     def line(self, xs: Array, ys: Array, colour: Colour) -> None:
         points = np.column_stack([xs, ys]) * (self._zoom * 2**_SUBPIXEL_BITS)
-        thickness = max(1, int(self._zoom))
-        cv2.polylines(
-            self._pixels,
-            [points.astype(np.int32)],
-            False,
-            colour,
-            thickness,
-            cv2.LINE_AA,
-            _SUBPIXEL_BITS,
-        )
+        lines, thickness = [points.astype(np.int32)], max(1, int(self._zoom))
+        cv2.polylines(self._pixels, lines, False, colour, thickness, cv2.LINE_AA, _SUBPIXEL_BITS)
 
-    def image(self, picture: Array) -> None:
-        fit(picture, self._pixels)
+    def image(self, image: Array) -> None:
+        """Draw an image as large as it fits."""
+        fit(image, self._pixels)
 
     def text_width(self, text: str, size: float) -> float:
-        return len(_lettering(text, round(size * self._zoom))[0]) / self._zoom
+        return len(_text_mask(text, round(size * self._zoom))[0]) / self._zoom
 
     def text(
         self,
         x: float,
         middle: float,
         text: str,
-        colour: Colour = INK,
+        colour: Colour = FOREGROUND,
         size: float = 12,
         align: Literal["left", "right"] = "left",
     ) -> None:
-        """What does not fit the canvas is cut off."""
-        coverage = _lettering(text, round(size * self._zoom))
+        """Draw one line of text, centred on the height `middle`. What does not fit is cut off."""
+        coverage = _text_mask(text, round(size * self._zoom))
         height, width = coverage.shape[:2]
         left = max(0, round(x * self._zoom) - (width if align == "right" else 0))
         top = max(0, round(middle * self._zoom - height / 2))
@@ -75,22 +71,29 @@ class Canvas:
         under[...] = under + coverage[: under.shape[0], : under.shape[1]] * (colour - under)
 
 
-def fit(picture: Array, target: Array) -> None:
-    """Draw `picture` in the middle of `target`, as large as it goes, with its pixels crisp."""
-    height, width = picture.shape[:2]
+def fit(image: Array, target: Array) -> None:
+    """Draw `image` in the middle of `target`, as large as it goes, with its pixels crisp."""
+    height, width = image.shape[:2]
     factor = min(target.shape[0] / height, target.shape[1] / width)
     size = (max(1, round(width * factor)), max(1, round(height * factor)))
     if factor > 1:
         whole = int(np.ceil(factor))
-        picture = cv2.resize(picture, None, fx=whole, fy=whole, interpolation=cv2.INTER_NEAREST)
-    if picture.shape[1::-1] != size:
-        picture = cv2.resize(picture, size, interpolation=cv2.INTER_AREA)
+        image = cv2.resize(image, None, fx=whole, fy=whole, interpolation=cv2.INTER_NEAREST)
+    if image.shape[1::-1] != size:
+        image = cv2.resize(image, size, interpolation=cv2.INTER_AREA)
     top, left = (target.shape[0] - size[1]) // 2, (target.shape[1] - size[0]) // 2
-    target[top : top + size[1], left : left + size[0]] = picture
+    target[top : top + size[1], left : left + size[0]] = image
+
+
+def format_number(number: float) -> str:
+    """Format a number with two decimals, unless it is large."""
+    if abs(number) >= 1e7:
+        return f"{number:.1e}"
+    return f"{number:z,.0f}" if abs(number) >= 1000 else f"{number:z.2f}"
 
 
 @lru_cache(2048)
-def _lettering(text: str, size: int) -> Array:
+def _text_mask(text: str, size: int) -> Array:
     """How much of each pixel the text covers. FreeType is slow, and most texts come again."""
     font = _font(size)
     image = Image.new("L", (int(font.getlength(text)) + 1, size + size // 4))

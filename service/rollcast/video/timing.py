@@ -1,75 +1,77 @@
-"""How long each picture is shown."""
+"""How long each frame is shown."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from fractions import Fraction
 from math import ceil
 from typing import Generic, NamedTuple, TypeVar
 
-from rollcast.video import gif
+from rollcast.video.encoder import GIF_MIN_TICKS, GIF_RATE
 from rollcast.video.options import VideoSpec
 
-Item = TypeVar("Item")
+Frame = TypeVar("Frame")
 
 _SCREEN_HERTZ = 60
-_NO_TIME = 1e-9
+_EPSILON = 1e-9
 
 
-class Timed(NamedTuple, Generic[Item]):
-    item: Item
+class TimedFrame(NamedTuple, Generic[Frame]):
+    """A frame, and how long it is shown."""
+
+    frame: Frame
     seconds: float
 
 
-class Clock:
-    """Turns seconds into one video's whole ticks. Rounding never adds up."""
+class FrameTimer:
+    """Converts seconds to one video's whole ticks, so that rounding errors never accumulate."""
 
     def __init__(self, spec: VideoSpec, simulator_fps: float) -> None:
         rate = spec.fixed_rate or simulator_fps * spec.speed
         if spec.speed > 1 and spec.format != "mkv":  # No screen would show the rest.
             rate = min(rate, max(simulator_fps, _SCREEN_HERTZ))
         is_gif = spec.format == "gif"
-        self.rate = Fraction(gif.RATE) if is_gif else Fraction(rate).limit_denominator(1001)
-        self._ticks_a_second = float(self.rate)
-        self._shortest = gif.SHORTEST if is_gif else 1
+        self.rate = Fraction(GIF_RATE) if is_gif else Fraction(rate).limit_denominator(1001)
+        self._ticks_per_second = float(self.rate)
+        self._min_ticks = GIF_MIN_TICKS if is_gif else 1
         self._hold = spec.hold
         self._seconds = 0.0
         self._ticks = 0
 
-    def pace(self, episode: Iterable[Timed[Item]]) -> Iterator[tuple[Item, int]]:
-        """Each item with its ticks. One too short to see is left out, unless it is the last."""
-        for item, seconds in episode:
+    def resample(self, episode: Iterable[TimedFrame[Frame]]) -> Iterator[tuple[Frame, int]]:
+        """Yield each frame with its ticks. Any but the last is dropped if too short to see."""
+        for frame, seconds in episode:
             if ticks := self._advance(seconds):
-                yield item, ticks
+                yield frame, ticks
         if not ticks:
-            self._ticks += self._shortest
-            yield item, self._shortest
-        # As copies, because some players and converters ignore one long picture's duration.
-        copies = ceil(self._hold / max(seconds, 1 / _SCREEN_HERTZ) - _NO_TIME)
+            self._ticks += self._min_ticks
+            yield frame, self._min_ticks
+        # As copies, because some players and converters ignore one long frame's duration.
+        copies = ceil(self._hold / max(seconds, 1 / _SCREEN_HERTZ) - _EPSILON)
         for _ in range(copies):
             if ticks := self._advance(self._hold / copies):
-                yield item, ticks
+                yield frame, ticks
 
     def _advance(self, seconds: float) -> int:
         self._seconds += seconds
-        ticks = round(self._seconds * self._ticks_a_second) - self._ticks
-        if ticks < self._shortest:
+        ticks = round(self._seconds * self._ticks_per_second) - self._ticks
+        if ticks < self._min_ticks:
             return 0
         self._ticks += ticks
         return ticks
 
 
-def together(tracks: Sequence[Iterator[Timed[Item]]]) -> Iterator[Timed[list[Item]]]:
-    """What each track shows at each moment. One that has ended stays on its last item."""
+def synchronize(tracks: Sequence[Iterator[TimedFrame[Frame]]]) -> Iterator[TimedFrame[list[Frame]]]:
+    """Yield the frames that all tracks show at each moment. An ended track keeps its last frame."""
     starts = [next(track) for track in tracks]
-    items = [item for item, _ in starts]
+    frames = [frame for frame, _ in starts]
     seconds_left = {index: seconds for index, (_, seconds) in enumerate(starts)}
     while seconds_left:
         seconds = min(seconds_left.values())
-        yield Timed(items.copy(), seconds)
+        yield TimedFrame(frames.copy(), seconds)
         for index in list(seconds_left):
             seconds_left[index] -= seconds
-            if seconds_left[index] > _NO_TIME:
+            if seconds_left[index] > _EPSILON:
                 continue
             if following := next(tracks[index], None):
-                items[index], seconds_left[index] = following
+                frames[index], seconds_left[index] = following
             else:
                 del seconds_left[index]

@@ -1,74 +1,69 @@
-"""A live window. It is a process of its own, because environments open and close pygame too.
-
-Run as a module, it shows the pictures on its standard input, each for as long as it says.
-"""
+"""A live window. It runs in its own process, because environments open and close pygame too."""
 
 import os
-import struct
-import subprocess
-import sys
 import time
 from collections.abc import Mapping
 from contextlib import suppress
+from multiprocessing.connection import Connection
 from typing import Self
 
 from rollcast.errors import UnavailableError
+from rollcast.utils.process import SPAWN, ChildProcess
 from rollcast_client.types import Array
 
-_HEADER = struct.Struct("<IId")
-_READY = b"ready\n"
-_UNSEEN_DRIVERS = ("dummy", "offscreen")
-_SECONDS_BETWEEN_LOOKS = 0.02
+_HEADLESS_DRIVERS = ("dummy", "offscreen")
+_POLL_INTERVAL = 0.02
 _MAX_LAG_SECONDS = 0.25
 
 
 class Window:
-    def __init__(self, title: str, environment: Mapping[str, str]) -> None:
-        self.is_open = True
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, title],
-            env={**environment, "PYGAME_HIDE_SUPPORT_PROMPT": "1"},
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-        )
-        if not self._process.stdout or self._process.stdout.readline() != _READY:
-            self._process.communicate()
-            raise UnavailableError("--watch found no display to open a window on. Is DISPLAY set?")
+    """Shows frames on the display that `variables`, the user's own environment, names."""
 
-    def show(self, picture: Array, seconds: float) -> None:
-        """The pipe fills, so this returns at the pace of the window."""
-        if self.is_open and (pipe := self._process.stdin):
-            try:
-                pipe.write(_HEADER.pack(*picture.shape[1::-1], seconds) + picture.tobytes())
-                pipe.flush()
-            except BrokenPipeError:
-                self.is_open = False
+    def __init__(self, title: str, variables: Mapping[str, str]) -> None:
+        self.is_open = True
+        self._pipe, child_end = SPAWN.Pipe()
+        with child_end:
+            self._process = ChildProcess(_run, title, dict(variables), child_end)
+        try:
+            self._pipe.recv()
+        except EOFError:
+            raise UnavailableError(
+                "--watch found no display to open a window on. Is DISPLAY set?"
+            ) from None
+
+    def show(self, image: Array, seconds: float) -> None:
+        """Queue a frame. This blocks while the pipe is full, so the window sets the pace."""
+        try:
+            self._pipe.send((image.tobytes(), image.shape[1::-1], seconds))
+        except ConnectionError:
+            self.is_open = False
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: object, *_: object) -> None:
-        if kind is not None:
-            self._process.kill()
-        with suppress(BrokenPipeError):
-            self._process.communicate()
+    def __exit__(self, error_type: object, *_: object) -> None:
+        with self._pipe, suppress(ConnectionError):
+            if error_type is None:
+                self._pipe.send(None)
+                self._pipe.poll(None)  # The process ends when it has shown the last frame.
+        ChildProcess.stop([self._process], grace_seconds=0)
 
 
-def _run(title: str) -> None:
+def _run(title: str, variables: Mapping[str, str], pipe: Connection) -> None:
+    os.environ.clear()
+    os.environ.update(variables, PYGAME_HIDE_SUPPORT_PROMPT="1")
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # SDL complains about each driver that it tries.
     import pygame
 
     pygame.display.init()
-    if pygame.display.get_driver() in _UNSEEN_DRIVERS and "SDL_VIDEODRIVER" not in os.environ:
+    if pygame.display.get_driver() in _HEADLESS_DRIVERS and "SDL_VIDEODRIVER" not in variables:
         return
     pygame.display.set_caption(title)
-    os.write(sys.stdout.fileno(), _READY)
+    pipe.send("ready")
     screen, due = None, 0.0
-    while header := sys.stdin.buffer.read(_HEADER.size):
-        width, height, seconds = _HEADER.unpack(header)
-        pixels = sys.stdin.buffer.read(3 * width * height)
-        screen = screen or pygame.display.set_mode((width, height))
-        screen.blit(pygame.image.frombuffer(pixels, (width, height), "RGB"), (0, 0))
+    for pixels, size, seconds in iter(pipe.recv, None):
+        screen = screen or pygame.display.set_mode(size)
+        screen.blit(pygame.image.frombuffer(pixels, size, "RGB"), (0, 0))
         pygame.display.flip()
         # After a stall, such as a search, go on from now rather than rush to catch up.
         due = (due if time.monotonic() - due < _MAX_LAG_SECONDS else time.monotonic()) + seconds
@@ -78,8 +73,4 @@ def _run(title: str) -> None:
                     return
             if (left := due - time.monotonic()) <= 0:
                 break
-            time.sleep(min(left, _SECONDS_BETWEEN_LOOKS))
-
-
-if __name__ == "__main__":
-    _run(sys.argv[1])
+            time.sleep(min(left, _POLL_INTERVAL))

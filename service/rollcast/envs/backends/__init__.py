@@ -1,1 +1,1 @@
-"""One backend per family of simulators."""
+"""One backend per kind of simulator."""

@@ -8,8 +8,7 @@ import ale_py
 import gymnasium as gym
 from pydantic import ValidationError
 
-from rollcast.envs.backends.atari_emulator import AleConfig
-from rollcast.envs.backends.atari_env import AtariEnv
+from rollcast.envs.backends.atari_env import AleConfig, AtariEnv
 from rollcast.envs.backends.base import Env, EnvBackend
 from rollcast.errors import InvalidInputError, from_validation
 from rollcast.policy.recipe import AtariConfig, Recipe
@@ -24,41 +23,44 @@ _ID = re.compile(
 
 
 class AtariBackend(EnvBackend):
+    """Atari 2600 games, through ale-py."""
+
     max_envs = 8
 
     def resolve_id(self, env_id: str) -> str | None:
         return env_id if _settings(env_id) else None
 
     def make(self, env_id: str, recipe: Recipe, render_mode: str | None) -> Env:
-        rules, settings = recipe.atari or AtariConfig(), _settings(env_id)
-        if rules.frame_skip > 1:
+        config, settings = recipe.atari or AtariConfig(), _settings(env_id)
+        if config.frame_skip > 1:
             settings["frameskip"] = 1  # Otherwise an id that skips by itself would skip twice.
-        if rules.sticky is not None:
-            settings["repeat_action_probability"] = rules.sticky
-        if rules.max_frames is not None:
-            settings["max_num_frames_per_episode"] = rules.max_frames
+        if config.sticky is not None:
+            settings["repeat_action_probability"] = config.sticky
+        if config.max_frames is not None:
+            settings["max_num_frames_per_episode"] = config.max_frames
         try:
-            console = AleConfig.model_validate(settings | recipe.arguments)
+            ale_config = AleConfig.model_validate(settings | recipe.arguments)
         except ValidationError as error:
             raise from_validation(error, f"The arguments of {env_id}") from None
-        rom = _checked(Path(env_id)) if is_rom_file(env_id) else bundled_rom(console.game)
+        rom = _validate_rom(Path(env_id)) if is_rom_file(env_id) else bundled_rom(ale_config.game)
         if rom is None:
-            raise InvalidInputError(f"ale-py has no game called {console.game!r}.", field="env")
-        return AtariEnv(rom, console, rules, render_mode)
+            raise InvalidInputError(f"ale-py has no game called {ale_config.game!r}.", field="env")
+        return AtariEnv(rom, ale_config, config, render_mode)
 
 
 def bundled_rom(game: str) -> Path | None:
+    """The path of the ROM that ale-py ships for `game`, if it has one."""
     return ale_py.roms.get_rom_path(game) if game in ale_py.roms.get_all_rom_ids() else None
 
 
 def is_rom_file(env_id: str) -> bool:
-    """A bare name such as `breakout.bin` is no file: it means the ROM that ale-py has."""
+    """Whether `env_id` is a file's path. A bare `breakout.bin` means ale-py's own ROM."""
     path = Path(env_id)
     return path.suffix in _ROM_SUFFIXES and (path.name != env_id or not bundled_rom(path.stem))
 
 
 def _settings(env_id: str) -> dict[str, Any]:
-    """The console's settings that an id stands for; none if it is not an Atari id."""
+    """The emulator's settings that an id stands for; none if it is not an Atari id."""
     if env_id.endswith(_ROM_SUFFIXES):
         return {"game": Path(env_id).stem}
     if not (parts := _ID.fullmatch(env_id)):
@@ -73,8 +75,8 @@ def _settings(env_id: str) -> dict[str, Any]:
     return settings
 
 
-def _checked(rom: Path) -> Path:
-    """The emulator ends the whole process over a ROM that it does not know."""
+def _validate_rom(rom: Path) -> Path:
+    """Refuse a ROM that the emulator does not know, because it would end the whole process."""
     plausible = len(read_file(rom)) in _ROM_SIZES and bundled_rom(rom.stem)
     if not plausible and not ale_py.ALEInterface.isSupportedROM(rom):
         raise InvalidInputError(

@@ -1,25 +1,90 @@
-"""An Atari game, driven frame by frame under a recipe's rules."""
+"""An Atari game, driven frame by frame as a recipe says, on a pool of reusable emulators."""
 
 from collections import deque
 from collections.abc import Callable
+from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import ale_py
 import gymnasium as gym
 import numpy as np
+from pydantic import NonNegativeInt, PositiveInt
 
-from rollcast.envs.backends.atari_emulator import AleConfig, Emulator
 from rollcast.envs.backends.base import RESET_AGENT, Info, StepResult
-from rollcast.policy.recipe import AtariConfig
+from rollcast.policy.recipe import AtariConfig, FrameCount, Probability
+from rollcast.utils.model import FrozenModel
 from rollcast_client.types import Array
 
 _NOOP, _FIRE, _AFTER_FIRE = 0, 1, 2
 
 
-class AtariEnv(gym.Env[Array, Any]):
-    """An episode is a whole game, rewards are raw, and an observation is one screen, or the RAM.
+class AleConfig(FrozenModel):
+    """The emulator's settings, under the names that ale-py's ids give them."""
 
+    game: str
+    obs_type: Literal["rgb", "ram"] = "rgb"
+    frameskip: FrameCount | tuple[FrameCount, FrameCount] = 1
+    repeat_action_probability: Probability = 0
+    max_num_frames_per_episode: PositiveInt = 108_000
+    full_action_space: bool = False
+    mode: NonNegativeInt | None = None
+    difficulty: NonNegativeInt | None = None
+
+
+class Emulator:
+    """An ALE instance with a ROM loaded.
+
+    Emulators are pooled, because loading a ROM takes as long as 200 decisions.
+    """
+
+    def __init__(self, rom: Path, ale_config: AleConfig) -> None:
+        self._rom, self._ale_config = rom, ale_config
+        ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+        self.ale = ale_py.ALEInterface()
+        self.ale.setFloat("repeat_action_probability", ale_config.repeat_action_probability)
+        self.ale.setInt("max_num_frames_per_episode", ale_config.max_num_frames_per_episode)
+        self._load()
+        self._initial_state = self.ale.cloneState()
+
+    @staticmethod
+    def acquire(rom: Path, ale_config: AleConfig) -> "Emulator":
+        """Take an idle emulator from the pool, or load a new one."""
+        try:
+            return _idle_emulators(rom, ale_config).pop()
+        except IndexError:
+            return Emulator(rom, ale_config)
+
+    def release(self) -> None:
+        """Return this emulator to the pool."""
+        self.ale.restoreState(self._initial_state)
+        _idle_emulators(self._rom, self._ale_config).append(self)
+
+    def reseed(self, seed: int) -> None:
+        """Restore the state of an emulator just loaded with `seed`. Only sticky actions use it."""
+        if self._ale_config.repeat_action_probability:
+            self.ale.setInt("random_seed", seed)
+            self._load()
+        else:
+            self.ale.restoreState(self._initial_state)
+
+    def _load(self) -> None:
+        self.ale.loadROM(str(self._rom))
+        if self._ale_config.mode is not None:
+            self.ale.setMode(self._ale_config.mode)
+        if self._ale_config.difficulty is not None:
+            self.ale.setDifficulty(self._ale_config.difficulty)
+
+
+@lru_cache(4)
+def _idle_emulators(rom: Path, ale_config: AleConfig) -> list[Emulator]:
+    return []
+
+
+class AtariEnv(gym.Env[Array, Any]):
+    """An Atari game as a Gymnasium environment.
+
+    An episode is a whole game, rewards are raw, and an observation is one screen or the RAM.
     Seeds mean what they do in ale-py. `reset(options={"noops": [27, 11]})` fixes the next no-op
     counts, to replay a recording that was made with another generator.
     """
@@ -28,21 +93,21 @@ class AtariEnv(gym.Env[Array, Any]):
     on_frame: Callable[[], None] | None = None
 
     def __init__(
-        self, rom: Path, console: AleConfig, rules: AtariConfig, render_mode: str | None
+        self, rom: Path, ale_config: AleConfig, config: AtariConfig, render_mode: str | None
     ) -> None:
         self.render_mode = render_mode
-        self._console, self._rules = console, rules
-        self._emulator = Emulator.borrow(rom, console)
+        self._ale_config, self._config = ale_config, config
+        self._emulator = Emulator.acquire(rom, ale_config)
         self._is_closed = False
         self.ale = ale = self._emulator.ale
-        full = console.full_action_space
+        full = ale_config.full_action_space
         self._actions = ale.getLegalActionSet() if full else ale.getMinimalActionSet()
-        self._fires = rules.fire and self._actions[_FIRE] == ale_py.Action.FIRE
+        self._fires = config.fire and self._actions[_FIRE] == ale_py.Action.FIRE
         self.action_space = gym.spaces.Discrete(len(self._actions))
-        self._observe = ale.getRAM if console.obs_type == "ram" else ale.getScreenRGB
+        self._observe = ale.getRAM if ale_config.obs_type == "ram" else ale.getScreenRGB
         self.observation_space = gym.spaces.Box(0, 255, self._observe().shape, np.uint8)
         self._fixed_noops: deque[int] = deque()
-        self._unpaid_reward = 0.0
+        self._pending_reward = 0.0
         self._lives = 0
 
     def get_action_meanings(self) -> list[str]:
@@ -52,25 +117,25 @@ class AtariEnv(gym.Env[Array, Any]):
         if seed is not None:
             numpy_seed, emulator_seed = np.random.SeedSequence(seed).generate_state(2)
             super().reset(seed=int(numpy_seed))
-            self._emulator.restart(int(emulator_seed.view(np.int32)))
+            self._emulator.reseed(int(emulator_seed.view(np.int32)))
         self._fixed_noops.extend((options or {}).get("noops", ()))
         self.ale.reset_game()
         if self.on_frame:
             self.on_frame()
-        self._unpaid_reward = 0.0
-        self._idle()
+        self._pending_reward = 0.0
+        self._noop_reset()
         self._lives = self.ale.lives()
         screen = self._fire() if self._fires else self._observe()
         return screen, {"lives": self._lives}
 
     def step(self, action: int) -> StepResult:
-        screen = self._hold(action)
+        screen = self._repeat_action(action)
         if restarts := self._must_restart():
             screen = self._resume()
             if self._fires:
                 screen = self._fire()
         self._lives = self.ale.lives()
-        reward, self._unpaid_reward = self._unpaid_reward, 0.0
+        reward, self._pending_reward = self._pending_reward, 0.0
         terminated = self.ale.game_over(with_truncation=False)
         info = {"lives": self._lives, RESET_AGENT: restarts}
         return screen, reward, terminated, self.ale.game_truncated(), info
@@ -81,56 +146,56 @@ class AtariEnv(gym.Env[Array, Any]):
     def close(self) -> None:
         if not self._is_closed:
             self._is_closed = True
-            self._emulator.give_back()
+            self._emulator.release()
 
-    def _idle(self) -> None:
-        fewest, most = self._rules.noops
+    def _noop_reset(self) -> None:
+        low, high = self._config.noops
         if self._fixed_noops:
             count = self._fixed_noops.popleft()
         else:
-            count = int(self.np_random.integers(fewest, most + 1)) if most else 0
+            count = int(self.np_random.integers(low, high + 1)) if high else 0
         for _ in range(count):
-            self._advance(_NOOP)
+            self._emulate(_NOOP)
 
     def _fire(self) -> Array:
         for action in (_FIRE, _AFTER_FIRE):
-            screen = self._hold(action)
+            screen = self._repeat_action(action)
             if self._must_restart():
                 self._resume()
         return screen
 
     def _must_restart(self) -> bool:
         lost_a_life = 0 < self.ale.lives() < self._lives and not self.ale.game_over()
-        return lost_a_life and self._rules.after_lost_life != "continue"
+        return lost_a_life and self._config.after_lost_life != "continue"
 
     def _resume(self) -> Array:
         """Play on from a lost life, up to where a new game would press FIRE."""
-        if self._rules.after_lost_life == "restart":
-            screen = self._hold(_NOOP)
+        if self._config.after_lost_life == "restart":
+            screen = self._repeat_action(_NOOP)
         else:
-            self._advance(_NOOP)
-            self._idle()
+            self._emulate(_NOOP)
+            self._noop_reset()
             screen = self._observe()
         self._lives = self.ale.lives()
         return screen
 
-    def _hold(self, action: int) -> Array:
-        """Hold `action` for one decision, and return what the agent then sees."""
-        watchful = self._rules.after_lost_life == "restart_at_once"
-        for _ in range(self._rules.frame_skip - 1):
-            self._advance(action)
-            if watchful and self._must_restart():
+    def _repeat_action(self, action: int) -> Array:
+        """Repeat `action` for one decision, and return the observation."""
+        stops_early = self._config.after_lost_life == "restart_at_once"
+        for _ in range(self._config.frame_skip - 1):
+            self._emulate(action)
+            if stops_early and self._must_restart():
                 return self._observe()
-        before_last = self._observe() if self._rules.pool else None
-        self._advance(action)
+        before_last = self._observe() if self._config.pool else None
+        self._emulate(action)
         screen = self._observe()
         return screen if before_last is None else np.maximum(screen, before_last, out=screen)
 
-    def _advance(self, action: int) -> None:
-        skip = self._console.frameskip
+    def _emulate(self, action: int) -> None:
+        skip = self._ale_config.frameskip
         for _ in range(skip if isinstance(skip, int) else self.np_random.integers(*skip)):
             if self.ale.game_over():
                 return
-            self._unpaid_reward += self.ale.act(self._actions[action])
+            self._pending_reward += self.ale.act(self._actions[action])
             if self.on_frame:
                 self.on_frame()

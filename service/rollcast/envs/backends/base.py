@@ -1,7 +1,11 @@
-"""What Rollcast asks of a kind of simulator."""
+"""The interface of a backend, and the checks for packages and OpenGL that backends share."""
 
+import os
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from ctypes.util import find_library
+from functools import cache
 from importlib.util import find_spec
 from typing import Any, SupportsFloat
 
@@ -15,29 +19,32 @@ Info = dict[str, Any]
 StepResult = tuple[Any, SupportsFloat, bool, bool, Info]
 
 RESET_AGENT = "reset_agent"
-"""An `info` key: the episode goes on, but the agent was trained to start afresh here."""
+"""An `info` key: the episode goes on, but the agent was trained to be reset here."""
 
 
 def require_extra(env_id: str, module: str, extra: str) -> None:
+    """Raise an error with the install command if `module` is missing."""
     if not find_spec(module):
         raise MissingPackageError.for_extra(env_id, extra)
 
 
 class EnvBackend(ABC):
+    """Recognises and builds the environments of one kind of simulator. See `factory.BACKENDS`."""
+
     max_envs = 64
     """How many of its environments may be open in one process."""
 
     @abstractmethod
     def resolve_id(self, env_id: str) -> str | None:
-        """Today's spelling of `env_id`, or None if it is not of this family."""
+        """The current spelling of `env_id`, or None if it belongs to another backend."""
 
     @abstractmethod
     def make(self, env_id: str, recipe: Recipe, render_mode: str | None) -> Env:
-        """The bare environment, before the recipe's step limit and wrappers."""
+        """Build the bare environment, without the recipe's step limit and wrappers."""
 
 
 class FrameHook(gym.Wrapper[Any, Any, Any, Any]):
-    """Calls `on_frame` whenever the simulator has a new picture, however steps are grouped."""
+    """Calls `on_frame` after each simulator frame, however outer wrappers group the steps."""
 
     on_frame: Callable[[], None] | None = None
 
@@ -52,3 +59,21 @@ class FrameHook(gym.Wrapper[Any, Any, Any, Any]):
         if self.on_frame:
             self.on_frame()
         return result
+
+
+def prepare_opengl(*, required: bool) -> None:
+    """Choose MuJoCo's renderer. It reads the choice once, so call this before importing it."""
+    if "MUJOCO_GL" in os.environ or sys.platform != "linux" or os.environ.get("DISPLAY"):
+        return
+    if _has_software_renderer():
+        os.environ["MUJOCO_GL"] = "osmesa"
+    elif required:
+        raise MissingPackageError(
+            "Rendering MuJoCo without a display needs OSMesa: apt-get install libosmesa6. "
+            "With a GPU, set MUJOCO_GL=egl instead."
+        )
+
+
+@cache
+def _has_software_renderer() -> bool:
+    return find_library("OSMesa") is not None

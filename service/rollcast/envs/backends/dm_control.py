@@ -4,8 +4,7 @@ import re
 
 import gymnasium as gym
 
-from rollcast.envs.backends.base import Env, EnvBackend, require_extra
-from rollcast.envs.opengl import prepare_opengl
+from rollcast.envs.backends.base import Env, EnvBackend, prepare_opengl, require_extra
 from rollcast.policy.recipe import Recipe
 
 # Shimmy's spelling, then those of pytorch-a2c-ppo-acktr and DeepRL.
@@ -13,6 +12,8 @@ _ID = re.compile(r"dm_control/(\w+)-(\w+)-v0|dm\.(\w+)\.(\w+)|dm-(\w+)-(\w+)")
 
 
 class DmControlBackend(EnvBackend):
+    """The Control Suite's tasks, through Shimmy."""
+
     def resolve_id(self, env_id: str) -> str | None:
         if not (task := _task(env_id)):
             return None

@@ -5,8 +5,7 @@ import warnings
 import gymnasium as gym
 from gymnasium.envs.registration import find_highest_version, get_env_id, parse_env_id
 
-from rollcast.envs.backends.base import Env, EnvBackend, require_extra
-from rollcast.envs.opengl import prepare_opengl
+from rollcast.envs.backends.base import Env, EnvBackend, prepare_opengl, require_extra
 from rollcast.policy.recipe import Recipe
 
 # v4 kept the models and rewards of v2 and v3 and changed only the bindings. v5 changed both.
@@ -15,6 +14,8 @@ _EXTRAS = {"box2d": "Box2D", "mujoco": "mujoco"}
 
 
 class GymnasiumBackend(EnvBackend):
+    """Any id in Gymnasium's registry. A retired version resolves to its closest successor."""
+
     def resolve_id(self, env_id: str) -> str | None:
         try:
             namespace, name, version = parse_env_id(env_id)
@@ -45,6 +46,7 @@ class GymnasiumBackend(EnvBackend):
 
 
 def is_mujoco(env_id: str) -> bool:
+    """Whether `env_id` is one of Gymnasium's own MuJoCo environments."""
     return env_id in gym.registry and _extra_for(env_id) == "mujoco"
 
 

@@ -14,6 +14,8 @@ _MISSION_LETTERS, _LETTER_CODES = 96, 28
 
 
 class MiniGridBackend(GymnasiumBackend):
+    """MiniGrid and BabyAI, which register their ids with Gymnasium on import."""
+
     def resolve_id(self, env_id: str) -> str | None:
         if not env_id.startswith(("MiniGrid-", "BabyAI-")):
             return None
@@ -23,6 +25,7 @@ class MiniGridBackend(GymnasiumBackend):
 
 
 def grid_view(env: Env, wrapper: GridView) -> Env:
+    """Wrap a grid environment so that it gives the kind of observation that `wrapper` names."""
     from minigrid.wrappers import FlatObsWrapper, ImgObsWrapper, RGBImgPartialObsWrapper
 
     views = {"image": ImgObsWrapper, "pixels": RGBImgPartialObsWrapper}

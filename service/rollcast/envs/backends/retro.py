@@ -26,6 +26,8 @@ class _Arguments(FrozenModel):
 
 
 class RetroBackend(EnvBackend):
+    """The games whose ROMs stable-retro has imported."""
+
     max_envs = 1  # A process has room for one emulator.
 
     def resolve_id(self, env_id: str) -> str | None:

@@ -1,15 +1,27 @@
-"""The panels beside the game. A new one is a module here, and a name in `OverlayName`."""
+"""The panels beside the game. A new one is a subclass of `base.Overlay` and a line in `OVERLAYS`.
 
-from rollcast.video.options import OverlayName
-from rollcast.video.overlays import actions, graphs, mission, observation, score
-from rollcast.video.overlays.panel import Overlay
+The classes load on first use, because `--help` needs their names and must stay quick.
+"""
 
-OVERLAYS: dict[OverlayName, Overlay] = {
-    "score": Overlay(score.draw, least_height=58, grows=False),
-    "actions": Overlay(actions.draw, least_height=148),
-    "value": Overlay(graphs.draw_value, least_height=84),
-    "reward": Overlay(graphs.draw_reward, least_height=84),
-    "predicted_reward": Overlay(graphs.draw_predicted_reward, least_height=84),
-    "observation": Overlay(observation.draw, least_height=120),
-    "mission": Overlay(mission.draw, least_height=84, grows=False),
+from functools import cache
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, cast
+
+if TYPE_CHECKING:
+    from rollcast.video.overlays.base import Overlay
+
+OVERLAYS = {
+    "score": "rollcast.video.overlays.text:ScoreOverlay",
+    "actions": "rollcast.video.overlays.actions:ActionsOverlay",
+    "value": "rollcast.video.overlays.graphs:ValueOverlay",
+    "reward": "rollcast.video.overlays.graphs:RewardOverlay",
+    "predicted_reward": "rollcast.video.overlays.graphs:PredictedRewardOverlay",
+    "observation": "rollcast.video.overlays.observation:ObservationOverlay",
+    "mission": "rollcast.video.overlays.text:MissionOverlay",
 }
+
+
+@cache
+def overlay_class(name: str) -> "type[Overlay]":
+    """Load the class of the overlay called `name`."""
+    return cast("type[Overlay]", resolve_name(OVERLAYS[name]))

@@ -18,13 +18,13 @@ def hundred(tmp_path_factory):
     return evaluate(tmp_path_factory.mktemp("job"), **RANDOM_POLE, episodes=100)
 
 
-def test_episodes_in_lockstep_are_those_played_one_by_one(tmp_path, hundred):
+def test_episodes_run_together_are_those_played_one_by_one(tmp_path, hundred):
     alone = [evaluate(tmp_path, **RANDOM_POLE, seed=seed).episodes[0] for seed in range(100)]
     assert hundred.episodes == alone
 
 
 @pytest.mark.parametrize(("keep", "choose"), [("best", np.argmax), ("worst", np.argmin)])
-def test_only_the_kept_episode_is_filmed(tmp_path, hundred, keep, choose):
+def test_only_the_kept_episode_is_recorded(tmp_path, hundred, keep, choose):
     result, video = render(tmp_path, **RANDOM_POLE, episodes=100, keep=keep)
     seed = choose(scores(hundred))
     assert (result.kept, result.videos[0].seeds, result.diverged) == (seed, [seed], [])
@@ -39,7 +39,7 @@ def test_a_search_keeps_the_lowest_seed_that_qualifies(tmp_path, hundred):
     assert result.episodes == hundred.episodes[: first.seed + 1]
 
 
-def test_a_search_that_finds_nothing_says_so_and_films_its_best(tmp_path, hundred):
+def test_a_search_that_finds_nothing_says_so_and_records_its_best(tmp_path, hundred):
     result, video = render(tmp_path, **RANDOM_POLE, until={"min_return": 499, "max_episodes": 100})
     assert (result.found, result.kept) == (False, np.argmax(scores(hundred)))
     assert video.frames == max(scores(hundred)) + 1
@@ -102,7 +102,7 @@ def test_policies_are_ranked_on_the_same_seeds(tmp_path, hundred):
     assert [episode.seed for episode in result.episodes[3:]] == [0, 1, 2]
 
 
-def test_a_table_keeps_numbers_and_disarms_formulas(hundred):
+def test_a_table_keeps_numbers_and_escapes_formulas(hundred):
     row = hundred.episodes[0].model_copy(update={"policy": "=1+1", "episode_return": -2.5})
     (read,) = csv.DictReader(as_csv([row]).splitlines())
     assert (read["policy"], read["return"]) == ("'=1+1", "-2.5")
