@@ -121,7 +121,7 @@ class _RemoteAgentState(AgentBatchState, Generic[AnyStream]):
         outputs = {name: read_tensor(t).copy() for name, t in response.outputs.items()}
         self._commit(state, outputs, response.version)
         self._stream_has_state = True
-        return read_tensor(response.actions).copy()
+        return np.copy(read_tensor(response.actions))
 
     def _handle_drain(self, response: pb.ActResponse) -> None:
         """If the server is draining, take the agents' state and raise so that the tick retries."""

@@ -21,6 +21,8 @@ from rollcast_client.v1 import policy_pb2 as pb
 StreamEvent = pb.ActResponse | grpc.RpcError | None
 """What a stream yields next. None means that it ended, or that the wait timed out."""
 
+_Emit = Callable[[StreamEvent], None]
+
 
 class Stream:
     """A blocking ActStream call, which a thread reads."""
@@ -44,11 +46,7 @@ class Stream:
         return _unwrap(event, self._replica)
 
     @staticmethod
-    def _read(
-        call: Iterator[pb.ActResponse],
-        emit: Callable[[StreamEvent], None],
-        close: Callable[[], None],
-    ) -> None:
+    def _read(call: Iterator[pb.ActResponse], emit: _Emit, close: Callable[[], None]) -> None:
         try:
             for response in call:
                 emit(response)
@@ -87,7 +85,7 @@ class AsyncStream:
         return await self._events.get()
 
     @staticmethod
-    async def _read(call: Any, emit: Callable[[StreamEvent], None]) -> None:
+    async def _read(call: Any, emit: _Emit) -> None:
         try:
             async for response in call:
                 emit(response)
