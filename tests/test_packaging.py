@@ -4,7 +4,6 @@ The tests share one clean environment, into which pip resolves the declared depe
 without extras comes first, because the others add torch.
 """
 
-import shutil
 import subprocess
 import sys
 import zipfile
@@ -20,9 +19,7 @@ from tests.support.videos import decode
 
 @pytest.fixture(scope="module")
 def shared_venv(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("venv")
-    yield Venv(folder)
-    shutil.rmtree(folder)  # With torch, it takes more than a gigabyte.
+    return Venv(tmp_path_factory.mktemp("venv"))
 
 
 @pytest.fixture
@@ -69,7 +66,8 @@ def wheel_from_sdist(folder):
 
 def git_url(folder):
     require((REPOSITORY / ".git").exists(), "a git checkout")
-    return f"rollcast[export] @ git+{REPOSITORY.as_uri()}"
+    # Older versions of pip refuse a URL that has no host.
+    return f"rollcast[export] @ git+{REPOSITORY.as_uri().replace('://', '://localhost')}"
 
 
 def test_without_extras_it_serves_and_renders_with_no_torch(venv, installed):
