@@ -60,10 +60,8 @@ def _connect_through_sentinel(url: str, options: dict[str, Any]) -> Redis:
     rest, _, query = rest.partition("?")
     credentials, at, rest = rest.rpartition("@")
     hosts, master, *database = rest.rstrip("/").split("/")
-    plain_url = (
-        f"{scheme.removesuffix(_SENTINEL_SUFFIX)}://{credentials}{at}/{''.join(database)}?{query}"
-    )
-    options |= parse_url(plain_url)
+    scheme = scheme.removesuffix(_SENTINEL_SUFFIX)
+    options |= parse_url(f"{scheme}://{credentials}{at}/{''.join(database)}?{query}")
     uses_tls = options.pop("connection_class", None) is not None
     master_only = {"db", "retry"}
     if options.pop("sentinel_auth", "true").lower() == "false":

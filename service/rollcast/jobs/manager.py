@@ -64,7 +64,7 @@ class JobManager:
         """
         key = sha256(idempotency_key.encode()).hexdigest() if idempotency_key else None
         if key and (earlier_id := self._jobs.claimed_by(key)):
-            with suppress(NotFoundError):  # That request was cut short, so this one completes it.
+            with suppress(NotFoundError):  # If that request was cut short, this completes it.
                 return self._idempotent_replay(earlier_id, spec)
         versions = self._validate(spec)
         job_id = self._jobs.claim(key, new_job_id()) if key else new_job_id()
@@ -101,7 +101,7 @@ class JobManager:
 
     def remove(self, job_id: str) -> None:
         """Remove a job and its files, after cancelling it if it has not ended."""
-        if not self._jobs.outcome(job_id):  # Cancelling writes, which a full disk would refuse.
+        if not self._jobs.outcome(job_id):  # Ended jobs need no write, so a full disk can be freed.
             self.cancel(job_id)
         self._jobs.remove(job_id)
 
