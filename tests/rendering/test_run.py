@@ -10,7 +10,7 @@ from rollcast.rendering.result import as_csv
 from rollcast.rollout.trace import read_trace
 from rollcast.settings import Limits
 from tests.support import policies
-from tests.support.jobs import RANDOM_POLE, evaluate, render, scores
+from tests.support.jobs import RANDOM_POLE, episode_returns, evaluate, render
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +26,7 @@ def test_episodes_run_together_are_those_played_one_by_one(tmp_path, hundred):
 @pytest.mark.parametrize(("keep", "choose"), [("best", np.argmax), ("worst", np.argmin)])
 def test_only_the_kept_episode_is_recorded(tmp_path, hundred, keep, choose):
     result, video = render(tmp_path, **RANDOM_POLE, episodes=100, keep=keep)
-    seed = choose(scores(hundred))
+    seed = choose(episode_returns(hundred))
     assert (result.kept, result.videos[0].seeds, result.diverged) == (seed, [seed], [])
     assert (result.episodes, video.frames) == (hundred.episodes, hundred.episodes[seed].steps + 1)
 
@@ -41,8 +41,8 @@ def test_a_search_keeps_the_lowest_seed_that_qualifies(tmp_path, hundred):
 
 def test_a_search_that_finds_nothing_says_so_and_records_its_best(tmp_path, hundred):
     result, video = render(tmp_path, **RANDOM_POLE, until={"min_return": 499, "max_episodes": 100})
-    assert (result.found, result.kept) == (False, np.argmax(scores(hundred)))
-    assert video.frames == max(scores(hundred)) + 1
+    assert (result.found, result.kept) == (False, np.argmax(episode_returns(hundred)))
+    assert video.frames == max(episode_returns(hundred)) + 1
 
 
 @pytest.mark.parametrize(("seconds", "limit"), [(0.01, 3600), (None, 1)])
@@ -50,7 +50,7 @@ def test_a_search_out_of_time_still_reports_its_best(tmp_path, seconds, limit):
     until = {"min_return": 499, "max_episodes": 10**7, "max_seconds": seconds}
     limits = Limits(max_job_seconds=limit, max_episodes=10**7)
     result = evaluate(tmp_path, **RANDOM_POLE, until=until, limits=limits)
-    assert (result.found, result.kept) == (False, np.argmax(scores(result)))
+    assert (result.found, result.kept) == (False, np.argmax(episode_returns(result)))
 
 
 def test_skipped_resets_move_on_in_the_simulators_own_sequence(tmp_path):
@@ -79,7 +79,7 @@ def test_the_statistics_are_scipys(hundred):
     def iqm(sample, axis=-1):
         return stats.trim_mean(sample, 0.25, axis)
 
-    returns, summary = scores(hundred), hundred.summary
+    returns, summary = episode_returns(hundred), hundred.summary
     interval = stats.bootstrap([returns], iqm, method="percentile", rng=1).confidence_interval
     assert (summary.mean, summary.std, summary.median, summary.iqm) == pytest.approx(
         (np.mean(returns), np.std(returns), np.median(returns), iqm(returns))

@@ -26,5 +26,5 @@ def render(folder, files=None, **spec):
     return result, decode(folder / result.videos[0].url)
 
 
-def scores(result):
+def episode_returns(result):
     return [episode.episode_return for episode in result.episodes]
