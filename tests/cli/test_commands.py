@@ -48,6 +48,8 @@ def test_a_search_leaves_a_trace_that_replays_without_the_policy(cli):
     found = cli.json("render", *search, "-o", "a.mkv")
     again = cli.json("replay", "t.json", "-o", "b.gif", "--scale", 2)
     assert again["episodes"] == found["episodes"][-1:]
+    refused = cli("replay", "t.json", "-o", "c.gif", "--overlays", "predicted_reward")
+    assert (refused.returncode, refused.stderr.split()[1]) == (1, "--overlays:")
     assert decode("b.gif").pictures[0].shape == (800, 1200, 3)
 
 

@@ -54,6 +54,12 @@ def test_a_switchs_variable_takes_the_usual_words(words, value):
         assert parse(play, ROLLCAST_ALLOW_LOOPS=word)["allow_list"].allow_loops is value
 
 
+def test_a_bad_switch_names_its_variable():
+    with pytest.raises(click.BadParameter) as refusal:
+        parse(play, ROLLCAST_ALLOW_LOOPS="perhaps")
+    assert "'--allow-loops' (env var: 'ROLLCAST_ALLOW_LOOPS')" in refusal.value.format_message()
+
+
 def test_groups_of_settings_have_plain_flags():
     settings = parse(serve, "--http-port 1 --act-token a,b", ROLLCAST_MAX_AGENTS="7")
     assert settings.serving.http_port == 1

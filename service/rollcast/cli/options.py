@@ -24,10 +24,10 @@ _SHORT_FLAGS = {"output": ["-o"]}
 def env_option(flag: str, *names: str, **attributes: Any) -> Callable[[Function], Function]:
     """Declare an option, as `click.option` does, that also reads the variable named like it."""
     variable = variable_for(flag.removeprefix("--").replace("-", "_"))
-    return click.option(flag, *names, envvar=variable, **attributes)
+    return click.option(flag, *names, envvar=variable, show_envvar=True, **attributes)
 
 
-json_option = env_option("--json", "as_json", is_flag=True, help="Print the result as JSON only.")
+json_option = env_option("--json", "as_json", is_flag=True, help="Print only JSON on stdout.")
 
 
 class ModelCommand(click.Command):
@@ -49,10 +49,12 @@ class ModelCommand(click.Command):
             ctx.params |= {name: _build(model, ctx) for name, model in self.models.items()}
             return super().invoke(ctx)
         except RollcastError as error:
-            field, _, reason = str(error).partition(": ")
+            field, message = error.field or "", str(error)
             flag = _flag(field.removeprefix("video.").replace(".", "_"))
-            if field == error.field and any(flag in each.opts for each in self.params):
-                raise RollcastError(f"{flag}: {reason}") from error
+            # Other errors may be about a field of the same name in a file, such as a manifest.
+            is_job_field = field.startswith("video.") or message.startswith(f"{field}: ")
+            if is_job_field and any(flag in each.opts for each in self.params):
+                raise RollcastError(f"{flag}: {message.removeprefix(f'{field}: ')}") from error
             raise
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -78,6 +80,7 @@ class _FieldOption(click.Option):
         super().__init__(
             [_flag(name), *_SHORT_FLAGS.get(name, ())],
             envvar=variable_for(name),
+            show_envvar=True,
             is_flag=is_flag or None,  # To click, False means that the value may be left out.
             multiple=get_origin(field.annotation) is tuple,
             default=str(field.default) if has_default else None,
