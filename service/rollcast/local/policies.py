@@ -7,6 +7,7 @@ import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from rollcast.errors import MissingPackageError
 from rollcast.local.options import AnyPath, Callbacks
@@ -22,17 +23,14 @@ def export(
     checkpoint: AnyPath,
     output: AnyPath,
     *,
-    env: str | None = None,
-    framework: str | None = None,
-    module: str | None = None,
-    settings: Mapping[str, object] | None = None,
     allow_list: AllowList = AllowList(),
     max_checkpoint_bytes: int = DEFAULT_CHECKPOINT_BYTES,
     callbacks: Callbacks = Callbacks(),
+    **options: Any,
 ) -> Policy:
     """Export a checkpoint to the policy file `output`, and return that policy.
 
-    `settings` override the export's assumptions, as `--set` does.
+    `options` are `env`, `framework`, `module` and `settings`, as in `export_checkpoint`.
     """
     callbacks.on_stage("Loading torch")
     with needs_export_extra(f"Exporting {checkpoint} to a policy file"):
@@ -41,14 +39,11 @@ def export(
     export_checkpoint(
         checkpoint,
         output,
-        env=env,
-        framework=framework,
-        module=module,
-        settings=settings,
         allow_modules=allow_list.allow_module,
         allow_folders=allow_list.allow_folder,
         max_bytes=max_checkpoint_bytes,
         on_stage=callbacks.on_stage,
+        **options,
     )
     return Policy.load(output)
 
