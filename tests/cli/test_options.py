@@ -62,7 +62,7 @@ def test_a_bad_switch_names_its_variable():
 
 def test_groups_of_settings_have_plain_flags():
     settings = parse(serve, "--http-port 1 --act-token a,b", ROLLCAST_MAX_AGENTS="7")
-    assert settings.serving.http_port == 1
+    assert settings.server.http_port == 1
     assert (settings.security.act_token, settings.limits.max_agents) == (("a", "b"), 7)
 
 
@@ -100,7 +100,7 @@ def test_an_error_that_is_not_about_a_flag_keeps_its_message(field, message):
 
 def test_help_has_a_section_per_group_and_shows_defaults():
     text = CliRunner().invoke(serve, "--help").stdout
-    serving = text.partition("\nServing:\n")[2].partition("\n\n")[0]
-    assert "--role all|act|api" in serving
-    assert "[50051]" in serving
+    section = text.partition("\nServer:\n")[2].partition("\n\n")[0]
+    assert "--role all|act|api" in section
+    assert "[50051]" in section
     assert "--allow-module TEXT" in text.partition("\nAllow list:\n")[2]
