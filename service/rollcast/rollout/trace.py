@@ -1,12 +1,12 @@
 """A trace: what happened at each step of some episodes, as one JSON document."""
 
 import codecs
-from json import JSONEncoder
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import rapidjson
 from pydantic import ValidationError
 from pydantic_core import from_json, to_json, to_jsonable_python
 
@@ -56,22 +56,19 @@ class EpisodeWriter:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._spool = TemporaryFile(dir=path.parent)  # noqa: SIM115 (`close` closes it)
-        self._count = 0
 
     def append(self, policy: str, episode: Episode, **fields: object) -> None:
         """Add an episode, with any further `fields`."""
         document = _to_document(policy, episode) | fields
         self._spool.write(to_json(document, inf_nan_mode="null") + b"\n")
-        self._count += 1
 
     def finish(self, **fields: object) -> None:
         """Write the document, with `fields` beside the episodes."""
         self._spool.seek(0)
-        # The encoder streams, and calls `default` only as it reaches each placeholder.
-        document = to_jsonable_python(fields) | {"episodes": [...] * self._count}
-        encoder = JSONEncoder(separators=(",", ":"), default=lambda _: from_json(next(self._spool)))
-        with self._path.open("w") as file:
-            file.writelines(encoder.iterencode(document))
+        episodes = (rapidjson.RawJSON(line.decode()) for line in self._spool)
+        document = to_jsonable_python(fields) | {"episodes": episodes}
+        with self._path.open("wb") as file:
+            rapidjson.dump(document, file, ensure_ascii=False)  # Raw JSON is not escaped again.
 
     def close(self) -> None:
         self._spool.close()
