@@ -10,7 +10,8 @@ from rollcast.envs.allow_list import import_allowed
 from rollcast.errors import InvalidInputError, did_you_mean
 from rollcast.policy.manifest import Assumption, Provenance
 from rollcast.settings import AllowList
-from rollcast_exporters.checkpoint import Checkpoint
+from rollcast_client.files import read_file
+from rollcast_exporters.checkpoint import Checkpoint, decode
 
 FRAMEWORK_DEFAULT = "the framework's default; weights do not record it"
 
@@ -60,6 +61,10 @@ class ExportContext:
         if path.name not in self._read:
             self._read.append(path.name)
         return path
+
+    def read_data(self, path: Path) -> Any:
+        """The arrays and plain data in a side file, in any format that a checkpoint may have."""
+        return decode(read_file(self.read(path)), str(path), self.checkpoint.size_limit)[1]
 
     def named_file(self, key: str) -> Path | None:
         """The side file that the user gave under `key`."""

@@ -23,7 +23,7 @@ from rollcast_exporters.checkpoint import Checkpoint
 from rollcast_exporters.context import ExportContext
 from rollcast_exporters.nn.layers import Tensors
 from rollcast_exporters.nn.networks import ActorCritic, QNetwork
-from rollcast_exporters.preprocessing.infer import ObservationSetup
+from rollcast_exporters.preprocessing.spec import ObservationSetup
 
 _DEFAULT_DISTRIBUTIONS: dict[str, ActionDistribution] = {
     "logits": Categorical(),

@@ -17,7 +17,7 @@ from rollcast_exporters.preprocessing.presets import ATARI_PRESETS, ATARI_SCREEN
 
 def observations(preset, env_id, actions, *, seed=0, noops=(), stacked=True):
     """What the network is given, and the console's memory, after the reset and each action."""
-    config, steps = ATARI_PRESETS[preset]
+    config, steps, *_ = ATARI_PRESETS[preset]
     steps += (FrameStack(frames=4, axis="last"),) * stacked
     pipeline = Pipeline(ATARI_SCREEN, [InputPipeline(steps=steps)])
     with EnvFactory.resolve(Recipe(id=env_id, atari=config), AllowList()).make() as env:

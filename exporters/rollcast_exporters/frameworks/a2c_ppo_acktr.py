@@ -13,8 +13,9 @@ from rollcast_exporters.importer import ImportedPolicy, Importer, build_policy
 from rollcast_exporters.nn import layers
 from rollcast_exporters.nn.layers import sequential_layers, weight_and_bias
 from rollcast_exporters.nn.networks import ActorCritic
-from rollcast_exporters.preprocessing.infer import image_surroundings, vector_surroundings
-from rollcast_exporters.preprocessing.statistics import normalizer
+from rollcast_exporters.preprocessing.infer import infer_preprocessing
+from rollcast_exporters.preprocessing.spec import ImageInput, TrainingSetup, VectorInput
+from rollcast_exporters.preprocessing.statistics import Normalization, normalizer
 
 # The layer names of 2017 and early 2018, and what they became. At first biases were layers too.
 _RENAMED = {
@@ -67,16 +68,13 @@ def _read(context: ExportContext) -> ImportedPolicy:
         class_name(attributes(policy).get("_modules", {}).get("dist")) == "Bernoulli"
     )
     if convolutional:
-        observations = image_surroundings(
-            context, channels=weights["base.main.0.weight"].shape[1], layout="first"
-        )
+        setup = TrainingSetup(ImageInput(weights["base.main.0.weight"].shape[1], "first"))
     else:
         width = cell.from_input.in_features if cell else weights["base.actor.0.weight"].shape[1]
-        observations = vector_surroundings(
-            context, width=width, statistics=_normalizer(policy, statistics)
-        )
+        saved = Normalization.saved(_normalizer(policy, statistics))
+        setup = TrainingSetup(VectorInput(width), normalization=saved)
     # A2C, PPO and ACKTR save the same network.
-    return build_policy("actor-critic", network, observations, mode="greedy")
+    return build_policy("actor-critic", network, infer_preprocessing(context, setup), mode="greedy")
 
 
 def _weights(checkpoint: Checkpoint) -> dict[str, Array]:

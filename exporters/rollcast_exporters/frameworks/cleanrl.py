@@ -11,13 +11,14 @@ from rollcast_exporters.importer import ImportedPolicy, Importer, build_policy
 from rollcast_exporters.nn import layers
 from rollcast_exporters.nn.layers import Weights, linears, sequential_layers, weight_and_bias
 from rollcast_exporters.nn.networks import ActorCritic, DistributionalHead, QNetwork
-from rollcast_exporters.preprocessing.infer import (
+from rollcast_exporters.preprocessing.infer import infer_preprocessing
+from rollcast_exporters.preprocessing.spec import (
+    ImageInput,
     ObservationSetup,
-    image_surroundings,
-    missing_statistics,
-    vector_surroundings,
+    TrainingSetup,
+    VectorInput,
 )
-from rollcast_exporters.preprocessing.statistics import given_statistics
+from rollcast_exporters.preprocessing.statistics import Normalization
 
 # The modules that each of its scripts saves.
 _DQN = ({"network"}, {"network", "atoms"})
@@ -52,15 +53,13 @@ def _read(context: ExportContext) -> ImportedPolicy:
     if modules in _SAC_ATARI:
         body = layers.nature_cnn(weights, [*sequential_layers(weights, "conv"), "fc1"])
         network = ActorCritic(body, layers.linear(*weight_and_bias(weights, "fc_logits")))
-        return build_policy(
-            "SAC", network, _surroundings(weights, "conv.0", context), mode="sample"
-        )
+        return build_policy("SAC", network, _preprocessing(context, "conv.0"), mode="sample")
     body = layers.nature_cnn(weights, sequential_layers(weights, "network"))
     cell = layers.PackedLstm(weights, "lstm") if "lstm" in modules else None
     network = ActorCritic(
         body, *(layers.linear(*weight_and_bias(weights, n)) for n in ("actor", "critic")), cell=cell
     )
-    return build_policy("PPO", network, _surroundings(weights, "network.0", context), mode="sample")
+    return build_policy("PPO", network, _preprocessing(context, "network.0"), mode="sample")
 
 
 def _dqn(weights: Weights, context: ExportContext) -> ImportedPolicy:
@@ -79,7 +78,7 @@ def _dqn(weights: Weights, context: ExportContext) -> ImportedPolicy:
     )
     network = QNetwork(body, layers.linear(*weight_and_bias(weights, head)), atoms=atoms)
     choice = EpsilonGreedy(epsilon=context.assume("epsilon", 0.05, FRAMEWORK_DEFAULT))
-    observations = _surroundings(weights, "network.0", context)
+    observations = _preprocessing(context, "network.0")
     return build_policy(
         "C51" if atoms else "DQN", network, observations, mode="sample", choice=choice
     )
@@ -87,22 +86,15 @@ def _dqn(weights: Weights, context: ExportContext) -> ImportedPolicy:
 
 def _ppo(weights: Weights, context: ExportContext) -> ImportedPolicy:
     continuous = "actor_logstd" in weights
-    # Its continuous script always normalises observations, and never saves how.
-    if continuous and not given_statistics(context) and context.setting("normalize", True):
-        raise missing_statistics(context)
-    actor_name, activation = (
-        "actor_mean" if continuous else "actor",
-        layers.assumed_activation(context, "tanh"),
-    )
+    actor_name = "actor_mean" if continuous else "actor"
+    activation = layers.assumed_activation(context, "tanh")
     towers = (
         layers.mlp(hidden, activation).append(head)
         for *hidden, head in (linears(weights, name) for name in (actor_name, "critic"))
     )
     log_std = layers.Constant(weights["actor_logstd"]) if continuous else None
     network = ActorCritic(nn.Identity(), *towers, log_std=log_std)
-    return build_policy(
-        "PPO", network, _surroundings(weights, f"{actor_name}.0", context), mode="sample"
-    )
+    return build_policy("PPO", network, _preprocessing(context, f"{actor_name}.0"), mode="sample")
 
 
 def _sac(weights: Weights, context: ExportContext) -> ImportedPolicy:
@@ -113,7 +105,7 @@ def _sac(weights: Weights, context: ExportContext) -> ImportedPolicy:
     body = layers.mlp(
         (layers.linear(*weight_and_bias(weights, name)) for name in ("fc1", "fc2")), nn.ReLU
     )
-    observations = _surroundings(weights, "fc1", context)
+    observations = _preprocessing(context, "fc1")
     if "fc_mu.weight" in weights:
         actor = nn.Sequential(
             layers.linear(*weight_and_bias(weights, "fc_mu")), layers.Squash(*space.bounds)
@@ -136,13 +128,14 @@ def _sac(weights: Weights, context: ExportContext) -> ImportedPolicy:
     )
 
 
-def _surroundings(weights: Weights, first_layer: str, context: ExportContext) -> ObservationSetup:
+def _preprocessing(context: ExportContext, first_layer: str) -> ObservationSetup:
+    weights = context.checkpoint.arrays
     first = weights[f"{first_layer}.weight"]
-    if first.ndim == 4:
-        return image_surroundings(
-            context, channels=first.shape[1], layout="first", padding="repeat"
-        )
-    return vector_surroundings(context, width=first.shape[1])
+    size = first.shape[1]
+    network_input = ImageInput(size, "first", "repeat") if first.ndim == 4 else VectorInput(size)
+    # Its continuous PPO always normalises observations, and never saves how.
+    normalization = Normalization(used="actor_logstd" in weights)
+    return infer_preprocessing(context, TrainingSetup(network_input, normalization=normalization))
 
 
 IMPORTER = Importer("cleanrl", _detect, _read)

@@ -7,7 +7,6 @@ from torch import nn
 
 from rollcast.errors import InvalidInputError
 from rollcast.policy.distributions import EpsilonGreedy, parameter_width
-from rollcast.policy.transforms import Normalize
 from rollcast_client.files import read_file
 from rollcast_client.types import Array
 from rollcast_exporters.checkpoint import Checkpoint
@@ -17,12 +16,15 @@ from rollcast_exporters.importer import ImportedPolicy, Importer, build_policy
 from rollcast_exporters.nn import layers
 from rollcast_exporters.nn.layers import Weights, weight_and_bias
 from rollcast_exporters.nn.networks import ActorCritic, DistributionalHead, QNetwork
-from rollcast_exporters.preprocessing.infer import (
+from rollcast_exporters.preprocessing.env import is_on_mujoco
+from rollcast_exporters.preprocessing.infer import infer_preprocessing
+from rollcast_exporters.preprocessing.spec import (
+    ImageInput,
     ObservationSetup,
-    image_surroundings,
-    vector_surroundings,
+    TrainingSetup,
+    VectorInput,
 )
-from rollcast_exporters.preprocessing.statistics import normalizer
+from rollcast_exporters.preprocessing.statistics import Normalization, normalizer
 
 _Q_HEADS = ("fc_head", "fc_advantage", "fc_categorical", "fc_quantiles")
 _FIRST_LAYER = re.compile(r"(phi_|actor_)?body\.(conv1|layers\.0)\.weight")
@@ -38,15 +40,10 @@ def _read(context: ExportContext) -> ImportedPolicy:
     weights = _weights(context.checkpoint)
     first = weights[max(filter(_FIRST_LAYER.fullmatch, weights))]  # "phi_" sorts after "actor_".
     if first.ndim == 4:
-        observations = image_surroundings(
-            context, channels=first.shape[1], layout="first", padding="repeat"
-        )
+        setup = TrainingSetup(ImageInput(first.shape[1], "first", "repeat"))
     else:
-        statistics = _statistics(context)
-        saved_nothing = not context.checkpoint.path.with_suffix(".stats").is_file()
-        observations = vector_surroundings(
-            context, width=first.shape[1], statistics=statistics, normalizes_mujoco=saved_nothing
-        )
+        setup = TrainingSetup(VectorInput(first.shape[1]), normalization=_normalization(context))
+    observations = infer_preprocessing(context, setup)
     if "fc_action.weight" in weights:
         return _actor_critic(weights, observations, context)
     head = next(name for name in _Q_HEADS if f"{name}.weight" in weights)
@@ -132,13 +129,15 @@ def _atoms(
     return DistributionalHead(count, (-bound, bound))
 
 
-def _statistics(context: ExportContext) -> Normalize | None:
+def _normalization(context: ExportContext) -> Normalization:
     path = context.checkpoint.path.with_suffix(".stats")
-    match unpickle(read_file(context.read(path)), str(path)) if path.is_file() else None:
+    if not path.is_file():
+        return Normalization(used=is_on_mujoco(context) or None)
+    match unpickle(read_file(context.read(path)), str(path)):
         case None:
-            return None
+            return Normalization()
         case {"mean": mean, "var": variance}:
-            return normalizer(mean, variance)
+            return Normalization.saved(normalizer(mean, variance))
     raise InvalidInputError(f"{path} should hold a mean and a variance, but does not.")
 
 

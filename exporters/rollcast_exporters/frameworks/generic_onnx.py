@@ -8,30 +8,25 @@ import onnx
 import torch
 from torch import Tensor, nn
 
+from rollcast.envs.backends.atari import AtariBackend
 from rollcast.errors import InvalidInputError
 from rollcast.policy.distributions import GraphSampled
 from rollcast.policy.file import METADATA_KEY
-from rollcast.policy.pipeline import InputPipeline
-from rollcast.policy.recipe import Recipe
 from rollcast.policy.session import NEXT_STATE
-from rollcast.policy.spaces import Box, Dict, Space
-from rollcast_client.types import OBSERVATION
+from rollcast.policy.spaces import Box, Dict
 from rollcast_exporters.checkpoint import Checkpoint
 from rollcast_exporters.context import ExportContext
 from rollcast_exporters.frameworks.output_inference import ACTION_OUTPUTS, build_from_outputs
 from rollcast_exporters.importer import ImportedPolicy, Importer
 from rollcast_exporters.nn.layers import Tensors
-from rollcast_exporters.onnx.wrap import (
-    InputSpec,
-    WrappedOnnx,
-    input_specs,
-    is_random,
-)
-from rollcast_exporters.preprocessing.env import guess_env_id, is_atari, resolve_env
-from rollcast_exporters.preprocessing.infer import (
+from rollcast_exporters.onnx.wrap import InputSpec, WrappedOnnx, input_specs, is_random
+from rollcast_exporters.preprocessing.env import backend_of, guess_env_id
+from rollcast_exporters.preprocessing.infer import infer_preprocessing
+from rollcast_exporters.preprocessing.spec import (
+    ImageInput,
     ObservationSetup,
-    image_surroundings,
-    vector_surroundings,
+    TrainingSetup,
+    VectorInput,
 )
 
 UNSEEDED_NOTE = "The graph samples inside itself, so seeds do not control its samples."
@@ -75,7 +70,7 @@ def _read(context: ExportContext, unused: Collection[str] = ()) -> ImportedPolic
     if unknown := states.keys() - specs.keys():
         raise InvalidInputError(f"The graph has no input {min(unknown)!r}. It has: {list(specs)}.")
     observed = {name: spec for name, spec in specs.items() if name not in (*states, *unused)}
-    observations = _surroundings(observed, context)
+    observations = infer_preprocessing(context, _training_setup(observed, context))
     spare = [
         each.name for each in model.graph.output if each.name not in (*states.values(), *unused)
     ]
@@ -123,24 +118,18 @@ def _roles(
     return {role: name for role, name in roles.items() if name}
 
 
-def _surroundings(observed: Mapping[str, InputSpec], context: ExportContext) -> ObservationSetup:
-    trained_on = guess_env_id(context)
+def _training_setup(observed: Mapping[str, InputSpec], context: ExportContext) -> TrainingSetup:
     if len(observed) > 1:
-        space: Space = Dict(spaces={name: spec.space for name, spec in observed.items()})
-        pipeline = tuple(InputPipeline(name=name, keys=(name,)) for name in observed)
-        return ObservationSetup(resolve_env(context, Recipe(id=trained_on)), space, pipeline)
-    (spec,) = observed.values()
-    shape = spec.space.shape
-    if len(shape) == 1 and spec.space.dtype.startswith("float"):
-        return vector_surroundings(context, width=shape[0])
-    if shape[1:2] == (84,) and is_atari(context, trained_on):
-        first = shape[0] != 84
-        return image_surroundings(
-            context, channels=shape[0 if first else 2], layout="first" if first else "last"
-        )
-    return ObservationSetup(
-        resolve_env(context, Recipe(id=trained_on)), spec.space, (InputPipeline(name=OBSERVATION),)
-    )
+        spaces = Dict(spaces={name: spec.space for name, spec in observed.items()})
+        return TrainingSetup(spaces, observation_space=spaces)
+    (space,) = (spec.space for spec in observed.values())
+    shape = space.shape
+    if len(shape) == 1 and space.dtype.startswith("float"):
+        return TrainingSetup(VectorInput(shape[0]))
+    if shape[1:2] == (84,) and isinstance(backend_of(context, guess_env_id(context)), AtariBackend):
+        image = ImageInput(shape[2], "last") if shape[0] == 84 else ImageInput(shape[0], "first")
+        return TrainingSetup(image)
+    return TrainingSetup(space, observation_space=space)
 
 
 def tensor_names(checkpoint: Checkpoint) -> set[str]:

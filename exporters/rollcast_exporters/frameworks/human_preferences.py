@@ -20,7 +20,8 @@ from rollcast_exporters.nn import layers
 from rollcast_exporters.nn import tf_layers as tf
 from rollcast_exporters.nn.layers import Tensors, Weights
 from rollcast_exporters.nn.networks import ActorCritic
-from rollcast_exporters.preprocessing.infer import ObservationSetup, image_surroundings
+from rollcast_exporters.preprocessing.infer import infer_preprocessing
+from rollcast_exporters.preprocessing.spec import ImageInput, ObservationSetup, TrainingSetup
 
 _REWARD_SPREAD = 0.05
 _ENDURO_DASHBOARD = tuple(range(160, 210))
@@ -72,7 +73,7 @@ def _read(context: ExportContext) -> ImportedPolicy:
         kind="reward_model",
         algorithm="reward predictor",
         network=network,
-        observations=_surroundings(context),
+        observations=_preprocessing(context),
         action_space=Box(shape=()),
         choice=Deterministic(),
         default_mode="greedy",
@@ -89,7 +90,7 @@ def _policy(weights: Weights, context: ExportContext) -> ImportedPolicy:
     network = ActorCritic(
         body, *(tf.dense(*tf.weight_and_bias(weights, head)) for head in ("pi", "v"))
     )
-    return build_policy("a2c", network, _surroundings(context), mode="sample")
+    return build_policy("a2c", network, _preprocessing(context), mode="sample")
 
 
 def _predictor(weights: Weights) -> nn.Module:
@@ -104,20 +105,17 @@ def _predictor(weights: Weights) -> nn.Module:
     return nn.Sequential(tf.convolutional(stages), hidden, nn.LeakyReLU(0.01), output)
 
 
-def _surroundings(context: ExportContext) -> ObservationSetup:
-    usual = image_surroundings(context, channels=4, layout="last", preset="baselines-2017")
+def _preprocessing(context: ExportContext) -> ObservationSetup:
+    image = ImageInput(4, "last", atari_preset="baselines-2017")
+    usual = infer_preprocessing(context, TrainingSetup(image))
     recipe = usual.env.recipe
     if "Enduro" not in (recipe.id or "") or not recipe.atari:
         return usual
     context.note("As in training, Enduro's dashboard is hidden and a game ends after 3,000 frames.")
-    rules = recipe.atari.model_copy(update={"max_frames": _ENDURO_FRAMES})
-    return replace(
-        usual,
-        env=replace(usual.env, recipe=recipe.model_copy(update={"atari": rules})),
-        pipeline=(
-            InputPipeline(steps=(ZeroIndices(indices=_ENDURO_DASHBOARD), *usual.pipeline[0].steps)),
-        ),
-    )
+    atari = recipe.atari.model_copy(update={"max_frames": _ENDURO_FRAMES})
+    env = replace(usual.env, recipe=recipe.model_copy(update={"atari": atari}))
+    steps = (ZeroIndices(indices=_ENDURO_DASHBOARD), *usual.pipeline[0].steps)
+    return replace(usual, env=env, pipeline=(InputPipeline(steps=steps),))
 
 
 IMPORTER = Importer("human-preferences", _detect, _read)

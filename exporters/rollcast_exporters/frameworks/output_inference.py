@@ -14,7 +14,7 @@ from rollcast.policy.distributions import (
 from rollcast.policy.spaces import ActionSpace, Box, Discrete, MultiDiscrete
 from rollcast_exporters.context import ExportContext
 from rollcast_exporters.importer import ImportedPolicy, dry_run
-from rollcast_exporters.preprocessing.infer import ObservationSetup
+from rollcast_exporters.preprocessing.spec import ObservationSetup
 
 ACTION_OUTPUTS = ("logits", "q_values", "mean", "action")
 

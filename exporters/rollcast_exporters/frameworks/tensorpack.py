@@ -3,13 +3,15 @@
 from torch import nn
 
 from rollcast.policy.distributions import EpsilonGreedy
+from rollcast.policy.transforms import Reshape
 from rollcast_exporters.checkpoint import Checkpoint
 from rollcast_exporters.context import FRAMEWORK_DEFAULT, ExportContext
 from rollcast_exporters.importer import ImportedPolicy, Importer, build_policy
 from rollcast_exporters.nn import tf_layers as tf
 from rollcast_exporters.nn.layers import Permute, Weights
 from rollcast_exporters.nn.networks import ActorCritic, QNetwork
-from rollcast_exporters.preprocessing.infer import image_surroundings
+from rollcast_exporters.preprocessing.infer import infer_preprocessing
+from rollcast_exporters.preprocessing.spec import ImageInput, TrainingSetup
 
 _COLOUR_CHANNELS = 12
 
@@ -35,12 +37,11 @@ def _read(context: ExportContext) -> ImportedPolicy:
         if f"{n}/W" in weights
     ]
     network = ActorCritic(body, *heads) if is_a3c else QNetwork(body, *heads)
-    observations = image_surroundings(
-        context,
-        channels=channels,
-        layout="last",
-        preset="tensorpack-colour" if colour else "tensorpack",
+    image = ImageInput(
+        channels, "last", atari_preset="tensorpack-colour" if colour else "tensorpack"
     )
+    steps = [Reshape(shape=(84, 84, 3, 1))] if colour else []  # They stack on an axis of their own.
+    observations = infer_preprocessing(context, TrainingSetup(image, steps=steps))
     epsilon = context.assume("epsilon", 0.01, FRAMEWORK_DEFAULT)
     choice = EpsilonGreedy(epsilon=epsilon, over="logits" if is_a3c else "q_values")
     algorithm = "A3C" if is_a3c else "Dueling DQN" if "fctV/W" in weights else "DQN or Double DQN"

@@ -4,7 +4,6 @@ import copy
 import inspect
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import torch
@@ -14,18 +13,16 @@ from torch import Tensor, nn
 from rollcast.envs.allow_list import import_allowed
 from rollcast.envs.spaces import action_space_from_gymnasium, from_gymnasium
 from rollcast.errors import InvalidInputError, format_error, from_validation
-from rollcast.policy.pipeline import InputPipeline
 from rollcast.policy.recipe import Recipe
-from rollcast.policy.spaces import Box, Dict, leaves
+from rollcast.policy.spaces import Box, Dict
 from rollcast.settings import AllowList
 from rollcast_client.types import OBSERVATION
 from rollcast_exporters.context import ExportContext
 from rollcast_exporters.frameworks.output_inference import build_from_outputs
 from rollcast_exporters.importer import ImportedPolicy, Importer
 from rollcast_exporters.nn.layers import Tensors
-from rollcast_exporters.preprocessing.env import guess_env_id, resolve_env
-from rollcast_exporters.preprocessing.infer import ObservationSetup
-from rollcast_exporters.preprocessing.statistics import given_statistics
+from rollcast_exporters.preprocessing.infer import infer_preprocessing
+from rollcast_exporters.preprocessing.spec import TrainingSetup
 
 _NAME = "own module"
 
@@ -47,12 +44,12 @@ class Adapter(nn.Module):
 
 
 def from_module(module: nn.Module) -> Importer:
-    return Importer(_NAME, lambda _: True, lambda context: _source(copy.deepcopy(module), context))
+    return Importer(_NAME, lambda _: True, lambda context: _read(copy.deepcopy(module), context))
 
 
 def from_factory(entry_point: str) -> Importer:
     return Importer(
-        _NAME, lambda _: True, lambda context: _source(_build(entry_point, context), context)
+        _NAME, lambda _: True, lambda context: _read(_build(entry_point, context), context)
     )
 
 
@@ -82,41 +79,27 @@ def _build(entry_point: str, context: ExportContext) -> nn.Module:
     return module
 
 
-def _source(module: nn.Module, context: ExportContext) -> ImportedPolicy:
-    def declared(name: str, default: Any = None) -> Any:
-        return getattr(module, name, default)
-
+def _read(module: nn.Module, context: ExportContext) -> ImportedPolicy:
+    own_space, own_actions = (
+        getattr(module, name, None) for name in ("observation_space", "action_space")
+    )
     try:
-        recipe = Recipe.model_validate({"id": guess_env_id(context)} | declared("recipe", {}))
-        env = resolve_env(context, recipe)
-        own_space = declared("observation_space")
-        space = env.observation_space if own_space is None else from_gymnasium(own_space)
-        if space is None:
-            raise InvalidInputError("Give --env, or give the module an `observation_space`.")
-        steps, statistics = declared("pipeline", ()), given_statistics(context)
-        pipeline = tuple(
-            InputPipeline(
-                name=key,
-                keys=(key,),
-                steps=(
-                    *env.steps,
-                    *(steps.get(key, ()) if isinstance(steps, Mapping) else steps),
-                    *filter(None, [statistics]),
-                ),
-            )
-            for key in leaves(space)
+        setup = TrainingSetup(
+            observation_space=None if own_space is None else from_gymnasium(own_space),
+            recipe=Recipe.model_validate(getattr(module, "recipe", {})),
+            steps=getattr(module, "pipeline", ()),
         )
+        observations = infer_preprocessing(context, setup)
     except ValidationError as error:
         raise from_validation(error, "The module's recipe or pipeline") from None
-    own_actions = declared("action_space")
-    actions = env.action_space if own_actions is None else action_space_from_gymnasium(own_actions)
+    actions = observations.env.action_space
+    if own_actions is not None:
+        actions = action_space_from_gymnasium(own_actions)
     network = Adapter(
         module.cpu(),
-        takes_dict=isinstance(space, Dict),
+        takes_dict=isinstance(observations.observation_space, Dict),
         bare_output="action" if isinstance(actions, Box) else "logits",
     )
-    observations = ObservationSetup(env, space, pipeline)
-    source = build_from_outputs(
-        type(module).__name__, network, observations, actions, declared("state_size", 0), context
-    )
-    return replace(source, default_mode=declared("default_mode", "greedy"))
+    name, state_size = type(module).__name__, getattr(module, "state_size", 0)
+    imported = build_from_outputs(name, network, observations, actions, state_size, context)
+    return replace(imported, default_mode=getattr(module, "default_mode", "greedy"))

@@ -6,8 +6,6 @@ from torch import Tensor, nn
 
 from rollcast.errors import InvalidInputError
 from rollcast.policy.distributions import ActionDistribution, Categorical, GraphSampled
-from rollcast.policy.pipeline import InputPipeline
-from rollcast.policy.recipe import Recipe
 from rollcast.policy.session import MASK, NEXT_STATE
 from rollcast.policy.spaces import ActionSpace, Box, Dict, Discrete, MultiDiscrete
 from rollcast_exporters.context import ExportContext
@@ -15,8 +13,8 @@ from rollcast_exporters.frameworks.generic_onnx import UNSEEDED_NOTE, tensor_nam
 from rollcast_exporters.importer import ImportedPolicy, Importer
 from rollcast_exporters.nn.layers import Tensors
 from rollcast_exporters.onnx.wrap import WrappedOnnx, input_specs, is_random
-from rollcast_exporters.preprocessing.env import resolve_env
-from rollcast_exporters.preprocessing.infer import ObservationSetup
+from rollcast_exporters.preprocessing.infer import infer_preprocessing
+from rollcast_exporters.preprocessing.spec import TrainingSetup
 
 _MASKS, _MEMORY_IN, _MEMORY_OUT = "action_masks", "recurrent_in", "recurrent_out"
 _SAMPLED = ("continuous_actions", "discrete_actions")
@@ -66,13 +64,10 @@ def _read(context: ExportContext) -> ImportedPolicy:
     state_size = specs[_MEMORY_IN].size if _MEMORY_IN in specs else 0
     network = Network(model, roles | ({NEXT_STATE: [_MEMORY_OUT]} if state_size else {}))
 
-    observed = {
-        name: spec.space for name, spec in specs.items() if name not in (_MASKS, _MEMORY_IN)
-    }
-    pipeline = tuple(InputPipeline(name=name, keys=(name,)) for name in observed)
-    observations = ObservationSetup(
-        resolve_env(context, Recipe()), Dict(spaces=dict(observed)), pipeline
-    )
+    names = [name for name in specs if name not in (_MASKS, _MEMORY_IN)]
+    observed = Dict(spaces={name: specs[name].space for name in names})
+    setup = TrainingSetup(observed, observation_space=observed, guess_env=False)
+    observations = infer_preprocessing(context, setup)
     space: ActionSpace
     choice: ActionDistribution
     if only_discrete:

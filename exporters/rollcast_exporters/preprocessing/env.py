@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import gymnasium as gym
 import yaml
 
-from rollcast.envs.backends.atari import AtariBackend
 from rollcast.envs.backends.base import EnvBackend
+from rollcast.envs.backends.gymnasium import is_mujoco
 from rollcast.envs.factory import EnvFactory, UnknownEnvironmentError
 from rollcast.envs.spaces import action_names, action_space_from_gymnasium, from_gymnasium
 from rollcast.errors import InvalidInputError, MissingPackageError, RollcastError
@@ -77,16 +77,15 @@ def _guess(context: ExportContext, candidates_in: Callable[[str], list[str]]) ->
 
 
 def backend_of(context: ExportContext, trained_on: str | None) -> EnvBackend | None:
-    try:
-        return EnvFactory.resolve(
-            Recipe(id=trained_on), context.allow_list, override=context.env
-        ).backend
-    except (InvalidInputError, MissingPackageError):
-        return None
+    """The backend of the user's --env, or else of `trained_on`; None if there is none here."""
+    factory = _find(context, trained_on)
+    return factory.backend if factory else None
 
 
-def is_atari(context: ExportContext, trained_on: str | None) -> bool:
-    return isinstance(backend_of(context, trained_on), AtariBackend)
+def is_on_mujoco(context: ExportContext) -> bool:
+    """Whether the user's --env, or else the id in the checkpoint's name, is a MuJoCo task."""
+    factory = _find(context, guess_env_id(context))
+    return factory is not None and is_mujoco(factory.id)
 
 
 def resolve_env(context: ExportContext, recipe: Recipe) -> EnvInfo:
@@ -116,6 +115,13 @@ def resolve_env(context: ExportContext, recipe: Recipe) -> EnvInfo:
             action_names(env),
             env.spec.max_episode_steps if env.spec else None,
         )
+
+
+def _find(context: ExportContext, trained_on: str | None) -> EnvFactory | None:
+    try:
+        return EnvFactory.resolve(Recipe(id=trained_on), context.allow_list, override=context.env)
+    except (InvalidInputError, MissingPackageError):
+        return None
 
 
 def _is_known(context: ExportContext, env_id: str) -> bool:

@@ -1,171 +1,95 @@
-"""The setting of a network whose checkpoint holds little but weights."""
+"""The engine's entry point, and the part of it that infers the recipe."""
 
-from dataclasses import dataclass
-from math import prod
-from typing import Literal, cast
+from dataclasses import replace
 
-from rollcast.envs.backends.gymnasium import is_mujoco
+from rollcast.envs.backends.atari import AtariBackend
+from rollcast.envs.backends.base import EnvBackend
 from rollcast.envs.backends.retro import RetroBackend
-from rollcast.errors import InvalidInputError
-from rollcast.policy.pipeline import InputPipeline
-from rollcast.policy.recipe import Recipe, RepeatAction
-from rollcast.policy.spaces import Box, Dict, Discrete, Space, leaves
-from rollcast.policy.transforms import (
-    FrameStack,
-    Grayscale,
-    Normalize,
-    OneHot,
-    Reshape,
-    Resize,
-    Timestep,
-    Transform,
-    Transpose,
-)
-from rollcast_client.types import OBSERVATION
+from rollcast.policy.recipe import Recipe
+from rollcast.policy.spaces import leaves
+from rollcast.policy.transforms import Transform
 from rollcast_exporters.context import FRAMEWORK_DEFAULT, ExportContext
+from rollcast_exporters.preprocessing import presets
 from rollcast_exporters.preprocessing.env import (
-    EnvInfo,
     backend_of,
     guess_atari_id,
     guess_env_id,
-    is_atari,
     resolve_env,
 )
-from rollcast_exporters.preprocessing.presets import ATARI_PRESETS, ATARI_SCREEN
-from rollcast_exporters.preprocessing.statistics import given_statistics
-
-Padding = Literal["zeros", "repeat"]
-
-_RETRO_BUTTONS = 12
-_RETRO_FRAMES = 40_000
-
-
-@dataclass(frozen=True)
-class ObservationSetup:
-    env: EnvInfo
-    observation_space: Space
-    pipeline: tuple[InputPipeline, ...]
+from rollcast_exporters.preprocessing.pipeline import infer_pipeline
+from rollcast_exporters.preprocessing.spec import (
+    ImageInput,
+    ObservationSetup,
+    TrainingSetup,
+    VectorInput,
+)
+from rollcast_exporters.preprocessing.statistics import load_statistics
 
 
-def image_surroundings(
-    context: ExportContext,
-    *,
-    channels: int,
-    layout: Literal["first", "last"],
-    padding: Padding = "zeros",
-    preset: str = "baselines",
-    actions: int | None = None,
-) -> ObservationSetup:
-    """For a network over stacked frames: of an Atari game, unless the environment is another."""
-    colour = preset == "tensorpack-colour"
-    trained_on = guess_env_id(context) or guess_atari_id(
-        context, "-v0" if colour else "NoFrameskip-v4"
+def infer_preprocessing(context: ExportContext, setup: TrainingSetup) -> ObservationSetup:
+    """Complete what an importer knows with the environment's sizes and the user's settings."""
+    statistics = load_statistics(context, setup.normalization)
+    recipe, frame_steps = _infer_recipe(context, setup)
+    env = resolve_env(context, recipe)
+    env = replace(env, steps=env.steps + frame_steps)
+    return infer_pipeline(context, setup, env, statistics)
+
+
+def _infer_recipe(
+    context: ExportContext, setup: TrainingSetup
+) -> tuple[Recipe, tuple[Transform, ...]]:
+    """The recipe, and the steps that turn its environment's screen into a frame."""
+    target, env_id = setup.network_input, setup.recipe.id
+    if setup.guess_env:
+        env_id = env_id or guess_env_id(context)
+    if isinstance(target, ImageInput) and not env_id:
+        env_id = guess_atari_id(context, presets.ATARI_PRESETS[target.atari_preset].id_suffix)
+    recipe, backend = setup.recipe.model_copy(update={"id": env_id}), backend_of(context, env_id)
+    if isinstance(target, ImageInput) and isinstance(backend, RetroBackend):
+        return presets.retro_recipe(env_id, target.actions), presets.GRAY_FRAME
+    if preset := _atari_preset(context, setup, backend):
+        return preset.apply(recipe), preset.steps
+    shape = _unexplained_shape(setup)
+    if shape is not None and (context.env or env_id or "").startswith(("MiniGrid-", "BabyAI-")):
+        wrappers = (*recipe.wrappers, presets.grid_view(shape))
+        recipe = recipe.model_copy(update={"wrappers": wrappers})
+    return recipe, ()
+
+
+def _atari_preset(
+    context: ExportContext, setup: TrainingSetup, backend: EnvBackend | None
+) -> presets.AtariPreset | None:
+    target, is_atari = setup.network_input, isinstance(backend, AtariBackend)
+    # A network over frames is taken to play Atari, unless its environment is another.
+    default = (
+        target.atari_preset if isinstance(target, ImageInput) and (is_atari or not backend) else ""
     )
-    frame_steps: tuple[Transform, ...] = ()
-    if isinstance(backend_of(context, trained_on), RetroBackend):
-        env, frame_steps = (
-            resolve_env(context, _retro_recipe(trained_on, actions)),
-            (Grayscale(), Resize(height=84, width=84)),
-        )
-    elif backend_of(context, trained_on) is None or is_atari(context, trained_on):
-        name = context.assume(
-            "atari_preset", preset, FRAMEWORK_DEFAULT, choices=list(ATARI_PRESETS)
-        )
-        rules, frame_steps = ATARI_PRESETS[name]
-        env = resolve_env(context, Recipe(id=trained_on, atari=rules))
+    if not (is_atari or default or setup.atari_wrapper):
+        return None
+    shape, size = _unexplained_shape(setup) or (), presets.FRAME_SIZE
+    is_named = "atari_preset" in context.overrides
+    if len(shape) == 3 and shape[1] in (shape[0], shape[2]) and not is_named:
+        reason, size = "the network takes square frames of an Atari game", shape[1]
+        is_wrapped = context.assume("atari_wrapper", True, reason)
     else:
-        env = resolve_env(context, Recipe(id=trained_on))
-    space = env.observation_space or ATARI_SCREEN
-    if not isinstance(space, Box) or len(space.shape) != 3:
-        raise InvalidInputError(f"The network takes images, but {env.recipe.id} emits {space}.")
-    steps = list(frame_steps)
-    frames = channels // (
-        1 if any(isinstance(step, Grayscale) for step in steps) else space.shape[2]
-    )
-    if colour:  # Tensorpack stacks along an axis of its own.
-        steps.append(Reshape(shape=(84, 84, 3, 1)))
-    if layout == "first":
-        steps.append(Transpose(axes=(2, 0, 1)))
-    if frames > 1:
-        steps.append(_stack(context, frames, layout, padding))
-    return ObservationSetup(env, space, (InputPipeline(steps=tuple(steps)),))
-
-
-def vector_surroundings(
-    context: ExportContext,
-    *,
-    width: int,
-    statistics: Normalize | None = None,
-    normalizes_mujoco: bool = False,
-) -> ObservationSetup:
-    """For a network over `width` numbers. The environment's size shows how they were made.
-
-    `normalizes_mujoco` is for frameworks that always normalise there, and may not save how.
-    """
-    env = resolve_env(context, Recipe(id=guess_env_id(context)))
-    statistics = given_statistics(context) or statistics
-    if normalizes_mujoco and statistics is None:
-        _excuse_missing_statistics(context, env)
-    space = env.observation_space or Box(shape=(width,))
-    steps: list[Transform] = list(env.steps)
-    size = sum(prod(leaf.spec.shape) for leaf in leaves(space).values())
-    if isinstance(space, Discrete):
-        steps.append(OneHot(classes=(size := space.n)))
-    elif len(leaves(space)) == 1 and any(
-        len(leaf.spec.shape) != 1 for leaf in leaves(space).values()
-    ):
-        steps.append(Reshape(shape=(size,)))
-    reason = f"the network takes {width} numbers and the environment emits {size}"
-    frame_width = len(statistics.mean) if statistics else width
-    if frame_width == size + 1 and context.assume("timestep", True, reason):
-        steps.append(Timestep())
-        size += 1
-    if width % size or frame_width not in (size, width):
-        raise InvalidInputError(
-            f"The network takes {width} numbers, but {env.recipe.id} emits {space}."
+        is_wrapped = context.setting(
+            "atari_wrapper", bool(default or setup.atari_wrapper or is_named)
         )
-    if statistics and frame_width == size:
-        steps.append(statistics)
-    if width > size:
-        steps.append(
-            _stack(context, context.assume("frame_stack", width // size, reason), "last", "zeros")
-        )
-    if statistics and frame_width > size:
-        steps.append(statistics)
-    keys = tuple(space.spaces) if isinstance(space, Dict) else (OBSERVATION,)
-    return ObservationSetup(env, space, (InputPipeline(keys=keys, steps=tuple(steps)),))
+    if not is_wrapped:
+        return None
+    names = list(presets.ATARI_PRESETS)
+    if default:
+        context.assume("atari_preset", default, FRAMEWORK_DEFAULT, choices=names)
+    if name := context.setting("atari_preset", default, choices=names):
+        return presets.ATARI_PRESETS[name]
+    return setup.atari_wrapper or presets.atari_wrapper(screen_size=size)
 
 
-def _stack(
-    context: ExportContext, frames: int, axis: Literal["first", "last"], padding: Padding
-) -> FrameStack:
-    chosen = context.assume(
-        "stack_padding", padding, FRAMEWORK_DEFAULT, choices=("zeros", "repeat")
-    )
-    return FrameStack(frames=frames, axis=axis, padding=cast(Padding, chosen))
-
-
-def _retro_recipe(trained_on: str | None, actions: int | None) -> Recipe:
-    return Recipe(
-        id=trained_on,
-        arguments={"actions": "filtered" if actions in (None, _RETRO_BUTTONS) else "discrete"},
-        max_steps=_RETRO_FRAMES,
-        wrappers=(RepeatAction(frames=4, sticky=0.25),),
-    )
-
-
-def _excuse_missing_statistics(context: ExportContext, env: EnvInfo) -> None:
-    if is_mujoco(env.recipe.id or ""):
-        needed = context.setting("normalize", True)
-    else:
-        needed = context.assume("normalize", False, "the checkpoint holds no statistics")
-    if needed:
-        raise missing_statistics(context)
-
-
-def missing_statistics(context: ExportContext) -> InvalidInputError:
-    return InvalidInputError(
-        f"{context.checkpoint} was trained on normalised observations, but the statistics were not "
-        "saved, and it would play badly without. Give them with --set statistics=FILE (`mean` and "
-        "`var` in an .npz or a pickle); if it was not normalised, --set normalize=false."
-    )
+def _unexplained_shape(setup: TrainingSetup) -> tuple[int, ...] | None:
+    """The shape of the network's only input, if it is recorded and no wrapper accounts for it."""
+    target = setup.network_input
+    if isinstance(target, VectorInput | ImageInput | None):
+        return None
+    first, *others = leaves(target).values()
+    is_explained = setup.steps or setup.atari_wrapper or setup.observation_space
+    return None if others or is_explained else first.spec.shape

@@ -1,31 +1,71 @@
-"""Saved observation statistics as a pipeline step."""
+"""Observation statistics: whether a policy needs them, and reading them from a file."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rollcast.errors import InvalidInputError
 from rollcast.policy.transforms import Normalize
-from rollcast_client.files import read_file
-from rollcast_client.types import Array
-from rollcast_exporters.checkpoint import decode
+from rollcast_client.types import OBSERVATION, Array
 from rollcast_exporters.context import ExportContext
 from rollcast_exporters.formats.placeholder import attributes
 
 
-def given_statistics(context: ExportContext) -> Normalize | None:
-    """Those that the user saved apart from the checkpoint: `mean` and `var`, in any container."""
-    if not (path := context.named_file("statistics")):
-        return None
-    _, content = decode(read_file(path), str(path), context.checkpoint.size_limit)
-    match attributes(content) or content:
-        case {"mean": mean, "var": variance}:
-            return normalizer(mean, variance)
-    raise InvalidInputError(f"{path} should hold a `mean` and a `var`, but does not.")
+@dataclass(frozen=True)
+class Normalization:
+    """What an importer knows about the normalisation of observations."""
+
+    statistics: Normalize | Path | None = None
+    """Those that it found: in the checkpoint, or in a side file."""
+    used: bool | None = False
+    """Whether training normalised. With None, statistics apply if there are any."""
+    assumption: str = "the checkpoint holds no statistics"
+    """The reason to give if `used` is None and there are no statistics."""
+    refusal: str = "the statistics were not saved"
+    """The reason to give if `used` is true and there are no statistics."""
+
+    @classmethod
+    def saved(cls, statistics: Normalize | None) -> "Normalization":
+        """For a framework that saves its statistics whenever it has any."""
+        return cls(statistics, used=statistics is not None)
+
+
+class Statistics(NamedTuple):
+    """A normalisation step, and the shape of the observations that it was measured on."""
+
+    shape: tuple[int, ...]
+    step: Normalize
+
+    def fits(self, shape: tuple[int, ...]) -> bool:
+        return shape in (self.shape, (len(self.step.mean),))
+
+
+def load_statistics(context: ExportContext, known: Normalization) -> dict[str, Statistics]:
+    """The statistics to apply, by observation key. A policy that lacks its own is refused."""
+    named = context.named_file("statistics")
+    found, used = named or known.statistics, True if named else known.used
+    if used is None and not found:
+        used = context.assume("normalize", False, known.assumption)
+    if not context.setting("normalize", used is not False):
+        return {}
+    if not found:
+        raise InvalidInputError(
+            f"{context.checkpoint} was trained on normalised observations, but {known.refusal}, "
+            "and it would play badly without. Give --set statistics=FILE (a saved VecNormalize, "
+            "or `mean` and `var` in an .npz or a pickle); if observations were not normalised, "
+            "--set normalize=false."
+        )
+    if isinstance(found, Normalize):
+        return {OBSERVATION: Statistics((len(found.mean),), found)}
+    return _read_statistics(context, found)
 
 
 def normalizer(
     mean: Array, variance: Array, *, epsilon: float = 1e-8, clip: float | None = 10.0
 ) -> Normalize:
-    """The defaults are VecNormalize's, which every framework here has copied."""
+    """A normalisation step. The defaults are VecNormalize's, which most frameworks copied."""
     mean = np.asarray(mean, float).ravel()
     deviation = np.sqrt(np.asarray(variance, float).ravel() + epsilon)
     if not (np.isfinite(mean).all() and np.isfinite(deviation).all()):
@@ -35,3 +75,24 @@ def normalizer(
         deviation=tuple(deviation.tolist()),
         clip=clip if clip and np.isfinite(clip) else None,
     )
+
+
+def _read_statistics(context: ExportContext, path: Path) -> dict[str, Statistics]:
+    content = context.read_data(path)
+    match saved := attributes(content) or content:
+        case {"mean": _, "var": _}:
+            return {OBSERVATION: _statistics(saved)}
+        case {"norm_obs": enabled} if not enabled:
+            return {}
+        case {"obs_rms": running, "epsilon": epsilon, "clip_obs": clip}:
+            by_key = running if isinstance(running, dict) else {OBSERVATION: running}
+            return {
+                key: _statistics(attributes(by_key[key]), epsilon=epsilon, clip=clip)
+                for key in saved.get("norm_obs_keys") or by_key
+            }
+    raise InvalidInputError(f"{path} holds neither a saved VecNormalize nor a `mean` and a `var`.")
+
+
+def _statistics(moments: dict[str, Any], **options: float) -> Statistics:
+    mean = moments["mean"]
+    return Statistics(np.shape(mean), normalizer(mean, moments["var"], **options))

@@ -7,14 +7,15 @@ from torch import nn
 from rollcast_exporters.checkpoint import Checkpoint
 from rollcast_exporters.context import ExportContext
 from rollcast_exporters.frameworks.baselines.backbones import (
+    preprocessing_for,
     read_body,
     running_filter,
-    surroundings_of,
 )
 from rollcast_exporters.importer import ImportedPolicy, build_policy
 from rollcast_exporters.nn import tf_layers as tf
 from rollcast_exporters.nn.layers import Constant, Weights
 from rollcast_exporters.nn.networks import ActorCritic
+from rollcast_exporters.preprocessing.spec import ImageInput, VectorInput
 from rollcast_exporters.preprocessing.statistics import normalizer
 
 _SCOPE = re.compile(r"((ppo2|a2c|acktr|acer)_model|pi)/pi/.*")
@@ -47,13 +48,9 @@ def read(context: ExportContext) -> ImportedPolicy:
     statistics = running_filter(weights)
     if "ob_rms/mean" in saved:
         statistics = normalizer(saved["ob_rms/mean"], saved["ob_rms/std"])  # It holds the variance.
-    observations = surroundings_of(
-        context,
-        body.takes_images,
-        len(cell.wx) if cell and not body.inputs else body.inputs,
-        actions=getattr(actor, "out_features", None),
-        statistics=statistics,
-    )
+    image = ImageInput(body.inputs, "last", actions=getattr(actor, "out_features", None))
+    vector = VectorInput(len(cell.wx) if cell and not body.inputs else body.inputs)
+    observations = preprocessing_for(context, image if body.takes_images else vector, statistics)
     return build_policy(scope[2] or "trpo", network, observations, mode="sample")
 
 

@@ -1,4 +1,4 @@
-"""The networks of baselines' `models.py`, and the observations that each is played in."""
+"""The backbones of baselines' `models.py`, and the preprocessing that goes with them."""
 
 from typing import NamedTuple
 
@@ -10,14 +10,15 @@ from rollcast.policy.transforms import Normalize
 from rollcast_exporters.context import ExportContext
 from rollcast_exporters.nn import tf_layers as tf
 from rollcast_exporters.nn.layers import Weights, assumed_activation
-from rollcast_exporters.preprocessing.env import backend_of
-from rollcast_exporters.preprocessing.infer import (
+from rollcast_exporters.preprocessing.env import backend_of, is_on_mujoco
+from rollcast_exporters.preprocessing.infer import infer_preprocessing
+from rollcast_exporters.preprocessing.spec import (
+    ImageInput,
     ObservationSetup,
-    Padding,
-    image_surroundings,
-    vector_surroundings,
+    TrainingSetup,
+    VectorInput,
 )
-from rollcast_exporters.preprocessing.statistics import normalizer
+from rollcast_exporters.preprocessing.statistics import Normalization, normalizer
 
 
 class Body(NamedTuple):
@@ -49,21 +50,16 @@ def image_divisor(context: ExportContext) -> float:
     return 255**2 if context.assume("divide_twice", on_retro, reason) else 255
 
 
-def surroundings_of(
+def preprocessing_for(
     context: ExportContext,
-    takes_images: bool,
-    inputs: int,
-    *,
-    actions: int | None = None,
-    padding: Padding = "zeros",
-    preset: str = "baselines",
+    network_input: VectorInput | ImageInput,
     statistics: Normalize | None = None,
 ) -> ObservationSetup:
-    if takes_images:
-        return image_surroundings(
-            context, channels=inputs, layout="last", padding=padding, preset=preset, actions=actions
-        )
-    return vector_surroundings(context, width=inputs, statistics=statistics, normalizes_mujoco=True)
+    """The preprocessing of baselines, which always normalises on MuJoCo and may not save how."""
+    if isinstance(network_input, ImageInput):
+        return infer_preprocessing(context, TrainingSetup(network_input))
+    normalization = Normalization(statistics, used=is_on_mujoco(context) or None)
+    return infer_preprocessing(context, TrainingSetup(network_input, normalization=normalization))
 
 
 def running_filter(weights: Weights) -> Normalize | None:

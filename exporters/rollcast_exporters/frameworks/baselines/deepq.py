@@ -5,11 +5,12 @@ from torch import nn
 from rollcast.policy.distributions import EpsilonGreedy
 from rollcast_exporters.checkpoint import BUNDLE, ZIPPED_BUNDLE, Checkpoint
 from rollcast_exporters.context import ExportContext
-from rollcast_exporters.frameworks.baselines.backbones import read_body, surroundings_of
+from rollcast_exporters.frameworks.baselines.backbones import preprocessing_for, read_body
 from rollcast_exporters.importer import ImportedPolicy, build_policy
 from rollcast_exporters.nn import tf_layers as tf
 from rollcast_exporters.nn.layers import Weights
 from rollcast_exporters.nn.networks import QNetwork
+from rollcast_exporters.preprocessing.spec import ImageInput, VectorInput
 
 _SCOPE = "deepq/q_func/"
 
@@ -29,14 +30,10 @@ def read(context: ExportContext) -> ImportedPolicy:
     network = QNetwork(body.module, _head(actions), _head(baseline) if baseline else None)
     (first, _), *_ = layers = tf.indexed_layers(actions, "fully_connected")
     is_old = context.checkpoint.container in (BUNDLE, ZIPPED_BUNDLE)
-    observations = surroundings_of(
-        context,
-        body.takes_images,
-        body.inputs or len(first),
-        actions=len(layers[-1][1]),
-        padding="repeat",
-        preset="baselines-2017-dqn" if is_old else "baselines",
-    )
+    preset = "baselines-2017-dqn" if is_old else "baselines"
+    image = ImageInput(body.inputs, "last", "repeat", preset, actions=len(layers[-1][1]))
+    vector = VectorInput(body.inputs or len(first))
+    observations = preprocessing_for(context, image if body.takes_images else vector)
     choice = EpsilonGreedy(
         epsilon=context.setting("epsilon", round(float(saved.get("deepq/eps", 0)), 6))
     )

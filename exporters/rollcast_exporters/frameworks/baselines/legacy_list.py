@@ -5,11 +5,12 @@ from torch import nn
 
 from rollcast_exporters.checkpoint import Checkpoint
 from rollcast_exporters.context import ExportContext
-from rollcast_exporters.frameworks.baselines.backbones import surroundings_of
+from rollcast_exporters.frameworks.baselines.backbones import preprocessing_for
 from rollcast_exporters.importer import ImportedPolicy, build_policy
 from rollcast_exporters.nn.layers import mlp
 from rollcast_exporters.nn.networks import ActorCritic
 from rollcast_exporters.nn.tf_param_list import ParameterList
+from rollcast_exporters.preprocessing.spec import ImageInput, VectorInput
 
 
 def detect(checkpoint: Checkpoint) -> bool:
@@ -20,8 +21,13 @@ def detect(checkpoint: Checkpoint) -> bool:
 
 def read(context: ExportContext) -> ImportedPolicy:
     parameters = ParameterList(context.checkpoint.content)
-    network = _convolutional(parameters) if parameters.is_convolutional else _two_towers(parameters)
-    observations = surroundings_of(context, parameters.is_convolutional, parameters.inputs)
+    if parameters.is_convolutional:
+        network = _convolutional(parameters)
+        observations = preprocessing_for(context, ImageInput(parameters.inputs, "last"))
+    else:
+        network = _two_towers(parameters)
+        observations = preprocessing_for(context, VectorInput(parameters.inputs))
+
     return build_policy("a2c, acktr or ppo2", network, observations, mode="sample")
 
 

@@ -7,11 +7,12 @@ from torch import nn
 from rollcast_client.types import Array
 from rollcast_exporters.checkpoint import Checkpoint
 from rollcast_exporters.context import ExportContext
-from rollcast_exporters.frameworks.baselines.backbones import running_filter, surroundings_of
+from rollcast_exporters.frameworks.baselines.backbones import preprocessing_for, running_filter
 from rollcast_exporters.importer import ImportedPolicy, build_policy
 from rollcast_exporters.nn import tf_layers as tf
 from rollcast_exporters.nn.layers import Constant, Weights
 from rollcast_exporters.nn.networks import ActorCritic
+from rollcast_exporters.preprocessing.spec import ImageInput, VectorInput
 
 
 def detect(checkpoint: Checkpoint) -> bool:
@@ -36,9 +37,9 @@ def read(context: ExportContext) -> ImportedPolicy:
         if tf.has_layer(weights, n)
     )
     statistics = running_filter(tf.in_scope(weights, "obfilter/"))
-    observations = surroundings_of(
-        context, first.ndim == 4, first.shape[-2], padding="repeat", statistics=statistics
-    )
+    size = first.shape[-2]
+    network_input = ImageInput(size, "last", "repeat") if first.ndim == 4 else VectorInput(size)
+    observations = preprocessing_for(context, network_input, statistics)
     return build_policy("ppo1", network, observations, mode="sample")
 
 

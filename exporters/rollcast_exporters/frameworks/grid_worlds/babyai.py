@@ -14,7 +14,7 @@ from rollcast_exporters.checkpoint import Checkpoint
 from rollcast_exporters.context import ExportContext
 from rollcast_exporters.formats.placeholder import attributes, class_name
 from rollcast_exporters.formats.torch_file import module_weights
-from rollcast_exporters.frameworks.grid_worlds.common import IMAGE, grid_surroundings, head, memory
+from rollcast_exporters.frameworks.grid_worlds import IMAGE, grid_preprocessing, head, memory
 from rollcast_exporters.frameworks.grid_worlds.language import TextEncoder
 from rollcast_exporters.importer import ImportedPolicy, Importer
 from rollcast_exporters.nn import layers
@@ -172,7 +172,7 @@ def _read(context: ExportContext) -> ImportedPolicy:
     return ImportedPolicy(
         algorithm=f"ACModel {settings['arch']}",
         network=network,
-        observations=grid_surroundings(context, Box.image(*shape), text_key, wrappers),
+        observations=grid_preprocessing(context, Box.image(*shape), text_key, wrappers),
         action_space=space,
         choice=choice,
         default_mode="sample",

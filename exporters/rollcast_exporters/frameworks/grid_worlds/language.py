@@ -13,7 +13,6 @@ from torch.nn.utils import rnn
 from rollcast.errors import InvalidInputError
 from rollcast.policy.transforms import Tokenize
 from rollcast_client.files import read_file
-from rollcast_exporters.checkpoint import decode
 from rollcast_exporters.context import ExportContext
 from rollcast_exporters.formats.errors import parsing
 from rollcast_exporters.nn.layers import Weights, constant, tensor
@@ -94,7 +93,7 @@ def _vocabulary(context: ExportContext) -> Mapping[str, int]:
     if (path := checkpoint.path.with_name("vocab.json")).is_file() and not isinstance(holder, dict):
         return cast(dict[str, int], read_json(path, context))
     if (path := checkpoint.path.with_name("status.pt")).is_file() and not isinstance(holder, dict):
-        _, holder = decode(read_file(context.read(path)), str(path), checkpoint.size_limit)
+        holder = context.read_data(path)
     if isinstance(holder, dict) and "vocab" in holder:
         return dict(holder["vocab"])
     raise InvalidInputError(

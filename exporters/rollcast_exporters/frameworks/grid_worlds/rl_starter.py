@@ -8,7 +8,7 @@ from rollcast.policy.session import NEXT_STATE
 from rollcast.policy.spaces import Box, Discrete
 from rollcast_exporters.checkpoint import Checkpoint
 from rollcast_exporters.context import ExportContext
-from rollcast_exporters.frameworks.grid_worlds.common import IMAGE, grid_surroundings, head, memory
+from rollcast_exporters.frameworks.grid_worlds import IMAGE, grid_preprocessing, head, memory
 from rollcast_exporters.frameworks.grid_worlds.language import TextEncoder
 from rollcast_exporters.importer import ImportedPolicy, Importer
 from rollcast_exporters.nn import layers
@@ -54,7 +54,7 @@ def _read(context: ExportContext) -> ImportedPolicy:
     return ImportedPolicy(
         algorithm="A2C or PPO",
         network=network,
-        observations=grid_surroundings(
+        observations=grid_preprocessing(
             context, Box.image(7, 7, 3), "mission" if network.text else None
         ),
         action_space=Discrete(n=len(weights["actor.2.weight"])),

@@ -11,7 +11,6 @@ from torch import nn
 
 from rollcast.errors import InvalidInputError
 from rollcast.policy.distributions import ActionDistribution, Categorical, Gaussian, parameter_width
-from rollcast.policy.pipeline import InputPipeline
 from rollcast.policy.spaces import ActionSpace, Box, Discrete
 from rollcast.policy.transforms import Normalize, OneHot, Transform
 from rollcast_client.types import Array, Mode
@@ -24,12 +23,13 @@ from rollcast_exporters.frameworks.stable_baselines.saved import (
     action_space_of,
     observation_space_of,
 )
-from rollcast_exporters.frameworks.stable_baselines.zoo import zoo_surroundings
+from rollcast_exporters.frameworks.stable_baselines.zoo import read_zoo_setup
 from rollcast_exporters.importer import ImportedPolicy, build_policy
 from rollcast_exporters.nn import layers
 from rollcast_exporters.nn import tf_layers as tf
 from rollcast_exporters.nn.networks import ActorCritic, QNetwork
 from rollcast_exporters.nn.tf_param_list import ParameterList
+from rollcast_exporters.preprocessing.infer import infer_preprocessing
 from rollcast_exporters.preprocessing.statistics import normalizer
 
 # Each algorithm, by a setting that only it saves. A2C has none of its own.
@@ -92,16 +92,13 @@ def read(context: ExportContext) -> ImportedPolicy:
     }
     network, choice = build.get(algorithm, _actor_critic)(saved)
 
-    observations = zoo_surroundings(context, observed, used_vec_normalize=None)
-    last_steps: list[Transform] = (
-        [OneHot(classes=observed.n)] if isinstance(observed, Discrete) else []
-    )
+    final_steps: list[Transform] = []
+    if isinstance(observed, Discrete):
+        final_steps.append(OneHot(classes=observed.n))
     if settings.get("normalize_observations"):
-        last_steps.append(_own_statistics(arrays, settings))
-    (declared,) = observations.pipeline
-    observations = replace(
-        observations, pipeline=(InputPipeline(steps=(*declared.steps, *last_steps)),)
-    )
+        final_steps.append(_own_statistics(arrays, settings))
+    setup = read_zoo_setup(context, observed, used_vec_normalize=None)
+    observations = infer_preprocessing(context, replace(setup, final_steps=final_steps))
     # As its zoo plays.
     samples = observations.env.recipe.atari is not None and algorithm != "DQN"
     mode: Mode = "sample" if samples else "greedy"

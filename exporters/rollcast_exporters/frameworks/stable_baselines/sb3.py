@@ -18,9 +18,10 @@ from rollcast_exporters.context import ExportContext
 from rollcast_exporters.formats.placeholder import origin_of
 from rollcast_exporters.frameworks.stable_baselines.saved import SavedModel
 from rollcast_exporters.frameworks.stable_baselines.sb3_networks import SUPPORTED, network_for
-from rollcast_exporters.frameworks.stable_baselines.zoo import zoo_surroundings
+from rollcast_exporters.frameworks.stable_baselines.zoo import read_zoo_setup
 from rollcast_exporters.importer import ImportedPolicy
 from rollcast_exporters.nn.layers import Weights, sequential_layers
+from rollcast_exporters.preprocessing.infer import infer_preprocessing
 
 _POLICY_MODULES = re.compile(
     r"stable_baselines3\.(common|a2c|ppo|dqn|sac|td3)\.policies"
@@ -38,9 +39,10 @@ _TRAINING_ARGUMENTS = (
 def read(context: ExportContext) -> ImportedPolicy:
     saved = SavedModel(context.checkpoint)
     network = network_for(_rebuild_policy(saved, context), saved)
-    observations = zoo_surroundings(
+    setup = read_zoo_setup(
         context, saved.observation_space, used_vec_normalize=saved.used_vec_normalize()
     )
+    observations = infer_preprocessing(context, setup)
     return ImportedPolicy(
         algorithm=network.algorithm,
         network=network,
