@@ -17,9 +17,8 @@ from rollcast_client.files import read_file
 from rollcast_client.types import Array
 from rollcast_exporters.formats import numpy_file, torch_file
 from rollcast_exporters.formats.archive import ZIP_MAGIC, Archive, SizeLimit
-from rollcast_exporters.formats.tf_bundle import read_bundle
-from rollcast_exporters.formats.unpickle import read_joblib
-from rollcast_exporters.locate import INDEX, locate
+from rollcast_exporters.formats.tf_bundle import INDEX, read_bundle
+from rollcast_exporters.formats.unpickle import unpickle
 
 BUNDLE, ZIPPED_BUNDLE = "TensorFlow checkpoint", "zipped TensorFlow checkpoint"
 
@@ -58,13 +57,10 @@ class Checkpoint:
 
 
 def open_checkpoint(path: Path, max_bytes: int) -> Checkpoint:
-    path, size_limit = locate(path), SizeLimit(max_bytes)
-    data = read_file(path)
+    data, size_limit = read_file(path), SizeLimit(max_bytes)
     if path.suffix == INDEX:  # The index holds a checksum of every tensor, so it stands for all.
-        parts = read_bundle(
-            lambda suffix: read_file(path.with_suffix(suffix)), str(path), size_limit
-        )
-        container, content = BUNDLE, parts
+        container = BUNDLE
+        content = read_bundle(lambda end: read_file(path.with_suffix(end)), str(path), size_limit)
     else:
         container, content = decode(data, str(path), size_limit)
     return Checkpoint(path, hashlib.sha256(data).hexdigest(), container, content, size_limit)
@@ -75,12 +71,12 @@ def decode(data: bytes, label: str, size_limit: SizeLimit) -> tuple[str, Any]:
     if data.startswith(ZIP_MAGIC):
         return _decode_archive(Archive(data, label, size_limit), size_limit)
     if torch_file.is_torch_stream(data):
-        return "torch file", torch_file.read_torch(data, label, size_limit)
+        return "torch file", torch_file.read_torch_stream(data, label, size_limit)
     if data.startswith(numpy_file.NPY_MAGIC):
         return "NumPy file", numpy_file.read_npy(data, label)
     if data.startswith(pickle.PROTO) or _TEXT_PICKLE.match(data):
-        match content := read_joblib(data, label):
-            case (bytes() as zipped, dict()) if zipped.startswith(ZIP_MAGIC):  # baselines' deepq
+        match content := unpickle(data, label):
+            case (bytes() as zipped, dict()) if zipped.startswith(ZIP_MAGIC):
                 return _decode_archive(Archive(zipped, label, size_limit), size_limit)
         return "pickle", content
     if _ONNX_START.match(data):
@@ -95,14 +91,14 @@ def decode(data: bytes, label: str, size_limit: SizeLimit) -> tuple[str, Any]:
 
 
 def _decode_archive(archive: Archive, size_limit: SizeLimit) -> tuple[str, Any]:
-    if torch_file.is_torch_archive(archive):
+    if "data.pkl" in archive:
         return "torch file", torch_file.read_torch_archive(archive, size_limit)
-    if numpy_file.is_npz(archive):
+    if all(name.endswith(".npy") for name in archive):
         return "NumPy file", numpy_file.read_npz(archive)
     if f"model{INDEX}" in archive:
         return ZIPPED_BUNDLE, read_bundle(
             lambda end: archive[f"model{end}"], archive.label, size_limit
         )
     if "model" in archive:
-        return "pickle", read_joblib(archive["model"], archive.label)
+        return "pickle", unpickle(archive["model"], archive.label)
     return "zip archive", archive

@@ -1,12 +1,14 @@
 """What the user asked of an export, and the account of how each setting was decided."""
 
 from collections.abc import Mapping, Sequence
+from os import PathLike
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
 from rollcast.envs.allow_list import import_allowed
+from rollcast.envs.backends.atari import bundled_rom, is_rom_file
 from rollcast.errors import InvalidInputError, did_you_mean
 from rollcast.policy.manifest import Assumption, Provenance
 from rollcast.settings import AllowList
@@ -15,7 +17,7 @@ from rollcast_exporters.checkpoint import Checkpoint, decode
 
 FRAMEWORK_DEFAULT = "the framework's default; weights do not record it"
 
-Value = TypeVar("Value", bool, int, float, str)
+Value = TypeVar("Value", bound=bool | int | float | str)
 
 
 class ExportContext:
@@ -23,13 +25,15 @@ class ExportContext:
         self,
         checkpoint: Checkpoint,
         env: str | None,
-        overrides: Mapping[str, str],
-        allow_list: AllowList,
+        settings: Mapping[str, object] | None,
+        modules: Sequence[str] = (),
+        folders: Sequence[str | PathLike[str]] = (),
     ) -> None:
         self.checkpoint = checkpoint
-        self.env = env
-        self.allow_list = allow_list
-        self.overrides = dict(overrides)
+        self.env = _portable_rom(Path(env).resolve()) if env and is_rom_file(env) else env
+        allowed = AllowList(allow_module=tuple(modules), allow_folder=tuple(map(Path, folders)))
+        self.allow_list = allowed.with_own_env(self.env)
+        self.overrides = {key: str(value) for key, value in (settings or {}).items()}
         self._known_keys: set[str] = set()
         self._file_keys: set[str] = set()
         self._assumed: dict[str, Assumption] = {}
@@ -58,8 +62,7 @@ class ExportContext:
 
     def read(self, path: Path) -> Path:
         """Record a side file as read, by name alone, so the policy file holds no local path."""
-        if path.name not in self._read:
-            self._read.append(path.name)
+        self._read.append(path.name)
         return path
 
     def read_data(self, path: Path) -> Any:
@@ -73,8 +76,8 @@ class ExportContext:
         return self.read(Path(given)) if given else None
 
     def note(self, text: str) -> None:
-        if text not in self._notes:
-            self._notes.append(text)
+        """Tell the user something, once, and keep it in the manifest."""
+        self._notes.append(text)
 
     def own_class(self, dotted_name: str) -> Any:
         """A class that the checkpoint names, if a module that the user allowed has it."""
@@ -90,7 +93,8 @@ class ExportContext:
 
     def provenance(self, framework: str, algorithm: str) -> Provenance:
         """The finished account. An override that nothing asked about is an error."""
-        for key in sorted(self.overrides.keys() - self._known_keys):
+        if unknown := self.overrides.keys() - self._known_keys:
+            key = min(unknown)
             raise InvalidInputError(
                 f"--set {key} means nothing for this checkpoint."
                 f"{did_you_mean(key, self._known_keys)}"
@@ -101,11 +105,17 @@ class ExportContext:
             algorithm=algorithm,
             source=self.checkpoint.path.name,
             source_sha256=self.checkpoint.sha256,
-            read=tuple(self._read),
+            read=tuple(dict.fromkeys(self._read)),
             assumed=tuple(self._assumed.values()),
             overridden={
                 key: Path(text).name if key in self._file_keys else text
                 for key, text in sorted(self.overrides.items())
             },
-            notes=tuple(self._notes),
+            notes=tuple(dict.fromkeys(self._notes)),
         )
+
+
+def _portable_rom(rom: Path) -> str:
+    """A copy of a ROM that ale-py has goes by name, so that the policy plays anywhere."""
+    bundled = bundled_rom(rom.stem)
+    return bundled.name if bundled and read_file(bundled) == read_file(rom) else str(rom)

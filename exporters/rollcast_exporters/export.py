@@ -4,28 +4,26 @@ import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import cast
 
 from torch import nn
 
-from rollcast.envs.backends.atari import bundled_rom, is_rom_file
 from rollcast.envs.factory import EnvFactory
-from rollcast.errors import InvalidInputError, MissingPackageError, RollcastError, format_error
+from rollcast.errors import InvalidInputError, MissingPackageError
 from rollcast.policy.file import with_manifest
 from rollcast.policy.manifest import Manifest, PlayCheck
 from rollcast.policy.policy import Policy
 from rollcast.policy.transforms import UnknownWordError
 from rollcast.rollout.runner import EpisodeRunner
 from rollcast.rollout.sources import MasksMissingError
-from rollcast.settings import DEFAULT_CHECKPOINT_BYTES, AllowList
-from rollcast_client.files import atomic_write, read_file
-from rollcast_client.types import Mode
+from rollcast.settings import DEFAULT_CHECKPOINT_BYTES
+from rollcast_client.files import atomic_write
 from rollcast_exporters.checkpoint import Checkpoint, open_checkpoint
 from rollcast_exporters.context import ExportContext
 from rollcast_exporters.formats.archive import SizeLimit
+from rollcast_exporters.formats.errors import parsing
 from rollcast_exporters.frameworks import detect, torch_module
 from rollcast_exporters.importer import ImportedPolicy, Importer, dry_run
-from rollcast_exporters.locate import download
+from rollcast_exporters.locate import download, locate
 from rollcast_exporters.onnx.convert import PolicyGraph, to_onnx
 from rollcast_exporters.onnx.verify import check_graph
 
@@ -51,14 +49,10 @@ def export_checkpoint(
     if framework and module:
         raise InvalidInputError("Give --framework or --module, not both.")
     on_stage("Reading the checkpoint")
-    opened = open_checkpoint(download(str(checkpoint)), max_bytes)
-    reader = torch_module.from_factory(module) if module else detect(opened, framework)
-    return _export(
-        _context(opened, env, settings, allow_modules, allow_folders),
-        reader,
-        Path(output),
-        on_stage,
-    )
+    opened = open_checkpoint(locate(download(str(checkpoint))), max_bytes)
+    importer = torch_module.importer_for(module) if module else detect(opened, framework)
+    context = ExportContext(opened, env, settings, allow_modules, allow_folders)
+    return _export(context, importer, Path(output), on_stage)
 
 
 def export_module(
@@ -74,76 +68,48 @@ def export_module(
     digest = hashlib.sha256()
     for tensor in module.state_dict().values():
         digest.update(tensor.cpu().float().numpy().tobytes())
-    in_hand = Checkpoint(
-        Path("/", type(module).__name__), digest.hexdigest(), "module", None, SizeLimit(0)
+    path = Path("/", type(module).__name__)
+    checkpoint = Checkpoint(
+        path, digest.hexdigest(), "module", None, SizeLimit(DEFAULT_CHECKPOINT_BYTES)
     )
-    context = _context(in_hand, env, settings, allow_modules, allow_folders)
-    return _export(context, torch_module.from_module(module), Path(output), lambda stage: None)
-
-
-def _context(
-    checkpoint: Checkpoint,
-    env: str | None,
-    settings: Mapping[str, object] | None,
-    modules: Sequence[str],
-    folders: Sequence[AnyPath],
-) -> ExportContext:
-    allow_list = AllowList(allow_module=tuple(modules), allow_folder=tuple(map(Path, folders)))
-    if env and is_rom_file(env):
-        # A copy of a ROM that ale-py has goes by name, so that the policy plays anywhere.
-        rom = Path(env).resolve()
-        bundled = bundled_rom(rom.stem)
-        env = bundled.name if bundled and read_file(bundled) == read_file(rom) else str(rom)
-    overrides = {key: str(value) for key, value in (settings or {}).items()}
-    return ExportContext(checkpoint, env, overrides, allow_list.with_own_env(env))
+    context = ExportContext(checkpoint, env, settings, allow_modules, allow_folders)
+    return _export(context, torch_module.importer_for(module), Path(output), lambda stage: None)
 
 
 def _export(
-    context: ExportContext, framework: Importer, output: Path, on_stage: Callable[[str], None]
+    context: ExportContext, importer: Importer, output: Path, on_stage: Callable[[str], None]
 ) -> Manifest:
     """Write `output` only if the graph matches the source network."""
     checkpoint = context.checkpoint
     if output.exists() and checkpoint.path.exists() and output.samefile(checkpoint.path):
         raise InvalidInputError(f"{output} is the checkpoint itself. Write to another file.")
-    with atomic_write(output) as scratch:
-        source = _read(framework, context)
-        dry_run(source.network, source.observations, source.state_size)
+    with atomic_write(output) as temp_file:
+        with parsing(str(checkpoint), f"{importer.name} checkpoint, or an unsupported kind of one"):
+            source = importer.read(context)
+        dry_run(source.network, source.observations)
         graph = PolicyGraph(source)
-        manifest = _manifest(source, graph, context, framework)
+        manifest = _manifest(source, graph, context, importer)
 
         on_stage("Converting to ONNX")
         model = source.finish(to_onnx(graph))
         policy = Policy(with_manifest(model, manifest), f"the export of {checkpoint}")
 
         on_stage("Playing a trial episode")
-        player, played = _trial(policy, context) if source.kind == "policy" else (None, None)
+        runner, played = _trial(policy, context) if source.kind == "policy" else (None, None)
 
         on_stage("Checking the graph against its source")
         results = {
-            "checked": check_graph(policy, graph, source, player),
+            "checked": check_graph(policy, graph, source, runner),
             "played": played,
-            "provenance": context.provenance(framework.name, source.algorithm),
+            "provenance": context.provenance(importer.name, source.algorithm),
         }
         manifest = manifest.model_copy(update=results)
-        scratch.write_bytes(with_manifest(model, manifest))
+        temp_file.write_bytes(with_manifest(model, manifest))
     return manifest
 
 
-def _read(framework: Importer, context: ExportContext) -> ImportedPolicy:
-    try:
-        return framework.read(context)
-    except RollcastError:
-        raise
-    except Exception as error:  # Any part of an untrusted file can be missing or misshapen.
-        cause = f"it has no {error}" if isinstance(error, KeyError) else format_error(error)
-        raise InvalidInputError(
-            f"{context.checkpoint} is damaged, or is a kind of {framework.name} checkpoint that "
-            f"is not supported: {cause}"
-        ) from error
-
-
 def _manifest(
-    source: ImportedPolicy, graph: PolicyGraph, context: ExportContext, framework: Importer
+    source: ImportedPolicy, graph: PolicyGraph, context: ExportContext, importer: Importer
 ) -> Manifest:
     mode = context.setting("mode", source.default_mode, choices=("greedy", "sample"))
     return Manifest(
@@ -157,25 +123,25 @@ def _manifest(
         takes_mask=source.takes_mask,
         mask_is_optional=source.mask_is_optional,
         choice=source.choice,
-        default_mode=cast(Mode, mode),
-        provenance=context.provenance(framework.name, source.algorithm),
+        default_mode=mode,
+        provenance=context.provenance(importer.name, source.algorithm),
     )
 
 
 def _trial(policy: Policy, context: ExportContext) -> tuple[EpisodeRunner | None, PlayCheck | None]:
     """One short episode, if the environment is at hand. The notes already say why it is not."""
     try:
-        environment = EnvFactory.resolve(policy.manifest.environment, context.allow_list)
+        factory = EnvFactory.resolve(policy.manifest.environment, context.allow_list)
     except (InvalidInputError, MissingPackageError):
         return None, None
-    player = EpisodeRunner(policy, environment, None, _TRIAL_STEPS)
+    runner = EpisodeRunner(policy, factory, None, _TRIAL_STEPS)
     try:
-        (episode,) = player.run([0])
+        (episode,) = runner.run([0])
     except (MissingPackageError, MasksMissingError, UnknownWordError) as error:
         context.note(str(error))
         return None, None
-    return player, PlayCheck(
-        environment=environment.id,
+    return runner, PlayCheck(
+        environment=factory.id,
         seed=episode.seed,
         mode=policy.manifest.default_mode,
         score=round(episode.episode_return, 3),

@@ -1,7 +1,8 @@
-"""What a framework's module hands to the shared way to ONNX."""
+"""The interface of an importer, and the functions that build what it returns."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 import onnx
 import torch
@@ -12,24 +13,22 @@ from rollcast.policy.distributions import (
     ActionDistribution,
     Categorical,
     Deterministic,
+    EpsilonGreedy,
     Gaussian,
     parameter_width,
 )
 from rollcast.policy.manifest import Kind
 from rollcast.policy.pipeline import Pipeline
-from rollcast.policy.spaces import ActionSpace, Box, Discrete, MultiBinary
+from rollcast.policy.spaces import ActionSpace, Box, Discrete, MultiBinary, MultiDiscrete
 from rollcast_client.types import Array, Mode
 from rollcast_exporters.checkpoint import Checkpoint
 from rollcast_exporters.context import ExportContext
 from rollcast_exporters.nn.layers import Tensors
-from rollcast_exporters.nn.networks import ActorCritic, QNetwork
+from rollcast_exporters.nn.networks import ActorCritic
 from rollcast_exporters.preprocessing.spec import ObservationSetup
 
-_DEFAULT_DISTRIBUTIONS: dict[str, ActionDistribution] = {
-    "logits": Categorical(),
-    "mean": Gaussian(),
-    "action": Deterministic(),
-}
+ACTION_OUTPUTS = ("logits", "q_values", "mean", "action")
+"""The outputs that a network can choose its action by. The first that it has counts."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,12 +40,13 @@ class ImportedPolicy:
 
     It returns by name the parameters of `choice` (a deterministic policy's `action` or `scores`),
     and `value` and `next_state` if it has them. An optional mask is among its inputs.
+    A recurrent network has a `state_size`.
     """
     observations: ObservationSetup
     action_space: ActionSpace
     choice: ActionDistribution
     default_mode: Mode
-    state_size: int = 0
+
     takes_mask: bool = False
     mask_is_optional: bool = False
     predict: Callable[[dict[str, Array], Array | None, Array | None], Array] | None = None
@@ -56,14 +56,116 @@ class ImportedPolicy:
     finish: Callable[[onnx.ModelProto], onnx.ModelProto] = lambda model: model
     """A last change to the exported model."""
 
+    @property
+    def state_size(self) -> int:
+        return _state_size(self.network)
 
-def dry_run(network: nn.Module, observations: ObservationSetup, state_size: int) -> Tensors:
+
+@dataclass(frozen=True)
+class Importer:
+    """How one framework's checkpoints are found, recognised and read."""
+
+    name: str
+    """What --framework calls it."""
+    detect: Callable[[Checkpoint], bool]
+    read: Callable[[ExportContext], ImportedPolicy]
+    claim_folder: Callable[[Path, list[Path]], Path | None] = lambda folder, checkpoints: None
+    """If a folder is one of its runs: the final checkpoint, or the subfolder that holds it.
+
+    It is also given the folder's files that are named like checkpoints.
+    """
+    checkpoint_files: tuple[str, ...] = ()
+    """Regular expressions for its checkpoints' names, where they have no common suffix."""
+    side_files: tuple[str, ...] = ()
+    """Regular expressions for the names of its other files."""
+    subfolders: tuple[str, ...] = ()
+    """Where in a run's folder it saves checkpoints during training."""
+
+
+def build_policy(
+    algorithm: str,
+    network: nn.Module,
+    observations: ObservationSetup,
+    *,
+    mode: Mode,
+    choice: ActionDistribution | None = None,
+    action_space: ActionSpace | None = None,
+) -> ImportedPolicy:
+    """Put a policy together. Its network's outputs give what the arguments leave out."""
+    space = action_space or observations.env.action_space
+    is_bernoulli = False
+    if isinstance(network, ActorCritic):
+        is_bernoulli = network.bernoulli = network.bernoulli or isinstance(space, MultiBinary)
+    outputs = dry_run(network, observations)
+    name = next((name for name in ACTION_OUTPUTS if name in outputs), None)
+    if name is None:
+        raise InvalidInputError(
+            f"The network gives {list(outputs)}, and needs one of {list(ACTION_OUTPUTS)}."
+        )
+    width, continuous = outputs[name][0].numel(), name in ("mean", "action")
+    if space is None and not outputs[name].is_floating_point():
+        raise InvalidInputError("The network's action is an index. Give --env, or --set actions=N.")
+    if space is None and is_bernoulli:
+        space = MultiBinary(shape=(width // 2,))
+    space = space or (Box(shape=(width,)) if continuous else Discrete(n=width))
+    # Any other network's `action` is final, and may be an index.
+    is_final = name == "action" and not isinstance(network, ActorCritic)
+    if not is_final and (parameter_width(space) != width or isinstance(space, Box) != continuous):
+        raise InvalidInputError(
+            f"The network has {width} {'continuous' if continuous else 'discrete'} actions, but "
+            f"{observations.env.recipe.id or 'the game'} takes {space}. Check --env."
+        )
+    usual: dict[str, ActionDistribution] = {
+        "logits": Categorical(),
+        "q_values": EpsilonGreedy(epsilon=0),
+    }
+    if "log_std" in outputs:
+        usual["mean"] = Gaussian()
+    return ImportedPolicy(
+        algorithm=algorithm,
+        network=network,
+        observations=observations,
+        action_space=space,
+        choice=choice or usual.get(name, Deterministic()),
+        default_mode=mode,
+    )
+
+
+def build_custom_policy(
+    algorithm: str,
+    network: nn.Module,
+    observations: ObservationSetup,
+    context: ExportContext,
+    action_space: ActionSpace | None = None,
+) -> ImportedPolicy:
+    """`build_policy` for a network of no known framework, where settings replace its defaults."""
+    if sizes := context.setting("actions", ""):
+        action_space = discrete_space(tuple(int(size) for size in sizes.split(",")))
+    policy = build_policy(
+        algorithm, network, observations, mode="greedy", action_space=action_space
+    )
+    match policy.choice:
+        case EpsilonGreedy():
+            return replace(policy, choice=EpsilonGreedy(epsilon=context.setting("epsilon", 0.0)))
+        case Gaussian():
+            squashed = context.assume("squashed", False, "nothing says that tanh follows")
+            return replace(policy, choice=Gaussian(squashed=squashed))
+    return policy
+
+
+def discrete_space(sizes: tuple[int, ...]) -> ActionSpace:
+    """The action space with a branch of each size."""
+    return Discrete(n=sizes[0]) if len(sizes) == 1 else MultiDiscrete(nvec=sizes)
+
+
+def dry_run(network: nn.Module, observations: ObservationSetup) -> Tensors:
     """The network's outputs for blank inputs, or an error if the two do not fit."""
     specs = Pipeline(observations.observation_space, observations.pipeline).outputs
     inputs = {name: torch.from_numpy(spec.example(2)) for name, spec in specs.items()}
+    state = torch.zeros(2, size) if (size := _state_size(network)) else None
     try:
         with torch.no_grad():
-            return dict(network.eval()(inputs, torch.zeros(2, state_size) if state_size else None))
+            return dict(network.eval()(inputs, state))
     except (RuntimeError, ValueError, IndexError) as error:
         shapes = ", ".join(f"{name} {list(spec.shape)}" for name, spec in specs.items())
         raise InvalidInputError(
@@ -72,57 +174,5 @@ def dry_run(network: nn.Module, observations: ObservationSetup, state_size: int)
         ) from error
 
 
-@dataclass(frozen=True)
-class Importer:
-    name: str
-    """What --framework calls it."""
-    detect: Callable[[Checkpoint], bool]
-    read: Callable[[ExportContext], ImportedPolicy]
-
-
-def build_policy(
-    algorithm: str,
-    network: ActorCritic | QNetwork,
-    observations: ObservationSetup,
-    *,
-    mode: Mode,
-    choice: ActionDistribution | None = None,
-    action_space: ActionSpace | None = None,
-) -> ImportedPolicy:
-    """The action space is the checkpoint's, or else the environment's, or else the head's."""
-    space = action_space or observations.env.action_space
-    state_size, continuous = 0, False
-    if isinstance(network, ActorCritic):
-        state_size = network.cell.state_size if network.cell else 0
-        continuous = network.output != "logits"
-        network.bernoulli |= isinstance(space, MultiBinary)
-        choice = choice or _DEFAULT_DISTRIBUTIONS[network.output]
-    outputs = dry_run(network, observations, state_size)
-    width = next(
-        outputs[name].shape[1]
-        for name in ("logits", "q_values", "mean", "action")
-        if name in outputs
-    )
-    if space is None:
-        pairs = isinstance(network, ActorCritic) and network.bernoulli
-        space = (
-            Box(shape=(width,))
-            if continuous
-            else MultiBinary(shape=(width // 2,))
-            if pairs
-            else Discrete(n=width)
-        )
-    if parameter_width(space) != width or isinstance(space, Box) != continuous:
-        raise InvalidInputError(
-            f"The network has {width} {'continuous' if continuous else 'discrete'} actions, but "
-            f"{observations.env.recipe.id} takes {space}. Check --env."
-        )
-    return ImportedPolicy(
-        algorithm=algorithm,
-        network=network,
-        observations=observations,
-        action_space=space,
-        choice=choice or Deterministic(),
-        default_mode=mode,
-        state_size=state_size,
-    )
+def _state_size(network: nn.Module) -> int:
+    return getattr(network, "state_size", 0)

@@ -14,15 +14,18 @@ from hypothesis.extra import numpy as arrays
 
 from rollcast import RollcastError
 from rollcast_exporters.checkpoint import decode, open_checkpoint
-from rollcast_exporters.formats.archive import SizeLimit
+from rollcast_exporters.formats.archive import Archive, SizeLimit
 from rollcast_exporters.formats.placeholder import attributes, origin_of
 from rollcast_exporters.formats.tf_bundle import read_bundle
-from rollcast_exporters.formats.torch_file import module_weights, read_torch
+from rollcast_exporters.formats.torch_file import (
+    module_weights,
+    read_torch_archive,
+    read_torch_stream,
+)
 from rollcast_exporters.formats.unpickle import unpickle
 from rollcast_exporters.formats.yaml_file import read_settings
-from rollcast_exporters.locate import locate
 from tests.support import policies
-from tests.support.bundles import bundle_parts, save_bundle
+from tests.support.bundles import bundle_parts
 
 NUMERIC = arrays.arrays(
     arrays.floating_dtypes() | arrays.integer_dtypes() | arrays.boolean_dtypes(),
@@ -43,8 +46,13 @@ def saved_by_torch(content, zipped):
     return buffer.getvalue()
 
 
-def read_torch_bytes(data):
-    return read_torch(data, "file", SizeLimit(1 << 24))
+def read_torch_bytes(data, zipped):
+    limit = SizeLimit(1 << 24)
+    return (
+        read_torch_archive(Archive(data, "file", limit), limit)
+        if zipped
+        else read_torch_stream(data, "file", limit)
+    )
 
 
 @given(NUMERIC, st.integers(0, 5))
@@ -67,13 +75,13 @@ def test_torch_tensors_and_their_views_come_back_equal(shape, dtype, zipped):
         "one": whole.sum(),
     }
     expected = {name: tensor.numpy() for name, tensor in content.items()}
-    np.testing.assert_equal(read_torch_bytes(saved_by_torch(content, zipped)), expected)
+    np.testing.assert_equal(read_torch_bytes(saved_by_torch(content, zipped), zipped), expected)
 
 
 @pytest.mark.parametrize("zipped", [True, False])
 def test_a_whole_pickled_module_gives_its_state_dict(zipped):
     module = torch.nn.Sequential(torch.nn.Linear(2, 3), torch.nn.BatchNorm1d(3))
-    found = module_weights(read_torch_bytes(saved_by_torch(module, zipped)))
+    found = module_weights(read_torch_bytes(saved_by_torch(module, zipped), zipped))
     np.testing.assert_equal(
         found, {name: each.numpy() for name, each in module.state_dict().items()}
     )
@@ -84,12 +92,12 @@ def test_a_damaged_torch_file_is_read_or_refused_and_a_truncated_one_refused(dat
     whole = saved_by_torch({"weight": torch.ones(3, 2), "mean": np.ones(2)}, zipped)
     position = data.draw(st.integers(0, len(whole) - 1))
     with pytest.raises(RollcastError, match="truncated or damaged"):
-        read_torch_bytes(whole[:position])
+        read_torch_bytes(whole[:position], zipped)
     damaged = (
         whole[:position] + data.draw(st.binary(min_size=1, max_size=1)) + whole[position + 1 :]
     )
     try:
-        read_torch_bytes(damaged)
+        read_torch_bytes(damaged, zipped)
     except RollcastError as error:
         assert str(error).startswith("file ")  # noqa: PT017
 
@@ -193,15 +201,3 @@ def test_a_damaged_bundle_never_gives_other_numbers(data, suffix, truncated):
     parts[suffix] = whole[:at] + (b"" if truncated else bytes([whole[at] ^ 1]) + whole[at + 1 :])
     with pytest.raises(RollcastError, match="truncated or damaged TensorFlow checkpoint"):
         read_bundle(parts.get, "file", SizeLimit(1 << 24))
-
-
-def test_a_bundle_is_found_by_its_prefix_any_of_its_files_or_its_folder(tmp_path):
-    for step in (9, 10):
-        save_bundle(tmp_path / f"model.ckpt-{step}", WEIGHTS)
-    for suffix in ("", ".index", ".meta", ".data-00000-of-00001"):
-        assert locate(tmp_path / f"model.ckpt-9{suffix}").name == "model.ckpt-9.index"
-    assert locate(tmp_path).name == "model.ckpt-10.index"
-    (tmp_path / "checkpoint").write_bytes(
-        b'model_checkpoint_path: "C:\\\\runs\\\\model.ckpt-9"\r\n'
-    )
-    assert locate(tmp_path).name == locate(tmp_path / "checkpoint").name == "model.ckpt-9.index"

@@ -8,7 +8,6 @@ from stable_baselines3.common.vec_env import VecNormalize
 from rollcast import RollcastError
 from rollcast.policy.spaces import Box, Dict
 from rollcast.policy.transforms import FrameStack, TimeFeature, Timestep
-from rollcast.settings import AllowList
 from rollcast_exporters.checkpoint import Checkpoint
 from rollcast_exporters.context import ExportContext
 from rollcast_exporters.formats.archive import SizeLimit
@@ -43,8 +42,7 @@ def infer(tmp_path):
 
     def infer(declare, env, shape=None, **settings):
         checkpoint = Checkpoint(tmp_path / "model", "", "test", None, SizeLimit(1 << 20))
-        overrides = {key: str(value) for key, value in settings.items()}
-        context = ExportContext(checkpoint, env, overrides, AllowList())
+        context = ExportContext(checkpoint, env, settings)
         found = infer_preprocessing(context, declare(context, shape))
         assumed = {each.key: each.value for each in context.provenance("", "").assumed}
         return found.env.recipe, found.pipeline[0].steps, assumed
@@ -116,7 +114,7 @@ def test_saved_statistics_show_a_timestep_inside_a_stack_and_can_be_dropped(infe
     saved = normalizer(np.zeros(4), np.ones(4))
 
     def declare(context, shape):
-        return TrainingSetup(VectorInput(*shape), normalization=Normalization.saved(saved))
+        return TrainingSetup(VectorInput(*shape), normalization=Normalization(saved, used=True))
 
     stack = FrameStack(frames=2, axis="last")
     assert infer(declare, "Pendulum-v1", (8,))[1] == (Timestep(), saved, stack)

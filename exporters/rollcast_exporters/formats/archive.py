@@ -2,7 +2,7 @@
 
 import io
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from rollcast.errors import LimitError
 from rollcast_exporters.formats.errors import parsing
@@ -26,7 +26,7 @@ class SizeLimit:
             )
 
 
-class Archive(Mapping[str, bytes]):
+class Archive:
     """Members by name. A single folder around them all is looked through."""
 
     def __init__(self, data: bytes, label: str, size_limit: SizeLimit) -> None:
@@ -52,11 +52,5 @@ class Archive(Mapping[str, bytes]):
         with parsing(self.label, "zip archive"), self._zip.open(member) as file:
             return file.read(member.file_size)  # Bounded, in case the declared size is a lie.
 
-    def __contains__(self, name: object) -> bool:
-        return name in self._members
-
     def __iter__(self) -> Iterator[str]:
         return iter(self._members)
-
-    def __len__(self) -> int:
-        return len(self._members)

@@ -13,10 +13,6 @@ from rollcast_exporters.formats.unpickle import unpickle
 NPY_MAGIC = npy.MAGIC_PREFIX
 
 
-def is_npz(archive: Archive) -> bool:
-    return all(name.endswith(".npy") for name in archive)
-
-
 def read_npz(archive: Archive) -> dict[str, Any]:
     return {
         archive.folder + name.removesuffix(".npy"): read_npy(archive[name], archive.label)

@@ -46,9 +46,8 @@ def from_buffer(data: bytes, pickled: PickledDtype, shape: tuple[int, ...], orde
 
 
 def scalar(pickled: PickledDtype, data: bytes | str) -> Any:
-    return np.frombuffer(data.encode("latin-1") if isinstance(data, str) else data, _real(pickled))[
-        0
-    ]
+    raw = data.encode("latin-1") if isinstance(data, str) else data
+    return np.frombuffer(raw, _real(pickled))[0]
 
 
 def _real(pickled: object) -> np.dtype[Any]:

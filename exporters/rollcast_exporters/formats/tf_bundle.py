@@ -1,16 +1,22 @@
 """TensorFlow's tensor bundle: a LevelDB table of protobuf entries, and shards of raw bytes."""
 
 import io
+import re
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import google_crc32c
 import ml_dtypes
 import numpy as np
 
+from rollcast_client.files import read_file
 from rollcast_client.types import Array
 from rollcast_exporters.formats.archive import SizeLimit
 from rollcast_exporters.formats.errors import parsing
+
+INDEX = ".index"
+"""A bundle goes by the path of this one of its files."""
 
 _MAGIC = 0xDB4775248B80FB57.to_bytes(8, "little")
 _FOOTER_BYTES = 48
@@ -19,12 +25,30 @@ _DTYPES |= {10: "?", 14: ml_dtypes.bfloat16, 19: "<f2"}
 _DTYPE, _SHAPE, _SHARD, _OFFSET, _SIZE, _CHECKSUM, _SLICES = range(1, 8)
 
 
+def index_of(path: Path) -> Path | None:
+    """The index of the bundle that a path is another file of, or that a `checkpoint` file names."""
+    if part := re.fullmatch(r"(.+)\.(data-\d+-of-\d+|meta)", path.name):
+        return path.with_name(part[1] + INDEX)
+    return latest_bundle(path.parent) if path.name == "checkpoint" else None
+
+
+def latest_bundle(folder: Path) -> Path | None:
+    """The index that the folder's `checkpoint` file names, or else that of the highest step."""
+    if (folder / "checkpoint").is_file():
+        text = read_file(folder / "checkpoint")[:4096].decode(errors="replace")
+        # Only the name counts: the rest of the path is from the machine that trained it.
+        named = re.search(r'^\W?model_checkpoint_path: *"(?:.*[/\\])?([^"]+)"', text, re.M)
+        if named and (index := folder / (named[1] + INDEX)).is_file():
+            return index
+    return max(sorted(folder.glob(f"*{INDEX}")), key=_step, default=None)
+
+
 def read_bundle(
     read_part: Callable[[str], bytes], label: str, size_limit: SizeLimit
 ) -> dict[str, Array]:
     """`read_part` gives the bytes of the file with a suffix, such as ".index"."""
     with parsing(label, "TensorFlow checkpoint"):
-        entries = dict(_table(read_part(".index")))
+        entries = dict(_table(read_part(INDEX)))
         count = dict(_fields(entries.pop(b"")))[1]
         shards = [read_part(f".data-{shard:05}-of-{count:05}") for shard in range(count)]
         arrays = {}
@@ -34,6 +58,10 @@ def read_bundle(
                 size_limit.spend(entry.get(_SIZE, 0), label)
                 arrays[name.decode()] = _tensor(entry, shards[entry.get(_SHARD, 0)])
         return arrays
+
+
+def _step(file: Path) -> int:
+    return int(["0", *re.findall(r"\d+", file.name)][-1])
 
 
 def _tensor(entry: dict[int, Any], shard: bytes) -> Array:

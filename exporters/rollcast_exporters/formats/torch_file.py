@@ -10,7 +10,7 @@ import ml_dtypes
 import numpy as np
 
 from rollcast_client.types import Array
-from rollcast_exporters.formats.archive import ZIP_MAGIC, Archive, SizeLimit
+from rollcast_exporters.formats.archive import Archive, SizeLimit
 from rollcast_exporters.formats.errors import parsing
 from rollcast_exporters.formats.placeholder import attributes, class_name
 from rollcast_exporters.formats.unpickle import RestrictedUnpickler
@@ -34,13 +34,7 @@ def is_torch_stream(data: bytes) -> bool:
     return data.startswith(pickle.PROTO) and _STREAM_MAGIC in data[:32]
 
 
-def is_torch_archive(archive: Archive) -> bool:
-    return "data.pkl" in archive
-
-
-def read_torch(data: bytes, label: str, size_limit: SizeLimit) -> Any:
-    if data.startswith(ZIP_MAGIC):
-        return read_torch_archive(Archive(data, label, size_limit), size_limit)
+def read_torch_stream(data: bytes, label: str, size_limit: SizeLimit) -> Any:
     with parsing(label, "torch file"):
         stream = io.BytesIO(data)
         for _ in ("magic number", "protocol", "system"):
@@ -65,12 +59,17 @@ def read_torch_archive(archive: Archive, size_limit: SizeLimit) -> Any:
         return content
 
 
+def submodules(module: object) -> dict[str, Any]:
+    """The children of a module that was pickled whole, by name."""
+    return dict(attributes(module).get("_modules", {}))
+
+
 def module_weights(module: object, prefix: str = "", *, depth: int = 32) -> dict[str, Array]:
     """What `state_dict()` would have returned for a module that was pickled whole."""
     found = attributes(module)
     own = {**found.get("_parameters", {}), **found.get("_buffers", {})}
     weights = {prefix + name: value for name, value in own.items() if isinstance(value, np.ndarray)}
-    for name, child in found.get("_modules", {}).items() if depth else ():
+    for name, child in submodules(module).items() if depth else ():
         weights |= module_weights(child, f"{prefix}{name}.", depth=depth - 1)
     return weights
 

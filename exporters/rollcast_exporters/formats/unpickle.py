@@ -18,7 +18,6 @@ import numpy as np
 from rollcast.errors import InvalidInputError
 from rollcast_exporters.formats import numpy_pickle
 from rollcast_exporters.formats.errors import parsing
-from rollcast_exporters.formats.numpy_pickle import from_buffer
 from rollcast_exporters.formats.placeholder import Placeholder, class_name, placeholder_class
 
 _RENAMED_MODULES = IMPORT_MAPPING | {
@@ -52,7 +51,8 @@ _HARMLESS_BUILTINS = frozenset(
 
 
 def unpickle(data: bytes, label: str) -> Any:
-    with parsing(label, "pickle"):
+    """The data in a pickle or a joblib file."""
+    with parsing(label, "pickle or joblib file"):
         return RestrictedUnpickler(io.BytesIO(data), label).load()
 
 
@@ -65,7 +65,7 @@ class RestrictedUnpickler(pickle._Unpickler):
 
     def __init__(self, file: IO[bytes], label: str) -> None:
         super().__init__(file, encoding="latin-1")
-        self.label = label
+        self.label, self._file = label, file
 
     def find_class(self, module: str, name: str) -> Any:
         module = _RENAMED_MODULES.get(module, module)
@@ -81,6 +81,8 @@ class RestrictedUnpickler(pickle._Unpickler):
 
     def restore(self, target: Any, state: Any) -> Any:
         """Give `target` its pickled state, and return what takes its place."""
+        if class_name(target) == "NumpyArrayWrapper":
+            return self._read_joblib_array(state)
         if isinstance(target, Placeholder):
             target.state = state
         elif isinstance(target, numpy_pickle.PickledArray | numpy_pickle.PickledDtype):
@@ -88,6 +90,16 @@ class RestrictedUnpickler(pickle._Unpickler):
         elif not isinstance(target, dict | np.ndarray):  # Their attributes hold nothing we need.
             raise ValueError(f"it sets attributes on a {type(target).__name__}")
         return target
+
+    def _read_joblib_array(self, state: dict[str, Any]) -> Any:
+        """joblib writes each array's raw bytes into the pickle, after a wrapper object."""
+        dtype, shape = state["dtype"], state["shape"]
+        if dtype.dtype.hasobject:
+            return RestrictedUnpickler(self._file, self.label).load()
+        if state.get("numpy_array_alignment_bytes") is not None:
+            self._file.read(self._file.read(1)[0])
+        data = self._file.read(abs(prod(shape)) * dtype.dtype.itemsize)
+        return numpy_pickle.from_buffer(data, dtype, shape, state["order"])
 
     def _refuse(self, function: str) -> None:
         raise InvalidInputError(
@@ -104,26 +116,3 @@ class RestrictedUnpickler(pickle._Unpickler):
 
     dispatch[pickle.BUILD[0]] = _load_build
     dispatch[pickle.BYTEARRAY8[0]] = _load_bytearray
-
-
-def read_joblib(data: bytes, label: str) -> Any:
-    """A plain pickle reads the same."""
-    with parsing(label, "pickle or joblib file"):
-        return _JoblibUnpickler(io.BytesIO(data), label).load()
-
-
-class _JoblibUnpickler(RestrictedUnpickler):
-    def __init__(self, file: io.BytesIO, label: str) -> None:
-        super().__init__(file, label)
-        self._file = file
-
-    def restore(self, target: Any, state: Any) -> Any:
-        if class_name(target) != "NumpyArrayWrapper":
-            return super().restore(target, state)
-        dtype, shape = state["dtype"], state["shape"]
-        if dtype.dtype.hasobject:
-            return RestrictedUnpickler(self._file, self.label).load()
-        if state.get("numpy_array_alignment_bytes") is not None:
-            self._file.read(self._file.read(1)[0])
-        data = self._file.read(abs(prod(shape)) * dtype.dtype.itemsize)
-        return from_buffer(data, dtype, shape, state["order"])

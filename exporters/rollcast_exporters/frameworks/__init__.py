@@ -1,6 +1,8 @@
-"""One module a framework, each turning an opened checkpoint into a `Source`."""
+"""One importer per framework, each turning an opened checkpoint into an `ImportedPolicy`."""
 
-from rollcast.errors import InvalidInputError, did_you_mean
+from importlib.metadata import entry_points
+
+from rollcast.errors import InvalidInputError, did_you_mean, format_error
 from rollcast_exporters.checkpoint import Checkpoint
 from rollcast_exporters.frameworks import (
     a2c_ppo_acktr,
@@ -16,7 +18,7 @@ from rollcast_exporters.frameworks import (
 from rollcast_exporters.frameworks.grid_worlds import babyai, rl_starter
 from rollcast_exporters.importer import Importer
 
-_IN_ORDER_OF_ASKING = (
+_BUILT_IN = (
     stable_baselines.SB3,
     a2c_ppo_acktr.IMPORTER,
     stable_baselines.SB2,
@@ -32,18 +34,32 @@ _IN_ORDER_OF_ASKING = (
     generic_onnx.GODOT,
     generic_onnx.IMPORTER,
 )
-IMPORTERS = {framework.name: framework for framework in _IN_ORDER_OF_ASKING}
+
+
+def load_importers() -> dict[str, Importer]:
+    """Every importer by name, in the order of asking: other packages' come first."""
+    installed = []
+    for entry in entry_points(group="rollcast.importers"):
+        try:
+            installed.append(entry.load())
+        except Exception as error:
+            raise InvalidInputError(
+                f"Cannot load the importer {entry.value}: {format_error(error)}"
+            ) from error
+    return {importer.name: importer for importer in (*installed, *_BUILT_IN)}
 
 
 def detect(checkpoint: Checkpoint, name: str | None = None) -> Importer:
-    supported = f"Supported: {', '.join(IMPORTERS)}."
-    if name is not None and name not in IMPORTERS:
+    """The importer that recognises a checkpoint. With a `name`, only that one is asked."""
+    importers = load_importers()
+    supported = f"Supported: {', '.join(importers)}."
+    if name is not None and name not in importers:
         raise InvalidInputError(
-            f"There is no framework {name!r}.{did_you_mean(name, IMPORTERS)} {supported}"
+            f"There is no framework {name!r}.{did_you_mean(name, importers)} {supported}"
         )
-    for framework in [IMPORTERS[name]] if name else IMPORTERS.values():
-        if framework.detect(checkpoint):
-            return framework
+    for importer in [importers[name]] if name else importers.values():
+        if importer.detect(checkpoint):
+            return importer
     raise InvalidInputError(
         f"{checkpoint} is a {checkpoint.container}, and not a checkpoint of "
         f"{name or 'a supported framework'}. {supported} "

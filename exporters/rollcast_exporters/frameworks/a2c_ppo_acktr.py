@@ -9,9 +9,9 @@ from rollcast_client.types import Array
 from rollcast_exporters.checkpoint import Checkpoint
 from rollcast_exporters.context import ExportContext
 from rollcast_exporters.formats.placeholder import attributes, class_name
+from rollcast_exporters.formats.torch_file import submodules
 from rollcast_exporters.importer import ImportedPolicy, Importer, build_policy
 from rollcast_exporters.nn import layers
-from rollcast_exporters.nn.layers import sequential_layers, weight_and_bias
 from rollcast_exporters.nn.networks import ActorCritic
 from rollcast_exporters.preprocessing.infer import infer_preprocessing
 from rollcast_exporters.preprocessing.spec import ImageInput, TrainingSetup, VectorInput
@@ -44,37 +44,29 @@ def _detect(checkpoint: Checkpoint) -> bool:
 def _read(context: ExportContext) -> ImportedPolicy:
     content, weights = context.checkpoint.content, _weights(context.checkpoint)
     policy, statistics = content if isinstance(content, list | tuple) else (content, None)
-    convolutional = sequential_layers(weights, "base.main")
+    convolutional = layers.sequential_layers(weights, "base.main")
     recurrent = any(name.startswith("base.gru.") for name in weights)
     cell = layers.Gru(weights, "base.gru") if recurrent else None
     continuous = "dist.fc_mean.weight" in weights
-    actor, critic = (
-        layers.mlp(layers.linears(weights, tower), nn.Tanh).append(
-            layers.linear(*weight_and_bias(weights, head))
-        )
-        for tower, head in (
-            ("base.actor", "dist.fc_mean" if continuous else "dist.linear"),
-            ("base.critic", "base.critic_linear"),
-        )
-    )
-    network = ActorCritic(
-        layers.nature_cnn(weights, convolutional) if convolutional else nn.Identity(),
-        actor,
-        critic,
-        cell=cell,
-        log_std=layers.Constant(weights["dist.logstd.bias"]) if continuous else None,
-    )
-    network.bernoulli = (
-        class_name(attributes(policy).get("_modules", {}).get("dist")) == "Bernoulli"
-    )
+    actor = _tower(weights, "base.actor", "dist.fc_mean" if continuous else "dist.linear")
+    critic = _tower(weights, "base.critic", "base.critic_linear")
+    body = layers.nature_cnn(weights, convolutional) if convolutional else nn.Identity()
+    log_std = layers.Constant(weights["dist.logstd.bias"]) if continuous else None
+    network = ActorCritic(body, actor, critic, cell=cell, log_std=log_std)
+    network.bernoulli = class_name(submodules(policy).get("dist")) == "Bernoulli"
     if convolutional:
         setup = TrainingSetup(ImageInput(weights["base.main.0.weight"].shape[1], "first"))
     else:
         width = cell.from_input.in_features if cell else weights["base.actor.0.weight"].shape[1]
-        saved = Normalization.saved(_normalizer(policy, statistics))
-        setup = TrainingSetup(VectorInput(width), normalization=saved)
+        saved = _normalizer(policy, statistics)
+        setup = TrainingSetup(VectorInput(width), normalization=Normalization(saved, bool(saved)))
     # A2C, PPO and ACKTR save the same network.
     return build_policy("actor-critic", network, infer_preprocessing(context, setup), mode="greedy")
+
+
+def _tower(weights: layers.Weights, hidden: str, head: str) -> nn.Sequential:
+    tower = [*layers.read_linears(weights, hidden), layers.read_linear(weights, head)]
+    return layers.mlp_with_head(tower, nn.Tanh)
 
 
 def _weights(checkpoint: Checkpoint) -> dict[str, Array]:
@@ -91,8 +83,7 @@ def _weights(checkpoint: Checkpoint) -> dict[str, Array]:
 def _normalizer(policy: object, statistics: object) -> Normalize | None:
     if moments := attributes(statistics):
         return normalizer(moments["mean"], moments["var"])
-    found = attributes(policy)
-    own_filter = attributes(found.get("obs_filter") or found.get("_modules", {}).get("obs_filter"))
+    own_filter = attributes((submodules(policy) | attributes(policy)).get("obs_filter"))
     if not own_filter:
         return None
     moments = own_filter.get("_buffers", own_filter)

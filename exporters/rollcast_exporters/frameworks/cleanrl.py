@@ -1,7 +1,6 @@
 """CleanRL's state dicts: DQN and C51, PPO, and SAC with its deterministic kin."""
 
-import numpy as np
-from torch import Tensor, nn
+from torch import nn
 
 from rollcast.policy.distributions import EpsilonGreedy, Gaussian
 from rollcast.policy.spaces import Box
@@ -9,7 +8,7 @@ from rollcast_exporters.checkpoint import Checkpoint
 from rollcast_exporters.context import FRAMEWORK_DEFAULT, ExportContext
 from rollcast_exporters.importer import ImportedPolicy, Importer, build_policy
 from rollcast_exporters.nn import layers
-from rollcast_exporters.nn.layers import Weights, linears, sequential_layers, weight_and_bias
+from rollcast_exporters.nn.layers import Weights, read_linear, read_linears, sequential_layers
 from rollcast_exporters.nn.networks import ActorCritic, DistributionalHead, QNetwork
 from rollcast_exporters.preprocessing.infer import infer_preprocessing
 from rollcast_exporters.preprocessing.spec import (
@@ -27,11 +26,6 @@ _PPO_ATARI = ({"network", "actor", "critic"}, {"network", "lstm", "actor", "crit
 _SCALED = {"fc1", "fc2", "action_scale", "action_bias"}
 _SAC = (_SCALED | {"fc_mean", "fc_logstd"}, _SCALED | {"fc_mu"})
 _SAC_ATARI = ({"conv", "fc1", "fc_logits"},)
-
-
-class _SquashedLogStd(nn.Module):
-    def forward(self, x: Tensor) -> Tensor:
-        return -5 + 3.5 * (x.tanh() + 1)
 
 
 def _modules(checkpoint: Checkpoint) -> set[str]:
@@ -52,13 +46,12 @@ def _read(context: ExportContext) -> ImportedPolicy:
         return _sac(weights, context)
     if modules in _SAC_ATARI:
         body = layers.nature_cnn(weights, [*sequential_layers(weights, "conv"), "fc1"])
-        network = ActorCritic(body, layers.linear(*weight_and_bias(weights, "fc_logits")))
+        network = ActorCritic(body, read_linear(weights, "fc_logits"))
         return build_policy("SAC", network, _preprocessing(context, "conv.0"), mode="sample")
     body = layers.nature_cnn(weights, sequential_layers(weights, "network"))
     cell = layers.PackedLstm(weights, "lstm") if "lstm" in modules else None
-    network = ActorCritic(
-        body, *(layers.linear(*weight_and_bias(weights, n)) for n in ("actor", "critic")), cell=cell
-    )
+    actor, critic = read_linear(weights, "actor"), read_linear(weights, "critic")
+    network = ActorCritic(body, actor, critic, cell=cell)
     return build_policy("PPO", network, _preprocessing(context, "network.0"), mode="sample")
 
 
@@ -67,64 +60,44 @@ def _dqn(weights: Weights, context: ExportContext) -> ImportedPolicy:
     if weights["network.0.weight"].ndim == 4:
         body = layers.nature_cnn(weights, hidden)
     else:
-        body = layers.mlp(
-            linears(weights, "network")[:-1], layers.assumed_activation(context, "relu")
-        )
-    support = weights.get("atoms")
-    atoms = (
-        None
-        if support is None
-        else DistributionalHead(len(support), (float(support[0]), float(support[-1])))
-    )
-    network = QNetwork(body, layers.linear(*weight_and_bias(weights, head)), atoms=atoms)
+        activation = layers.assumed_activation(context, "relu")
+        body = layers.mlp(read_linears(weights, "network")[:-1], activation)
+    algorithm, atoms = "DQN", None
+    if (support := weights.get("atoms")) is not None:
+        bounds = float(support[0]), float(support[-1])
+        algorithm, atoms = "C51", DistributionalHead(len(support), bounds)
+    network = QNetwork(body, read_linear(weights, head), atoms=atoms)
     choice = EpsilonGreedy(epsilon=context.assume("epsilon", 0.05, FRAMEWORK_DEFAULT))
     observations = _preprocessing(context, "network.0")
-    return build_policy(
-        "C51" if atoms else "DQN", network, observations, mode="sample", choice=choice
-    )
+    return build_policy(algorithm, network, observations, mode="sample", choice=choice)
 
 
 def _ppo(weights: Weights, context: ExportContext) -> ImportedPolicy:
     continuous = "actor_logstd" in weights
     actor_name = "actor_mean" if continuous else "actor"
     activation = layers.assumed_activation(context, "tanh")
-    towers = (
-        layers.mlp(hidden, activation).append(head)
-        for *hidden, head in (linears(weights, name) for name in (actor_name, "critic"))
-    )
+    actor = layers.mlp_with_head(read_linears(weights, actor_name), activation)
+    critic = layers.mlp_with_head(read_linears(weights, "critic"), activation)
     log_std = layers.Constant(weights["actor_logstd"]) if continuous else None
-    network = ActorCritic(nn.Identity(), *towers, log_std=log_std)
+    network = ActorCritic(nn.Identity(), actor, critic, log_std=log_std)
     return build_policy("PPO", network, _preprocessing(context, f"{actor_name}.0"), mode="sample")
 
 
 def _sac(weights: Weights, context: ExportContext) -> ImportedPolicy:
-    scale, bias = np.broadcast_arrays(
-        weights["action_scale"].ravel(), weights["action_bias"].ravel()
-    )
+    scale, bias = weights["action_scale"].ravel(), weights["action_bias"].ravel()
     space = Box.between(bias - scale, bias + scale, "float32")
-    body = layers.mlp(
-        (layers.linear(*weight_and_bias(weights, name)) for name in ("fc1", "fc2")), nn.ReLU
-    )
+    body = layers.mlp((read_linear(weights, name) for name in ("fc1", "fc2")), nn.ReLU)
     observations = _preprocessing(context, "fc1")
     if "fc_mu.weight" in weights:
-        actor = nn.Sequential(
-            layers.linear(*weight_and_bias(weights, "fc_mu")), layers.Squash(*space.bounds)
-        )
+        actor = nn.Sequential(read_linear(weights, "fc_mu"), layers.Squash(*space.bounds))
         network = ActorCritic(body, actor, actor_gives="action")
         return build_policy("DDPG or TD3", network, observations, mode="greedy", action_space=space)
-    log_std = nn.Sequential(
-        layers.linear(*weight_and_bias(weights, "fc_logstd")), _SquashedLogStd()
-    )
-    network = ActorCritic(
-        body, layers.linear(*weight_and_bias(weights, "fc_mean")), log_std=log_std
-    )
+    bounded = layers.Lambda(lambda x: -5 + 3.5 * (x.tanh() + 1))
+    log_std = nn.Sequential(read_linear(weights, "fc_logstd"), bounded)
+    network = ActorCritic(body, read_linear(weights, "fc_mean"), log_std=log_std)
+    choice = Gaussian(squashed=True)
     return build_policy(
-        "SAC",
-        network,
-        observations,
-        mode="sample",
-        choice=Gaussian(squashed=True),
-        action_space=space,
+        "SAC", network, observations, mode="sample", choice=choice, action_space=space
     )
 
 
@@ -138,4 +111,4 @@ def _preprocessing(context: ExportContext, first_layer: str) -> ObservationSetup
     return infer_preprocessing(context, TrainingSetup(network_input, normalization=normalization))
 
 
-IMPORTER = Importer("cleanrl", _detect, _read)
+IMPORTER = Importer("cleanrl", _detect, _read, checkpoint_files=(r".*\.cleanrl_model",))

@@ -5,8 +5,7 @@ import re
 import numpy as np
 from torch import nn
 
-from rollcast.errors import InvalidInputError
-from rollcast.policy.distributions import EpsilonGreedy, parameter_width
+from rollcast.policy.distributions import parameter_width
 from rollcast_client.files import read_file
 from rollcast_client.types import Array
 from rollcast_exporters.checkpoint import Checkpoint
@@ -14,7 +13,7 @@ from rollcast_exporters.context import FRAMEWORK_DEFAULT, ExportContext
 from rollcast_exporters.formats.unpickle import unpickle
 from rollcast_exporters.importer import ImportedPolicy, Importer, build_policy
 from rollcast_exporters.nn import layers
-from rollcast_exporters.nn.layers import Weights, weight_and_bias
+from rollcast_exporters.nn.layers import Weights, read_linear
 from rollcast_exporters.nn.networks import ActorCritic, DistributionalHead, QNetwork
 from rollcast_exporters.preprocessing.env import is_on_mujoco
 from rollcast_exporters.preprocessing.infer import infer_preprocessing
@@ -24,7 +23,7 @@ from rollcast_exporters.preprocessing.spec import (
     TrainingSetup,
     VectorInput,
 )
-from rollcast_exporters.preprocessing.statistics import Normalization, normalizer
+from rollcast_exporters.preprocessing.statistics import Normalization
 
 _Q_HEADS = ("fc_head", "fc_advantage", "fc_categorical", "fc_quantiles")
 _FIRST_LAYER = re.compile(r"(phi_|actor_)?body\.(conv1|layers\.0)\.weight")
@@ -47,18 +46,11 @@ def _read(context: ExportContext) -> ImportedPolicy:
     if "fc_action.weight" in weights:
         return _actor_critic(weights, observations, context)
     head = next(name for name in _Q_HEADS if f"{name}.weight" in weights)
-    baseline = (
-        layers.linear(*weight_and_bias(weights, "fc_value")) if head == "fc_advantage" else None
-    )
-    network = QNetwork(
-        _body(weights, "body", context, "relu"),
-        layers.linear(*weight_and_bias(weights, head)),
-        baseline,
-        atoms=_atoms(weights, head, first.ndim == 4, observations, context),
-    )
-    return build_policy(
-        "DQN", network, observations, mode="greedy", choice=EpsilonGreedy(epsilon=0)
-    )
+    value_stream = read_linear(weights, "fc_value") if head == "fc_advantage" else None
+    body = _body(weights, "body", context, "relu")
+    atoms = _atoms(weights, head, first.ndim == 4, observations, context)
+    network = QNetwork(body, read_linear(weights, head), value_stream, atoms=atoms)
+    return build_policy("DQN", network, observations, mode="greedy")
 
 
 def _actor_critic(
@@ -73,20 +65,18 @@ def _actor_critic(
     is_a2c_continuous = "std" in weights and context.checkpoint.path.name.startswith("A2C")
     activation = "relu" if deterministic or is_a2c_continuous else "tanh"
     body, actor = (_body(weights, name, context, activation) for name in ("phi_body", "actor_body"))
-    actor.append(layers.linear(*weight_and_bias(weights, "fc_action")))
+    actor.append(read_linear(weights, "fc_action"))
     if deterministic:
         network = ActorCritic(body, actor.append(nn.Tanh()), actor_gives="action")
         return build_policy("DDPG or TD3", network, observations, mode="greedy")
-    critic = _body(weights, "critic_body", context, activation).append(
-        layers.linear(*weight_and_bias(weights, "fc_critic"))
-    )
+    critic = _body(weights, "critic_body", context, activation)
+    critic.append(read_linear(weights, "fc_critic"))
     log_std = None
     if "std" in weights:
         actor.append(nn.Tanh())
         log_std = layers.Constant(np.log(np.logaddexp(0, weights["std"])))
-    return build_policy(
-        "A2C or PPO", ActorCritic(body, actor, critic, log_std=log_std), observations, mode="sample"
-    )
+    network = ActorCritic(body, actor, critic, log_std=log_std)
+    return build_policy("A2C or PPO", network, observations, mode="sample")
 
 
 def _weights(checkpoint: Checkpoint) -> dict[str, Array]:
@@ -96,15 +86,11 @@ def _weights(checkpoint: Checkpoint) -> dict[str, Array]:
 
 def _body(weights: Weights, name: str, context: ExportContext, activation: str) -> nn.Sequential:
     if f"{name}.conv1.weight" in weights:
-        return layers.nature_cnn(
-            weights, [f"{name}.{layer}" for layer in ("conv1", "conv2", "conv3", "fc4")]
-        )
-    hidden = layers.linears(weights, f"{name}.layers")
-    return (
-        layers.mlp(hidden, layers.assumed_activation(context, activation))
-        if hidden
-        else nn.Sequential()
-    )
+        names = (f"{name}.{layer}" for layer in ("conv1", "conv2", "conv3", "fc4"))
+        return layers.nature_cnn(weights, names)
+    if hidden := layers.read_linears(weights, f"{name}.layers"):
+        return layers.mlp(hidden, layers.assumed_activation(context, activation))
+    return nn.Sequential()
 
 
 def _atoms(
@@ -133,12 +119,10 @@ def _normalization(context: ExportContext) -> Normalization:
     path = context.checkpoint.path.with_suffix(".stats")
     if not path.is_file():
         return Normalization(used=is_on_mujoco(context) or None)
-    match unpickle(read_file(context.read(path)), str(path)):
-        case None:
-            return Normalization()
-        case {"mean": mean, "var": variance}:
-            return Normalization.saved(normalizer(mean, variance))
-    raise InvalidInputError(f"{path} should hold a mean and a variance, but does not.")
+    # An agent that does not normalise saves None.
+    return Normalization(path, used=unpickle(read_file(context.read(path)), str(path)) is not None)
 
 
-IMPORTER = Importer("deeprl", _detect, _read)
+IMPORTER = Importer(
+    "deeprl", _detect, _read, checkpoint_files=(r".*\.model",), side_files=(r".*\.stats",)
+)

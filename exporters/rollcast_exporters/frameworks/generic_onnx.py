@@ -13,21 +13,20 @@ from rollcast.errors import InvalidInputError
 from rollcast.policy.distributions import GraphSampled
 from rollcast.policy.file import METADATA_KEY
 from rollcast.policy.session import NEXT_STATE
-from rollcast.policy.spaces import Box, Dict
+from rollcast.policy.spaces import ActionSpace, Box, Dict
 from rollcast_exporters.checkpoint import Checkpoint
 from rollcast_exporters.context import ExportContext
-from rollcast_exporters.frameworks.output_inference import ACTION_OUTPUTS, build_from_outputs
-from rollcast_exporters.importer import ImportedPolicy, Importer
+from rollcast_exporters.importer import (
+    ACTION_OUTPUTS,
+    ImportedPolicy,
+    Importer,
+    build_custom_policy,
+)
 from rollcast_exporters.nn.layers import Tensors
 from rollcast_exporters.onnx.wrap import InputSpec, WrappedOnnx, input_specs, is_random
 from rollcast_exporters.preprocessing.env import backend_of, guess_env_id
 from rollcast_exporters.preprocessing.infer import infer_preprocessing
-from rollcast_exporters.preprocessing.spec import (
-    ImageInput,
-    ObservationSetup,
-    TrainingSetup,
-    VectorInput,
-)
+from rollcast_exporters.preprocessing.spec import ImageInput, TrainingSetup, VectorInput
 
 UNSEEDED_NOTE = "The graph samples inside itself, so seeds do not control its samples."
 
@@ -48,6 +47,7 @@ class Network(nn.Module):
         self.graph = WrappedOnnx(model, [*roles.values(), *states.values()])
         self.inputs, self.roles, self.states = inputs, roles, states
         self.state_sizes = [self.graph.inputs[name].size for name in states]
+        self.state_size = sum(self.state_sizes)
 
     def forward(self, inputs: Tensors, state: Tensor | None) -> Tensors:
         given = {self.inputs[name]: tensor for name, tensor in inputs.items()}
@@ -71,20 +71,12 @@ def _read(context: ExportContext, unused: Collection[str] = ()) -> ImportedPolic
         raise InvalidInputError(f"The graph has no input {min(unknown)!r}. It has: {list(specs)}.")
     observed = {name: spec for name, spec in specs.items() if name not in (*states, *unused)}
     observations = infer_preprocessing(context, _training_setup(observed, context))
-    spare = [
-        each.name for each in model.graph.output if each.name not in (*states.values(), *unused)
-    ]
-    roles = _roles(spare, observations, context)
+    taken = (*states.values(), *unused)
+    spare = {each.name: each for each in model.graph.output if each.name not in taken}
+    roles = _roles(spare, observations.env.action_space, context)
     inputs = dict(zip((declared.name for declared in observations.pipeline), observed, strict=True))
     network = Network(model, inputs, roles, states)
-    source = build_from_outputs(
-        model.producer_name or "unknown",
-        network,
-        observations,
-        observations.env.action_space,
-        sum(network.state_sizes),
-        context,
-    )
+    source = build_custom_policy(model.producer_name or "unknown", network, observations, context)
     if random := [role for role, name in roles.items() if is_random(model, name)]:
         context.note(UNSEEDED_NOTE)
         source = replace(source, choice=GraphSampled(), unchecked=(*random, "action"))
@@ -92,26 +84,19 @@ def _read(context: ExportContext, unused: Collection[str] = ()) -> ImportedPolic
 
 
 def _roles(
-    outputs: list[str], observations: ObservationSetup, context: ExportContext
+    outputs: Mapping[str, onnx.ValueInfoProto], actions: ActionSpace | None, context: ExportContext
 ) -> dict[str, str]:
     roles = {role: context.setting(role, role if role in outputs else "") for role in _ROLES}
     if not any(roles[role] for role in ACTION_OUTPUTS):
         unnamed = [name for name in outputs if name not in roles.values()]
         if len(unnamed) != 1:
             raise InvalidInputError(
-                f"Say which of the graph's outputs {outputs} decides: --set action=NAME, or "
+                f"Say which of the graph's outputs {list(outputs)} decides: --set action=NAME, or "
                 "logits, q_values or mean."
             )
-        declared = next(
-            each for each in context.checkpoint.content.graph.output if each.name == unnamed[0]
-        )
-        is_float = (
-            onnx.helper.tensor_dtype_to_np_dtype(declared.type.tensor_type.elem_type).kind == "f"
-        )
-        discrete = (
-            not isinstance(observations.env.action_space, Box | None)
-            or "actions" in context.overrides
-        )
+        element_type = outputs[unnamed[0]].type.tensor_type.elem_type
+        is_float = onnx.helper.tensor_dtype_to_np_dtype(element_type).kind == "f"
+        discrete = not isinstance(actions, Box | None) or "actions" in context.overrides
         usual = "logits" if is_float and discrete else "action"
         reason = f"the graph does not say what {unnamed[0]!r} is"
         roles[context.assume("output", usual, reason, choices=ACTION_OUTPUTS)] = unnamed[0]

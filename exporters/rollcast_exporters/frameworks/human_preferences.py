@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from pathlib import Path
 
 import torch
 from torch import Tensor, nn
@@ -23,6 +24,7 @@ from rollcast_exporters.nn.networks import ActorCritic
 from rollcast_exporters.preprocessing.infer import infer_preprocessing
 from rollcast_exporters.preprocessing.spec import ImageInput, ObservationSetup, TrainingSetup
 
+_SUBFOLDER = "policy_checkpoints"
 _REWARD_SPREAD = 0.05
 _ENDURO_DASHBOARD = tuple(range(160, 210))
 _ENDURO_FRAMES = 3000
@@ -77,19 +79,14 @@ def _read(context: ExportContext) -> ImportedPolicy:
         action_space=Box(shape=()),
         choice=Deterministic(),
         default_mode="greedy",
-        state_size=network.state_size,
         # Dividing by a running deviation magnifies rounding without limit.
         unchecked=("action",),
     )
 
 
 def _policy(weights: Weights, context: ExportContext) -> ImportedPolicy:
-    body = tf.dqn_convolutions(tf.indexed_layers(weights, "c")).append(
-        tf.mlp([tf.weight_and_bias(weights, "fc1")], nn.ReLU)
-    )
-    network = ActorCritic(
-        body, *(tf.dense(*tf.weight_and_bias(weights, head)) for head in ("pi", "v"))
-    )
+    body = tf.nature_cnn(weights, "c", "fc1")
+    network = ActorCritic(body, *(tf.read_dense(weights, head) for head in ("pi", "v")))
     return build_policy("a2c", network, _preprocessing(context), mode="sample")
 
 
@@ -101,7 +98,7 @@ def _predictor(weights: Weights) -> nn.Module:
             leaves = (norm[leaf] for leaf in ("gamma", "beta", "moving_mean", "moving_variance"))
             stages.append(layers.batch_norm(*leaves, epsilon=1e-3))
         stages.append(nn.LeakyReLU(0.01))
-    hidden, output = (tf.dense(*tf.weight_and_bias(weights, name)) for name in ("d1", "d2"))
+    hidden, output = (tf.read_dense(weights, name) for name in ("d1", "d2"))
     return nn.Sequential(tf.convolutional(stages), hidden, nn.LeakyReLU(0.01), output)
 
 
@@ -118,4 +115,8 @@ def _preprocessing(context: ExportContext) -> ObservationSetup:
     return replace(usual, env=env, pipeline=(InputPipeline(steps=steps),))
 
 
-IMPORTER = Importer("human-preferences", _detect, _read)
+def _claim_folder(folder: Path, checkpoints: list[Path]) -> Path | None:
+    return folder / _SUBFOLDER if (folder / _SUBFOLDER).is_dir() else None
+
+
+IMPORTER = Importer("human-preferences", _detect, _read, _claim_folder, subfolders=(_SUBFOLDER,))

@@ -8,7 +8,7 @@ from rollcast_exporters.checkpoint import Checkpoint
 from rollcast_exporters.context import FRAMEWORK_DEFAULT, ExportContext
 from rollcast_exporters.importer import ImportedPolicy, Importer, build_policy
 from rollcast_exporters.nn import tf_layers as tf
-from rollcast_exporters.nn.layers import Permute, Weights
+from rollcast_exporters.nn.layers import Lambda, Weights
 from rollcast_exporters.nn.networks import ActorCritic, QNetwork
 from rollcast_exporters.preprocessing.infer import infer_preprocessing
 from rollcast_exporters.preprocessing.spec import ImageInput, TrainingSetup
@@ -28,11 +28,11 @@ def _read(context: ExportContext) -> ImportedPolicy:
     body = nn.Sequential(
         _merge_colours(context, "frame" if is_a3c else "colour") if colour else nn.Identity(),
         _convolutions(weights),
-        tf.dense(*tf.weight_and_bias(weights, "fc0")),
+        tf.read_dense(weights, "fc0"),
         _prelu(weights, "") or nn.LeakyReLU(0.01),
     )
     heads = [
-        tf.dense(*tf.weight_and_bias(weights, n))
+        tf.read_dense(weights, n)
         for n in ("fc-pi", "fc-v", "fct", "fctA", "fctV")
         if f"{n}/W" in weights
     ]
@@ -51,7 +51,7 @@ def _read(context: ExportContext) -> ImportedPolicy:
 def _merge_colours(context: ExportContext, major: str) -> nn.Module:
     """The input is height, width, colour, frame. A3C joins the last two the other way round."""
     chosen = context.assume("channels_by", major, FRAMEWORK_DEFAULT, choices=("frame", "colour"))
-    order = Permute(0, 1, 2, 4, 3) if chosen == "frame" else nn.Identity()
+    order = Lambda(lambda x: x.permute(0, 1, 2, 4, 3)) if chosen == "frame" else nn.Identity()
     return nn.Sequential(order, nn.Flatten(3))
 
 

@@ -4,9 +4,8 @@ import copy
 import inspect
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 
-import numpy as np
-import torch
 from pydantic import ValidationError
 from torch import Tensor, nn
 
@@ -18,19 +17,17 @@ from rollcast.policy.spaces import Box, Dict
 from rollcast.settings import AllowList
 from rollcast_client.types import OBSERVATION
 from rollcast_exporters.context import ExportContext
-from rollcast_exporters.frameworks.output_inference import build_from_outputs
-from rollcast_exporters.importer import ImportedPolicy, Importer
-from rollcast_exporters.nn.layers import Tensors
+from rollcast_exporters.importer import ImportedPolicy, Importer, build_custom_policy
+from rollcast_exporters.nn.layers import Tensors, state_dict
 from rollcast_exporters.preprocessing.infer import infer_preprocessing
 from rollcast_exporters.preprocessing.spec import TrainingSetup
-
-_NAME = "own module"
 
 
 class Adapter(nn.Module):
     def __init__(self, module: nn.Module, *, takes_dict: bool, bare_output: str) -> None:
         super().__init__()
         self.module, self.takes_dict, self.bare_output = module, takes_dict, bare_output
+        self.state_size = getattr(module, "state_size", 0)
 
     def forward(self, inputs: Tensors, state: Tensor | None) -> Tensors:
         observation = inputs if self.takes_dict else inputs[OBSERVATION]
@@ -43,14 +40,9 @@ class Adapter(nn.Module):
         return {self.bare_output: result} if isinstance(result, Tensor) else dict(result)
 
 
-def from_module(module: nn.Module) -> Importer:
-    return Importer(_NAME, lambda _: True, lambda context: _read(copy.deepcopy(module), context))
-
-
-def from_factory(entry_point: str) -> Importer:
-    return Importer(
-        _NAME, lambda _: True, lambda context: _read(_build(entry_point, context), context)
-    )
+def importer_for(module: nn.Module | str) -> Importer:
+    """An importer of a module that has its weights, or of one that `package:factory` builds."""
+    return Importer("own module", lambda _: True, partial(_read, module))
 
 
 def _build(entry_point: str, context: ExportContext) -> nn.Module:
@@ -60,7 +52,7 @@ def _build(entry_point: str, context: ExportContext) -> nn.Module:
         raise InvalidInputError(
             f"--module takes package.module:factory, and {entry_point!r} is none."
         )
-    weights = {name: torch.from_numpy(np.array(a)) for name, a in context.checkpoint.arrays.items()}
+    weights = state_dict(context.checkpoint.arrays)
     parameters = inspect.signature(factory).parameters.values()
     takes_weights = any(
         each.default is each.empty and each.kind <= each.POSITIONAL_OR_KEYWORD
@@ -79,10 +71,9 @@ def _build(entry_point: str, context: ExportContext) -> nn.Module:
     return module
 
 
-def _read(module: nn.Module, context: ExportContext) -> ImportedPolicy:
-    own_space, own_actions = (
-        getattr(module, name, None) for name in ("observation_space", "action_space")
-    )
+def _read(given: nn.Module | str, context: ExportContext) -> ImportedPolicy:
+    module = _build(given, context) if isinstance(given, str) else copy.deepcopy(given)
+    own_space = getattr(module, "observation_space", None)
     try:
         setup = TrainingSetup(
             observation_space=None if own_space is None else from_gymnasium(own_space),
@@ -93,13 +84,12 @@ def _read(module: nn.Module, context: ExportContext) -> ImportedPolicy:
     except ValidationError as error:
         raise from_validation(error, "The module's recipe or pipeline") from None
     actions = observations.env.action_space
-    if own_actions is not None:
+    if (own_actions := getattr(module, "action_space", None)) is not None:
         actions = action_space_from_gymnasium(own_actions)
     network = Adapter(
         module.cpu(),
         takes_dict=isinstance(observations.observation_space, Dict),
         bare_output="action" if isinstance(actions, Box) else "logits",
     )
-    name, state_size = type(module).__name__, getattr(module, "state_size", 0)
-    imported = build_from_outputs(name, network, observations, actions, state_size, context)
+    imported = build_custom_policy(type(module).__name__, network, observations, context, actions)
     return replace(imported, default_mode=getattr(module, "default_mode", "greedy"))

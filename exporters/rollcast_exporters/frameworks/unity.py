@@ -7,10 +7,10 @@ from torch import Tensor, nn
 from rollcast.errors import InvalidInputError
 from rollcast.policy.distributions import ActionDistribution, Categorical, GraphSampled
 from rollcast.policy.session import MASK, NEXT_STATE
-from rollcast.policy.spaces import ActionSpace, Box, Dict, Discrete, MultiDiscrete
+from rollcast.policy.spaces import Box, Dict
 from rollcast_exporters.context import ExportContext
 from rollcast_exporters.frameworks.generic_onnx import UNSEEDED_NOTE, tensor_names
-from rollcast_exporters.importer import ImportedPolicy, Importer
+from rollcast_exporters.importer import ImportedPolicy, Importer, discrete_space
 from rollcast_exporters.nn.layers import Tensors
 from rollcast_exporters.onnx.wrap import WrappedOnnx, input_specs, is_random
 from rollcast_exporters.preprocessing.infer import infer_preprocessing
@@ -26,6 +26,7 @@ class Network(nn.Module):
         super().__init__()
         self.graph = WrappedOnnx(model, [name for names in roles.values() for name in names])
         self.roles = roles
+        self.state_size = self.graph.inputs[_MEMORY_IN].size if NEXT_STATE in roles else 0
 
     def forward(self, inputs: Tensors, state: Tensor | None) -> Tensors:
         given = inputs | ({} if state is None else {_MEMORY_IN: state})
@@ -52,33 +53,27 @@ def _read(context: ExportContext) -> ImportedPolicy:
         )
     branches = [node.input[0] for node in model.graph.node if node.op_type == "Multinomial"]
     only_discrete = sampled == ["discrete_actions"] and bool(branches)
+    greedy = [f"deterministic_{name}" for name in sampled]
     if only_discrete:
         roles = {"logits": branches}
+    elif declared >= set(greedy):
+        roles = {"action": greedy, "sampled_action": sampled}
     else:
-        greedy = [f"deterministic_{name}" for name in sampled]
-        roles = (
-            {"action": greedy, "sampled_action": sampled}
-            if declared >= set(greedy)
-            else {"action": sampled}
-        )
-    state_size = specs[_MEMORY_IN].size if _MEMORY_IN in specs else 0
-    network = Network(model, roles | ({NEXT_STATE: [_MEMORY_OUT]} if state_size else {}))
+        roles = {"action": sampled}
+    has_memory = _MEMORY_IN in specs and specs[_MEMORY_IN].size > 0
+    network = Network(model, roles | ({NEXT_STATE: [_MEMORY_OUT]} if has_memory else {}))
 
     names = [name for name in specs if name not in (_MASKS, _MEMORY_IN)]
     observed = Dict(spaces={name: specs[name].space for name in names})
     setup = TrainingSetup(observed, observation_space=observed, guess_env=False)
     observations = infer_preprocessing(context, setup)
-    space: ActionSpace
+
     choice: ActionDistribution
     if only_discrete:
         context.note(
             "The graph's own sampling, which seeds do not control, is replaced by Rollcast's."
         )
-        sizes = tuple(network.graph.width(name) for name in branches)
-        space, choice = (
-            Discrete(n=sizes[0]) if len(sizes) == 1 else MultiDiscrete(nvec=sizes),
-            Categorical(),
-        )
+        space, choice = discrete_space(tuple(map(network.graph.width, branches))), Categorical()
     else:
         context.note(UNSEEDED_NOTE)
         space, choice = Box(shape=(sum(map(network.graph.width, roles["action"])),)), GraphSampled()
@@ -89,7 +84,6 @@ def _read(context: ExportContext) -> ImportedPolicy:
         action_space=space,
         choice=choice,
         default_mode="sample",
-        state_size=state_size,
         takes_mask=only_discrete,
         mask_is_optional=only_discrete,
         unchecked=tuple(role for role, names in roles.items() if is_random(model, names[0])),

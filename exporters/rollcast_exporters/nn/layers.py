@@ -1,7 +1,7 @@
 """Torch layers made straight from saved arrays, so that their sizes come from the weights."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 import torch
@@ -27,6 +27,11 @@ ACTIVATIONS: dict[str, Activation] = {
 
 def tensor(array: Array) -> Tensor:
     return torch.from_numpy(np.array(array, np.float32, order="C"))
+
+
+def state_dict(weights: Weights) -> Tensors:
+    """The arrays as tensors of their own types."""
+    return {name: torch.from_numpy(np.array(array)) for name, array in weights.items()}
 
 
 def constant(array: Array) -> nn.Parameter:
@@ -74,8 +79,14 @@ def sequential_layers(weights: Weights, prefix: str) -> list[str]:
     return [f"{prefix}.{index}" for index in sorted(int(match[1]) for match in found)]
 
 
-def linears(weights: Weights, prefix: str) -> list[nn.Linear]:
-    return [linear(*weight_and_bias(weights, name)) for name in sequential_layers(weights, prefix)]
+def read_linear(weights: Weights, layer: str) -> nn.Linear:
+    """The linear layer that was saved under a name."""
+    return linear(*weight_and_bias(weights, layer))
+
+
+def read_linears(weights: Weights, prefix: str) -> list[nn.Linear]:
+    """The linear layers of a saved `nn.Sequential`, in order."""
+    return [read_linear(weights, name) for name in sequential_layers(weights, prefix)]
 
 
 def mlp(layers: Iterable[nn.Module], activation: Activation) -> nn.Sequential:
@@ -83,37 +94,35 @@ def mlp(layers: Iterable[nn.Module], activation: Activation) -> nn.Sequential:
     return nn.Sequential(*(part for layer in layers for part in (layer, activation())))
 
 
+def mlp_with_head(layers: Sequence[nn.Module], activation: Activation) -> nn.Sequential:
+    """The layers in order, with the activation between them but not after the last."""
+    return mlp(layers[:-1], activation).append(layers[-1])
+
+
 def nature_cnn(weights: Weights, layers: Iterable[str]) -> nn.Sequential:
     """The three convolutions and the dense layer of the Atari DQN, channels first."""
     *convolutions, dense = layers
     strided = zip(convolutions, (4, 2, 1), strict=True)
     return nn.Sequential(
-        Divide(255),
+        Lambda(lambda x: x.float() / 255),
         mlp(
             (conv(*weight_and_bias(weights, name), stride=stride) for name, stride in strided),
             nn.ReLU,
         ),
         nn.Flatten(),
-        mlp([linear(*weight_and_bias(weights, dense))], nn.ReLU),
+        mlp([read_linear(weights, dense)], nn.ReLU),
     )
 
 
-class Divide(nn.Module):
-    def __init__(self, divisor: float) -> None:
+class Lambda(nn.Module):
+    """A function without weights, as a layer."""
+
+    def __init__(self, function: Callable[[Tensor], Tensor]) -> None:
         super().__init__()
-        self.divisor = divisor
+        self.function = function
 
     def forward(self, x: Tensor) -> Tensor:
-        return x.float() / self.divisor
-
-
-class Permute(nn.Module):
-    def __init__(self, *axes: int) -> None:
-        super().__init__()
-        self.axes = axes
-
-    def forward(self, x: Tensor) -> Tensor:
-        return x.permute(self.axes)
+        return self.function(x)
 
 
 class Constant(nn.Module):

@@ -27,13 +27,8 @@ class ActorCritic(nn.Module):
         actor_gives: Literal["logits", "action"] = "logits",
     ) -> None:
         super().__init__()
-        self.body, self.cell, self.actor, self.critic, self.log_std = (
-            body,
-            cell,
-            actor,
-            critic,
-            log_std,
-        )
+        self.body, self.cell, self.actor, self.critic = body, cell, actor, critic
+        self.log_std, self.state_size = log_std, cell.state_size if cell else 0
         self.output = "mean" if log_std else actor_gives
         self.bernoulli = False
 
@@ -46,26 +41,27 @@ class ActorCritic(nn.Module):
         if self.log_std:
             outputs["log_std"] = self.log_std(features).expand_as(head)
         if self.critic is not None:
-            value = self.critic(features)
-            is_per_action = value.shape[1] > 1  # As ACER's is.
-            outputs["value"] = (value * head.softmax(1)).sum(1) if is_per_action else value
+            outputs["value"] = self.critic(features)
         return outputs
 
 
 class QNetwork(nn.Module):
-    """With a `baseline` it is dueling. With `atoms` each action has a distribution of returns."""
+    """A body and a head that gives a value per action.
+
+    With a `value_stream` it is dueling. With `atoms` each action has a distribution of returns.
+    """
 
     def __init__(
         self,
         body: nn.Module,
         head: nn.Module,
-        baseline: nn.Module | None = None,
+        value_stream: nn.Module | None = None,
         *,
         atoms: "DistributionalHead | None" = None,
         also_as_logits: bool = False,
     ) -> None:
         super().__init__()
-        self.body, self.head, self.baseline, self.atoms = body, head, baseline, atoms
+        self.body, self.head, self.baseline, self.atoms = body, head, value_stream, atoms
         self.outputs = ("q_values", "logits") if also_as_logits else ("q_values",)
 
     def forward(self, inputs: Tensors, state: Tensor | None) -> Tensors:
@@ -74,12 +70,9 @@ class QNetwork(nn.Module):
         if self.atoms:
             q_values = q_values.unflatten(1, (-1, self.atoms.count))
         if self.baseline is not None:
-            baseline = self.baseline(features)
-            q_values = (
-                q_values
-                - q_values.mean(1, keepdim=True)
-                + baseline.view(-1, 1, *q_values.shape[2:])
-            )
+            value = self.baseline(features)
+            advantages = q_values - q_values.mean(1, keepdim=True)
+            q_values = advantages + value.view(-1, 1, *q_values.shape[2:])
         if self.atoms:
             q_values = self.atoms(q_values)
         return {name: q_values.clone() for name in self.outputs} | {"value": q_values.amax(1)}

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from rollcast_client.types import Array
 from rollcast_exporters.nn import layers
-from rollcast_exporters.nn.layers import Activation, Recurrent, Weights, constant
+from rollcast_exporters.nn.layers import Activation, Lambda, Recurrent, Weights, constant
 
 _MATRICES = ("w", "W", "weights", "kernel")
 _BIASES = ("b", "biases", "bias")
@@ -51,9 +51,14 @@ def dense(matrix: Array, bias: Array) -> nn.Linear:
     return layers.linear(matrix.T, bias)
 
 
+def read_dense(weights: Weights, layer: str) -> nn.Linear:
+    """The dense layer that was saved under a name."""
+    return dense(*weight_and_bias(weights, layer))
+
+
 def conv(kernel: Array, bias: Array, *, stride: int = 1, same: bool = False) -> nn.Module:
     layer = layers.conv(kernel.transpose(3, 2, 0, 1), bias, stride=stride)
-    return nn.Sequential(SamePadding(len(kernel), stride), layer) if same else layer
+    return nn.Sequential(same_padding(len(kernel), stride), layer) if same else layer
 
 
 def layer_norm(shift: Array, scale: Array, epsilon: float = 1e-12) -> nn.LayerNorm:
@@ -74,10 +79,10 @@ def mlp(
 def convolutional(stages: Iterable[nn.Module], *, divisor: float = 255) -> nn.Sequential:
     """From an image to a vector, flattened as TensorFlow does: height, width, then channel."""
     return nn.Sequential(
-        layers.Divide(divisor),
-        layers.Permute(0, 3, 1, 2),
+        Lambda(lambda x: x.float() / divisor),
+        Lambda(lambda x: x.permute(0, 3, 1, 2)),
         *stages,
-        layers.Permute(0, 2, 3, 1),
+        Lambda(lambda x: x.permute(0, 2, 3, 1)),
         nn.Flatten(),
     )
 
@@ -90,19 +95,21 @@ def dqn_convolutions(
     return convolutional(layers.mlp(stages, nn.ReLU), divisor=divisor)
 
 
-class SamePadding(nn.Module):
-    """An odd pixel goes to the bottom and the right."""
+def nature_cnn(weights: Weights, stem: str, last: str, *, divisor: float = 255) -> nn.Sequential:
+    """The convolutions that are numbered after `stem`, then the dense layer `last`."""
+    convolutions = dqn_convolutions(indexed_layers(weights, stem), divisor=divisor)
+    return convolutions.append(mlp([weight_and_bias(weights, last)], nn.ReLU))
 
-    def __init__(self, kernel: int, stride: int, fill: float = 0) -> None:
-        super().__init__()
-        self.kernel, self.stride, self.fill = kernel, stride, fill
 
-    def forward(self, x: Tensor) -> Tensor:
-        totals = (
-            max(0, self.kernel - (size % self.stride or self.stride)) for size in x.shape[:1:-1]
-        )
+def same_padding(kernel: int, stride: int, fill: float = 0) -> nn.Module:
+    """TensorFlow's SAME padding, whose odd pixel goes to the bottom and the right."""
+
+    def pad(x: Tensor) -> Tensor:
+        totals = (max(0, kernel - (size % stride or stride)) for size in x.shape[:1:-1])
         amounts = [amount for total in totals for amount in (total // 2, total - total // 2)]
-        return functional.pad(x, amounts, value=self.fill)
+        return functional.pad(x, amounts, value=fill)
+
+    return Lambda(pad)
 
 
 class Lstm(Recurrent):

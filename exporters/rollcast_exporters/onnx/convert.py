@@ -114,9 +114,10 @@ class GreedyHead(nn.Module):
         outputs = dict(outputs)
         if mask is not None and "logits" in outputs:
             outputs["logits"] = torch.where(mask, outputs["logits"], _MASKED_LOGIT)
-        action = (
-            self._continuous(outputs) if isinstance(self._space, Box) else self._discrete(outputs)
-        )
+        if isinstance(self._space, Box):
+            action = self._continuous(outputs)
+        else:
+            action = self._discrete(outputs).to(getattr(torch, self._space.spec.dtype.name))
         outputs["action"] = action.reshape(-1, *self._space.spec.shape)
         if "value" in outputs:
             outputs["value"] = outputs["value"].reshape(-1)
@@ -130,14 +131,12 @@ class GreedyHead(nn.Module):
 
     def _discrete(self, outputs: Tensors) -> Tensor:
         if "action" in outputs:
-            return outputs["action"].to(getattr(torch, self._space.spec.dtype.name))
-        preferences = next(outputs[name] for name in SCORE_OUTPUTS if name in outputs)
+            return outputs["action"]
+        scores = next(outputs[name] for name in SCORE_OUTPUTS if name in outputs)
         sizes = list(branches(self._space))
         if len(sizes) == 1:
-            picks = preferences.argmax(1)
-        else:
-            picks = torch.stack([branch.argmax(1) for branch in preferences.split(sizes, 1)], 1)
-        return picks.to(getattr(torch, self._space.spec.dtype.name))
+            return scores.argmax(1)
+        return torch.stack([branch.argmax(1) for branch in scores.split(sizes, 1)], 1)
 
 
 def to_onnx(graph: PolicyGraph) -> onnx.ModelProto:

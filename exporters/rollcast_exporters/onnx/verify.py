@@ -24,7 +24,8 @@ from rollcast_exporters.onnx.convert import SCORE_OUTPUTS, PolicyGraph
 Rows = dict[str, Array]
 
 _STEPS = 48
-_EXTREME_SCALES = (0, 20, 1000)
+_USUAL_SCALES = (1,) * 12
+_EXTREME_SCALES = (0, 20, 1000)  # Blank, and far past anything that clipping lets through.
 TOLERANCE = 1e-4
 _BATCH_SIZES = (1, 3, 8, 64)
 
@@ -34,21 +35,19 @@ class MismatchError(RollcastError):
 
 
 def check_graph(
-    policy: Policy, graph: PolicyGraph, source: ImportedPolicy, player: EpisodeRunner | None
+    policy: Policy, graph: PolicyGraph, source: ImportedPolicy, runner: EpisodeRunner | None
 ) -> GraphCheck:
     """Each row carries the state that the graph had reached, so a sequence is checked whole."""
-    sequence = _played_rows(policy, player.env_factory) if player else _synthetic_rows(policy)
-    rows = _join_rows([*sequence, *_extreme_rows(policy)])
+    usual = (
+        _played_rows(policy, runner.env_factory) if runner else _random_rows(policy, _USUAL_SCALES)
+    )
+    rows = _join_rows([*usual, *_random_rows(policy, _EXTREME_SCALES)])
     count = len(next(iter(rows.values())))
     expected, input_sizes = _expected_outputs(rows, graph, source)
     largest_error = 0.0
     for size in _BATCH_SIZES:
-        found = _join_rows(
-            policy.session.run(
-                {name: column[start : start + size] for name, column in rows.items()}
-            )
-            for start in range(0, count, size)
-        )
+        batches = ({k: v[at : at + size] for k, v in rows.items()} for at in range(0, count, size))
+        found = _join_rows(map(policy.session.run, batches))
         for name, errors in _errors(found, expected, input_sizes, source.action_space).items():
             if not errors.max() <= TOLERANCE:
                 row = errors.argmax()
@@ -59,7 +58,7 @@ def check_graph(
                 )
             largest_error = max(largest_error, float(errors.max()))
     return GraphCheck(
-        sequence="played" if player else "synthetic",
+        sequence="played" if runner else "synthetic",
         rows=count,
         batch_sizes=_BATCH_SIZES,
         largest_error=float(f"{largest_error:.1e}"),
@@ -102,25 +101,24 @@ def _errors(found: Rows, expected: Rows, input_sizes: Array, space: ActionSpace)
                 f"The ONNX graph gives {name} the shape {list(found[name].shape)}, and the source "
                 f"network {list(wanted.shape)}, so nothing was written."
             )
-        preferences = next((expected[key] for key in SCORE_OUTPUTS if key in expected), None)
-        if name == "action" and not isinstance(space, Box) and preferences is not None:
-            gap, wanted = _score_gap(found[name], wanted, preferences, space), preferences
+        scores = next((expected[key] for key in SCORE_OUTPUTS if key in expected), None)
+        if name == "action" and not isinstance(space, Box) and scores is not None:
+            gap, wanted = _score_gap(found[name], wanted, scores, space), scores
         else:
-            unused = np.isnan(found[name]) & np.isnan(wanted)  # As parts of SocialAI's actions are.
+            unused = np.isnan(found[name]) & np.isnan(wanted)  # NaN marks an unused part.
             gap = _row_sizes(np.where(unused, 0, found[name].astype(float) - wanted))
         unmasked = np.where(wanted > -1e7, wanted, 0)
         errors[name] = gap / np.maximum(1, np.maximum(_row_sizes(unmasked), input_sizes / 10))
     return errors
 
 
-def _score_gap(found: Array, wanted: Array, preferences: Array, space: ActionSpace) -> Array:
+def _score_gap(found: Array, wanted: Array, scores: Array, space: ActionSpace) -> Array:
     """How far apart the source rates two discrete actions. Only a near tie may go either way."""
     rows = np.arange(len(found))
     picks = (actions.reshape(len(rows), -1).astype(int).T for actions in (found, wanted))
-    branches = zip(split_branches(preferences, space), *picks, strict=True)
-    return np.asarray(
-        np.max([abs(p[rows, ours] - p[rows, theirs]) for p, ours, theirs in branches], 0)
-    )
+    branches = zip(split_branches(scores, space), *picks, strict=True)
+    gaps = [abs(branch[rows, ours] - branch[rows, theirs]) for branch, ours, theirs in branches]
+    return np.asarray(np.max(gaps, 0))
 
 
 def _row_sizes(batch: Array) -> Array:
@@ -140,25 +138,16 @@ def _concatenate(batches: list[Array]) -> Array:
     return np.concatenate(batches)
 
 
-def _played_rows(policy: Policy, environment: EnvFactory) -> Iterator[Rows]:
-    with environment.make() as env:
-        driver = PolicySource(policy, [0])
-        lockstep = VectorRollout([driver], [env], [0], _STEPS)
-        while not lockstep.has_ended(0):
-            lockstep.step()
-            yield driver.output.graph_inputs
+def _played_rows(policy: Policy, factory: EnvFactory) -> Iterator[Rows]:
+    with factory.make() as env:
+        source = PolicySource(policy, [0])
+        rollout = VectorRollout([source], [env], [0], _STEPS)
+        while not rollout.has_ended(0):
+            rollout.step()
+            yield source.output.graph_inputs
 
 
-def _synthetic_rows(policy: Policy) -> Iterator[Rows]:
-    return _sequence(policy, [1] * (_STEPS // 4))
-
-
-def _extreme_rows(policy: Policy) -> Iterator[Rows]:
-    """Blank inputs, and inputs far past anything that clipping lets through."""
-    return _sequence(policy, list(_EXTREME_SCALES))
-
-
-def _sequence(policy: Policy, scales: list[int], agents: int = 4) -> Iterator[Rows]:
+def _random_rows(policy: Policy, scales: Iterable[int], agents: int = 4) -> Iterator[Rows]:
     random = np.random.default_rng(0)
     state = policy.state_layout.start(as_ids(agents, None), np.zeros(1, np.uint64))
     for scale in scales:
@@ -169,9 +158,9 @@ def _sequence(policy: Policy, scales: list[int], agents: int = 4) -> Iterator[Ro
             for key, space in leaves(policy.manifest.observation_space).items()
         }
         mask = _masks(policy, agents, random) if policy.manifest.takes_mask else None
-        decision = policy.infer(policy.prepare(observations, mask=mask), state)
-        state = decision.state
-        yield decision.graph_inputs
+        output = policy.infer(policy.prepare(observations, mask=mask), state)
+        state = output.state
+        yield output.graph_inputs
 
 
 def _observations(space: LeafSpace, scale: int, agents: int, random: np.random.Generator) -> Array:

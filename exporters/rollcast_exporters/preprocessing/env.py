@@ -92,15 +92,15 @@ def resolve_env(context: ExportContext, recipe: Recipe) -> EnvInfo:
     """`recipe.id` is the id of training, if that is known. The user's --env replaces it."""
     wanted, recipe = context.env or recipe.id, _with_user_settings(context, recipe)
     try:
-        environment = EnvFactory.resolve(recipe, context.allow_list, override=context.env)
+        factory = EnvFactory.resolve(recipe, context.allow_list, override=context.env)
     except (InvalidInputError, MissingPackageError) as error:
         if context.env and isinstance(error, InvalidInputError):
             raise
         context.note(_why_not_played(wanted, error))
         return EnvInfo(recipe.model_copy(update={"id": wanted}))
-    if environment.id != wanted:
-        context.note(f"{wanted} is retired; {environment.id} behaves most like it.")
-    recipe, steps = _contact_forces(context, recipe.id or str(wanted), environment.recipe)
+    if factory.id != wanted:
+        context.note(f"{wanted} is retired; {factory.id} behaves most like it.")
+    recipe, steps = _contact_forces(context, recipe.id or str(wanted), factory.recipe)
     try:
         env = EnvFactory.resolve(recipe, context.allow_list).make()
     except MissingPackageError as error:

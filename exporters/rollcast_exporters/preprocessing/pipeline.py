@@ -6,7 +6,6 @@ time, normalisation, channels first, the frame stack, and normalisation of the w
 
 from collections.abc import Mapping
 from math import prod
-from typing import cast
 
 from rollcast.errors import InvalidInputError
 from rollcast.policy.pipeline import InputPipeline, Pipeline
@@ -55,7 +54,7 @@ def infer_pipeline(
 
 class _PipelineBuilder:
     def __init__(self, context: ExportContext, setup: TrainingSetup, env: EnvInfo) -> None:
-        self.context, self.setup, self.env = context, setup, env
+        self.context, self.setup, self.env, self.target = context, setup, env, setup.network_input
         self.frames = context.setting("frame_stack", setup.frame_stack)
         self.time_input = self._known_time_input()
         self.space = setup.observation_space or self._emitted_space()
@@ -63,7 +62,7 @@ class _PipelineBuilder:
     def build(
         self, name: str, keys: tuple[str, ...], statistics: Statistics | None
     ) -> InputPipeline:
-        target, own = self.setup.network_input, self.setup.steps
+        target, own = self.target, self.setup.steps
         target = target.spaces[name] if isinstance(target, Dict) else target
         wanted = _shape_of(target)
         steps = [*self.env.steps, *(own.get(name, ()) if isinstance(own, Mapping) else own)]
@@ -115,7 +114,7 @@ class _PipelineBuilder:
         return setup.time_input if context.setting(setup.time_input, setup.has_time_input) else None
 
     def _emitted_space(self) -> Space:
-        target, emitted = self.setup.network_input, self.env.observation_space
+        target, emitted = self.target, self.env.observation_space
         if isinstance(target, VectorInput):
             return emitted or Box(shape=(target.width,))
         if isinstance(target, ImageInput):
@@ -151,7 +150,7 @@ class _PipelineBuilder:
 
     def _infer_from_sizes(self, frame: tuple[int, ...], statistics: Statistics | None) -> None:
         """One number to spare is the time, and a multiple of the frame's size is a frame stack."""
-        context, target, size = self.context, self.setup.network_input, prod(frame)
+        context, target, size = self.context, self.target, prod(frame)
         if isinstance(target, ImageInput):
             self.frames = context.setting("frame_stack", target.channels // prod(frame[2:]))
             return
@@ -187,15 +186,15 @@ class _PipelineBuilder:
         return TimeFeature(horizon=self.context.assume("time_horizon", horizon, reason))
 
     def _frame_stack(self, channels_first: bool) -> FrameStack:
-        target, known = self.setup.network_input, self.setup.stack_padding
-        default = known or (target.padding if isinstance(target, ImageInput) else "zeros")
+        target, known = self.target, self.setup.stack_padding
+        default: Padding = known or (target.padding if isinstance(target, ImageInput) else "zeros")
         padding = self.context.setting("stack_padding", default, choices=("zeros", "repeat"))
         if not known:
             self.context.assume("stack_padding", default, FRAMEWORK_DEFAULT)
         return FrameStack(
             frames=self.frames,
             axis="first" if channels_first else "last",
-            padding=cast(Padding, padding),
+            padding=padding,
         )
 
 

@@ -26,11 +26,6 @@ class Normalization:
     refusal: str = "the statistics were not saved"
     """The reason to give if `used` is true and there are no statistics."""
 
-    @classmethod
-    def saved(cls, statistics: Normalize | None) -> "Normalization":
-        """For a framework that saves its statistics whenever it has any."""
-        return cls(statistics, used=statistics is not None)
-
 
 class Statistics(NamedTuple):
     """A normalisation step, and the shape of the observations that it was measured on."""

@@ -2,7 +2,7 @@
 
 import re
 
-from torch import nn
+from torch import Tensor, nn
 
 from rollcast_exporters.checkpoint import Checkpoint
 from rollcast_exporters.context import ExportContext
@@ -13,13 +13,21 @@ from rollcast_exporters.frameworks.baselines.backbones import (
 )
 from rollcast_exporters.importer import ImportedPolicy, build_policy
 from rollcast_exporters.nn import tf_layers as tf
-from rollcast_exporters.nn.layers import Constant, Weights
+from rollcast_exporters.nn.layers import Constant, Tensors, Weights
 from rollcast_exporters.nn.networks import ActorCritic
 from rollcast_exporters.preprocessing.spec import ImageInput, VectorInput
 from rollcast_exporters.preprocessing.statistics import normalizer
 
 _SCOPE = re.compile(r"((ppo2|a2c|acktr|acer)_model|pi)/pi/.*")
 _LSTM_LEAVES = ("wx", "gx", "bx", "wh", "gh", "bh", "b", "gc", "bc")
+
+
+class _Acer(ActorCritic):
+    """Its critic gives a value per action, and the state's value is their expectation."""
+
+    def forward(self, inputs: Tensors, state: Tensor | None) -> Tensors:
+        outputs = super().forward(inputs, state)
+        return outputs | {"value": (outputs["value"] * outputs["logits"].softmax(1)).sum(1)}
 
 
 def detect(checkpoint: Checkpoint) -> bool:
@@ -32,19 +40,16 @@ def read(context: ExportContext) -> ImportedPolicy:
     weights = tf.in_scope(saved, f"{scope[1]}/")
     body, cell = read_body(tf.in_scope(weights, "pi/"), context), _lstm(tf.in_scope(weights, "pi/"))
     # The head is left out when the last layer happens to be as wide as the actions.
-    actor = (
-        tf.dense(*tf.weight_and_bias(weights, "pi"))
-        if tf.has_layer(weights, "pi")
-        else nn.Identity()
-    )
-    critic = tf.dense(*tf.weight_and_bias(weights, "q" if tf.has_layer(weights, "q") else "vf"))
+    actor = tf.read_dense(weights, "pi") if tf.has_layer(weights, "pi") else nn.Identity()
+    kind, critic_name = (_Acer, "q") if tf.has_layer(weights, "q") else (ActorCritic, "vf")
+    critic = tf.read_dense(weights, critic_name)
     log_std = Constant(weights["pi/logstd"]) if "pi/logstd" in weights else None
     critic_body = read_body(tf.in_scope(weights, "vf/"), context)
     if critic_body.inputs:
         towers = nn.Sequential(body.module, actor), nn.Sequential(critic_body.module, critic)
-        network = ActorCritic(nn.Identity(), *towers, log_std=log_std)
+        network = kind(nn.Identity(), *towers, log_std=log_std)
     else:
-        network = ActorCritic(body.module, actor, critic, cell=cell, log_std=log_std)
+        network = kind(body.module, actor, critic, cell=cell, log_std=log_std)
     statistics = running_filter(weights)
     if "ob_rms/mean" in saved:
         statistics = normalizer(saved["ob_rms/mean"], saved["ob_rms/std"])  # It holds the variance.

@@ -30,12 +30,11 @@ class Body(NamedTuple):
 
 def read_body(weights: Weights, context: ExportContext) -> Body:
     if kernels := tf.indexed_layers(weights, "c"):
-        module = tf.dqn_convolutions(kernels, divisor=image_divisor(context))
-        module.append(tf.mlp([tf.weight_and_bias(weights, "fc1")], nn.ReLU))
+        module = tf.nature_cnn(weights, "c", "fc1", divisor=_image_divisor(context))
     elif kernels := tf.indexed_layers(weights, "convnet/Conv"):
-        module = tf.dqn_convolutions(kernels, same=True, divisor=image_divisor(context))
+        module = tf.dqn_convolutions(kernels, same=True, divisor=_image_divisor(context))
     elif kernels := tf.indexed_layers(weights, "layer"):
-        module = _impala(kernels, image_divisor(context))
+        module = _impala(kernels, _image_divisor(context))
     elif hidden := tf.indexed_layers(weights, "mlp_fc"):
         module = tf.mlp(hidden, assumed_activation(context, "tanh"), tf.layer_norms(weights))
         return Body(module, False, len(hidden[0][0]))
@@ -44,7 +43,7 @@ def read_body(weights: Weights, context: ExportContext) -> Body:
     return Body(module, True, kernels[0][0].shape[2])
 
 
-def image_divisor(context: ExportContext) -> float:
+def _image_divisor(context: ExportContext) -> float:
     on_retro = isinstance(backend_of(context, None), RetroBackend)
     reason = "run.py did for retro, and for Atari from August to October 2018"
     return 255**2 if context.assume("divide_twice", on_retro, reason) else 255
@@ -87,7 +86,7 @@ def _impala(layers: list[tf.Pair], divisor: float) -> nn.Sequential:
     stages: list[nn.Module] = []
     for start in range(0, len(convolutions), 5):
         entry, a, b, c, d = convolutions[start : start + 5]
-        pool = [tf.SamePadding(3, 2, fill=-1e30), nn.MaxPool2d(3, 2)]
+        pool = [tf.same_padding(3, 2, fill=-1e30), nn.MaxPool2d(3, 2)]
         stages += [entry, *pool, _Residual(a, b), _Residual(c, d)]
     return nn.Sequential(
         tf.convolutional([*stages, nn.ReLU()], divisor=divisor), tf.mlp(layers[-1:], nn.ReLU)

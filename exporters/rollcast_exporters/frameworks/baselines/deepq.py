@@ -26,8 +26,8 @@ def read(context: ExportContext) -> ImportedPolicy:
     actions = (
         tf.in_scope(weights, "action_value/") or weights
     )  # Its older `mlp` has no inner scope.
-    baseline = tf.in_scope(weights, "state_value/")
-    network = QNetwork(body.module, _head(actions), _head(baseline) if baseline else None)
+    value_stream = tf.in_scope(weights, "state_value/")
+    network = QNetwork(body.module, _head(actions), _head(value_stream) if value_stream else None)
     (first, _), *_ = layers = tf.indexed_layers(actions, "fully_connected")
     is_old = context.checkpoint.container in (BUNDLE, ZIPPED_BUNDLE)
     preset = "baselines-2017-dqn" if is_old else "baselines"

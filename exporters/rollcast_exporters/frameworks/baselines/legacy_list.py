@@ -7,7 +7,7 @@ from rollcast_exporters.checkpoint import Checkpoint
 from rollcast_exporters.context import ExportContext
 from rollcast_exporters.frameworks.baselines.backbones import preprocessing_for
 from rollcast_exporters.importer import ImportedPolicy, build_policy
-from rollcast_exporters.nn.layers import mlp
+from rollcast_exporters.nn.layers import mlp_with_head
 from rollcast_exporters.nn.networks import ActorCritic
 from rollcast_exporters.nn.tf_param_list import ParameterList
 from rollcast_exporters.preprocessing.spec import ImageInput, VectorInput
@@ -43,5 +43,5 @@ def _two_towers(parameters: ParameterList) -> ActorCritic:
     a, b, c, d, e, f = (parameters.dense() for _ in range(6))
     reordered = c.weight.shape == a.weight.shape  # From May 2018 both heads came last.
     actor, critic = ([a, b, f], [c, d, e]) if reordered else ([a, b, c], [d, e, f])
-    towers = (mlp(hidden, nn.Tanh).append(head) for *hidden, head in (actor, critic))
+    towers = mlp_with_head(actor, nn.Tanh), mlp_with_head(critic, nn.Tanh)
     return ActorCritic(nn.Identity(), *towers, log_std=parameters.log_std())

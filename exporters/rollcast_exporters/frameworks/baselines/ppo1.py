@@ -23,19 +23,15 @@ def detect(checkpoint: Checkpoint) -> bool:
 def read(context: ExportContext) -> ImportedPolicy:
     weights = _weights(context.checkpoint)
     if tf.has_layer(weights, "logits"):
-        heads = (tf.dense(*tf.weight_and_bias(weights, name)) for name in ("logits", "value"))
-        network = ActorCritic(_image_body(weights), *heads)
+        heads = (tf.read_dense(weights, name) for name in ("logits", "value"))
+        network = ActorCritic(tf.nature_cnn(weights, "l", "lin"), *heads)
     else:
-        spread = weights.get("pol/logstd", weights.get("logstd"))
+        saved = weights.get("pol/logstd", weights.get("logstd"))
+        log_std = None if saved is None else Constant(saved)
         towers = (_tower(tf.in_scope(weights, scope)) for scope in ("pol/", "vf/"))
-        network = ActorCritic(
-            nn.Identity(), *towers, log_std=None if spread is None else Constant(spread)
-        )
-    first = next(
-        tf.weight_and_bias(weights, n)[0]
-        for n in ("l1", "pol/l1", "pol/fc1")
-        if tf.has_layer(weights, n)
-    )
+        network = ActorCritic(nn.Identity(), *towers, log_std=log_std)
+    name = next(name for name in ("l1", "pol/l1", "pol/fc1") if tf.has_layer(weights, name))
+    first, _ = tf.weight_and_bias(weights, name)
     statistics = running_filter(tf.in_scope(weights, "obfilter/"))
     size = first.shape[-2]
     network_input = ImageInput(size, "last", "repeat") if first.ndim == 4 else VectorInput(size)
@@ -49,16 +45,10 @@ def _weights(checkpoint: Checkpoint) -> dict[str, Array]:
     return {re.sub(r"^(pol|vf)(?=fc|final)", r"\1/", name): array for name, array in saved.items()}
 
 
-def _image_body(weights: Weights) -> nn.Sequential:
-    convolutions = tf.dqn_convolutions(tf.indexed_layers(weights, "l"))
-    return convolutions.append(tf.mlp([tf.weight_and_bias(weights, "lin")], nn.ReLU))
-
-
 def _tower(weights: Weights) -> nn.Sequential:
-    body = (
-        _image_body(weights)
-        if tf.has_layer(weights, "l1")
-        else tf.mlp(tf.indexed_layers(weights, "fc"), nn.Tanh)
-    )
+    if tf.has_layer(weights, "l1"):
+        body = tf.nature_cnn(weights, "l", "lin")
+    else:
+        body = tf.mlp(tf.indexed_layers(weights, "fc"), nn.Tanh)
     head = next(name for name in ("final", "logits", "value") if tf.has_layer(weights, name))
-    return body.append(tf.dense(*tf.weight_and_bias(weights, head)))
+    return body.append(tf.read_dense(weights, head))

@@ -18,8 +18,7 @@ IMAGE = "image"
 
 
 def head(weights: Weights, name: str) -> nn.Sequential:
-    *hidden, last = layers.linears(weights, name)
-    return layers.mlp(hidden, nn.Tanh).append(last)
+    return layers.mlp_with_head(layers.read_linears(weights, name), nn.Tanh)
 
 
 def memory(weights: Weights) -> layers.PackedLstm | None:
@@ -41,9 +40,8 @@ def grid_preprocessing(
 
 def _trained_on(context: ExportContext) -> str | None:
     beside = context.checkpoint.path.with_name
-    if beside("config.json").is_file() and (
-        named := read_json(beside("config.json"), context).get("env")
-    ):
+    config = beside("config.json")
+    if config.is_file() and (named := read_json(config, context).get("env")):
         return str(named)
     if beside("log.txt").is_file():
         log = read_file(context.read(beside("log.txt"))).decode(errors="replace")

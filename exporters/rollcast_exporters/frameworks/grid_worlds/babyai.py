@@ -1,5 +1,6 @@
 """BabyAI, and SocialAI, which is BabyAI that listens to a dialogue and can speak."""
 
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,7 +14,7 @@ from rollcast.policy.spaces import ActionSpace, Box, Discrete, MultiDiscrete
 from rollcast_exporters.checkpoint import Checkpoint
 from rollcast_exporters.context import ExportContext
 from rollcast_exporters.formats.placeholder import attributes, class_name
-from rollcast_exporters.formats.torch_file import module_weights
+from rollcast_exporters.formats.torch_file import module_weights, submodules
 from rollcast_exporters.frameworks.grid_worlds import IMAGE, grid_preprocessing, head, memory
 from rollcast_exporters.frameworks.grid_worlds.language import TextEncoder
 from rollcast_exporters.importer import ImportedPolicy, Importer
@@ -39,13 +40,9 @@ class Film(nn.Module):
 
     def __init__(self, pickled: object, residual: bool) -> None:
         super().__init__()
-        parts = _children(pickled)
-        self.before = nn.Sequential(
-            _layer(parts["conv1"]), _layer(parts["bn1"]), nn.ReLU(), _layer(parts["conv2"])
-        )
-        self.scale, self.shift, self.norm = (
-            _layer(parts[name]) for name in ("weight", "bias", "bn2")
-        )
+        parts = {name: _layer(part) for name, part in submodules(pickled).items()}
+        self.before = nn.Sequential(parts["conv1"], parts["bn1"], nn.ReLU(), parts["conv2"])
+        self.scale, self.shift, self.norm = parts["weight"], parts["bias"], parts["bn2"]
         self.residual = residual
 
     def forward(self, x: Tensor, text: Tensor) -> Tensor:
@@ -57,10 +54,10 @@ class Film(nn.Module):
 class Network(nn.Module):
     def __init__(self, model: object, channels: int, text_key: str | None) -> None:
         super().__init__()
-        weights, parts, settings = module_weights(model), _children(model), attributes(model)
+        weights, parts, settings = module_weights(model), submodules(model), attributes(model)
         self.divisor = 256 if "pixel" in settings["arch"] else 1
         self.image = nn.Sequential(
-            *(_layer(each, channels) for each in _children(parts["image_conv"]).values())
+            *(_layer(each, channels) for each in submodules(parts["image_conv"]).values())
         )
         self.text_key = text_key
         if text_key:
@@ -69,7 +66,8 @@ class Network(nn.Module):
         films = (part for name, part in parts.items() if name.startswith("FiLM_") and text_key)
         self.films = nn.ModuleList(Film(film, settings.get("res", False)) for film in films)
         self.pool, self.memory = _layer(parts["film_pool"]), memory(weights)
-        talkers = [f"talker.{index}" for index in _children(parts.get("talker"))]
+        self.state_size = self.memory.state_size if self.memory else 0
+        talkers = [f"talker.{index}" for index in submodules(parts.get("talker"))]
         self.heads = nn.ModuleList(head(weights, name) for name in ("actor", *talkers))
         self.sizes = tuple(len(weights[f"{name}.2.bias"]) for name in ("actor", *talkers))
         self.critic = head(weights, "critic")
@@ -103,21 +101,13 @@ def _move_and_speak(logits: list[Tensor]) -> Tensor:
     return torch.cat([move, torch.where(speaks == 1, torch.cat(words, 1), torch.nan)], 1)
 
 
-def _children(module: object) -> dict[str, Any]:
-    return dict(attributes(module).get("_modules", {}))
-
-
 def _layer(pickled: object, channels: int = 3) -> nn.Module:
     """A torch layer as it was pickled, in evaluation mode whatever mode it was saved in."""
     found, weights = attributes(pickled), module_weights(pickled)
     match name := class_name(pickled):
         case "Conv2d":
-            return layers.conv(
-                weights["weight"],
-                weights["bias"],
-                stride=found["stride"][0],
-                padding=found["padding"][0],
-            )
+            stride, padding = found["stride"][0], found["padding"][0]
+            return layers.conv(weights["weight"], weights["bias"], stride=stride, padding=padding)
         case "BatchNorm2d":
             leaves = (weights[leaf] for leaf in ("weight", "bias", "running_mean", "running_var"))
             return layers.batch_norm(*leaves, epsilon=found["eps"])
@@ -133,13 +123,13 @@ def _layer(pickled: object, channels: int = 3) -> nn.Module:
 
 
 def _is_babyai(checkpoint: Checkpoint) -> bool:
-    parts = _children(checkpoint.content)
+    parts = submodules(checkpoint.content)
     return "film_pool" in parts and "talker" not in parts
 
 
 def _is_socialai(checkpoint: Checkpoint) -> bool:
     is_status = isinstance(checkpoint.content, dict) and "talker.0.0.weight" in checkpoint.arrays
-    return is_status or {"film_pool", "talker"} <= _children(checkpoint.content).keys()
+    return is_status or {"film_pool", "talker"} <= submodules(checkpoint.content).keys()
 
 
 def _read(context: ExportContext) -> ImportedPolicy:
@@ -155,13 +145,8 @@ def _read(context: ExportContext) -> ImportedPolicy:
     }
     text_key = next((key for flag, key in keys.items() if settings.get(flag)), None)
     pixels = "pixel" in settings["arch"]
-    shape = (
-        settings["config"]["obs_space"][IMAGE]
-        if "config" in settings
-        else (56, 56, 3)
-        if pixels
-        else (7, 7, 3)
-    )
+    usual = (56, 56, 3) if pixels else (7, 7, 3)
+    shape = settings["config"]["obs_space"][IMAGE] if "config" in settings else usual
     network = Network(model, shape[2], text_key)
     space: ActionSpace = Discrete(n=network.sizes[0])
     choice: ActionDistribution = Categorical()
@@ -176,9 +161,12 @@ def _read(context: ExportContext) -> ImportedPolicy:
         action_space=space,
         choice=choice,
         default_mode="sample",
-        state_size=network.memory.state_size if network.memory else 0,
     )
 
 
-BABYAI = Importer("babyai", _is_babyai, _read)
-SOCIALAI = Importer("socialai", _is_socialai, _read)
+def _claim_folder(folder: Path, checkpoints: list[Path]) -> Path | None:
+    return folder / "model.pt" if folder / "model.pt" in checkpoints else None
+
+
+BABYAI = Importer("babyai", _is_babyai, _read, _claim_folder)
+SOCIALAI = Importer("socialai", _is_socialai, _read, _claim_folder)

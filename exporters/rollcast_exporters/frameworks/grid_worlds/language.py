@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Literal, cast
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -36,10 +36,8 @@ class TextEncoder(nn.Module):
             gates = (np.split(weights[f"{name}.{leaf}{end}"], 3) for end in ends)
             return np.stack([np.concatenate([update, reset, new]) for reset, update, new in gates])
 
-        self.from_input, self.from_hidden = (
-            constant(for_onnx("weight_ih")),
-            constant(for_onnx("weight_hh")),
-        )
+        self.from_input = constant(for_onnx("weight_ih"))
+        self.from_hidden = constant(for_onnx("weight_hh"))
         self.biases = constant(np.hstack([for_onnx("bias_ih"), for_onnx("bias_hh")]))
 
     def forward(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
@@ -76,26 +74,26 @@ def tokenizer(context: ExportContext) -> Tokenize:
     ordered = sorted(words, key=words.__getitem__)
     if [words[word] for word in ordered] != list(range(1, len(words) + 1)):
         raise InvalidInputError(f"The vocabulary of {context.checkpoint} does not count from 1.")
-    unknown = context.setting("unknown_words", "refuse", choices=("refuse", "untrained"))
-    return Tokenize(
-        vocabulary=tuple(ordered), unknown=cast(Literal["refuse", "untrained"], unknown)
-    )
+    choices: tuple[Literal["refuse", "untrained"], ...] = ("refuse", "untrained")
+    unknown = context.setting("unknown_words", choices[0], choices=choices)
+    return Tokenize(vocabulary=tuple(ordered), unknown=unknown)
 
 
-def read_json(path: Path, context: ExportContext) -> dict[str, object]:
+def read_json(path: Path, context: ExportContext) -> dict[str, Any]:
     with parsing(str(path), "JSON file"):
         return dict(json.loads(read_file(context.read(path))))
 
 
 def _vocabulary(context: ExportContext) -> Mapping[str, int]:
     checkpoint = context.checkpoint
-    holder = checkpoint.content
-    if (path := checkpoint.path.with_name("vocab.json")).is_file() and not isinstance(holder, dict):
-        return cast(dict[str, int], read_json(path, context))
-    if (path := checkpoint.path.with_name("status.pt")).is_file() and not isinstance(holder, dict):
-        holder = context.read_data(path)
-    if isinstance(holder, dict) and "vocab" in holder:
-        return dict(holder["vocab"])
+    status = checkpoint.content
+    if not isinstance(status, dict):
+        if (path := checkpoint.path.with_name("vocab.json")).is_file():
+            return read_json(path, context)
+        if (path := checkpoint.path.with_name("status.pt")).is_file():
+            status = context.read_data(path)
+    if isinstance(status, dict) and "vocab" in status:
+        return dict(status["vocab"])
     raise InvalidInputError(
         f"{checkpoint} reads text, but its vocabulary is missing. "
         "Put vocab.json or status.pt beside it."

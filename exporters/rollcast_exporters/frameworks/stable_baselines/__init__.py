@@ -3,7 +3,7 @@
 from rollcast_exporters.checkpoint import Checkpoint
 from rollcast_exporters.context import ExportContext
 from rollcast_exporters.formats.archive import Archive
-from rollcast_exporters.frameworks.stable_baselines import sb2
+from rollcast_exporters.frameworks.stable_baselines import sb2, zoo
 from rollcast_exporters.importer import ImportedPolicy, Importer
 
 
@@ -19,5 +19,9 @@ def _read_sb3(context: ExportContext) -> ImportedPolicy:
     return sb3.read(context)
 
 
-SB2 = Importer("stable-baselines", sb2.detect, sb2.read)
-SB3 = Importer("stable-baselines3", _detect_sb3, _read_sb3)
+SB2 = Importer(
+    "stable-baselines", sb2.detect, sb2.read, zoo.claim_folder, side_files=zoo.SIDE_FILES
+)
+SB3 = Importer(
+    "stable-baselines3", _detect_sb3, _read_sb3, zoo.claim_folder, side_files=zoo.SIDE_FILES
+)

@@ -2,7 +2,7 @@
 
 import base64
 import json
-from collections.abc import Iterator, Mapping
+from collections import UserDict
 from typing import Any
 
 import gymnasium as gym
@@ -13,42 +13,34 @@ from rollcast.errors import InvalidInputError
 from rollcast.policy import spaces
 from rollcast.policy.spaces import Box
 from rollcast_client.types import Array
-from rollcast_exporters.checkpoint import Checkpoint
+from rollcast_exporters.checkpoint import Checkpoint, decode
 from rollcast_exporters.formats.archive import Archive
 from rollcast_exporters.formats.placeholder import attributes, class_name, origin_of
-from rollcast_exporters.formats.torch_file import read_torch
 from rollcast_exporters.formats.unpickle import unpickle
 
 
-class SB3Data(Mapping[str, Any]):
-    """An entry is decoded only when asked for, so schedules, which are bytecode, never are."""
+class SB3Data(UserDict[str, Any]):
+    """The `data` member of a zip: JSON, in which some entries are pickles.
+
+    An entry is decoded only when asked for, so schedules, which are bytecode, never are.
+    """
 
     def __init__(self, archive: Archive) -> None:
+        super().__init__(json.loads(archive["data"]))
         self._label = archive.label
-        self._entries: dict[str, Any] = json.loads(archive["data"])
 
     def __getitem__(self, name: str) -> Any:
-        entry = self._entries[name]
+        entry = self.data[name]
         if isinstance(entry, dict) and ":serialized:" in entry:
             return unpickle(base64.b64decode(entry[":serialized:"]), f"{name} in {self._label}")
         return entry
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._entries
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._entries)
-
-    def __len__(self) -> int:
-        return len(self._entries)
 
 
 class SavedModel(SB3Data):
     def __init__(self, checkpoint: Checkpoint) -> None:
         super().__init__(checkpoint.content)
-        self.weights: dict[str, Array] = read_torch(
-            checkpoint.content["policy.pth"], f"policy.pth in {checkpoint}", checkpoint.size_limit
-        )
+        data, label = checkpoint.content["policy.pth"], f"policy.pth in {checkpoint}"
+        self.weights: dict[str, Array] = decode(data, label, checkpoint.size_limit)[1]
         self.observation_space = observation_space_of(self["observation_space"])
         self.action_space = action_space_of(self["action_space"])
 
@@ -86,10 +78,8 @@ def action_space_of(pickled: object) -> spaces.ActionSpace:
             space = gym.spaces.Discrete(int(found["n"]), start=int(found.get("start", 0)))
             return action_space_from_gymnasium(space)
         case "MultiDiscrete":
-            nvec = np.asarray(found["nvec"])
-            return action_space_from_gymnasium(
-                gym.spaces.MultiDiscrete(nvec, start=found.get("start"))
-            )
+            branches = gym.spaces.MultiDiscrete(np.asarray(found["nvec"]), start=found.get("start"))
+            return action_space_from_gymnasium(branches)
         case "MultiBinary":
             return spaces.MultiBinary(shape=tuple(np.atleast_1d(found["n"]).tolist()))
     raise InvalidInputError(

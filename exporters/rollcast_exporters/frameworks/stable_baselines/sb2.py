@@ -1,7 +1,7 @@
 """Stable Baselines 2. Its older files have no names, so all are read by their arrays' order."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 from typing import Any
@@ -10,7 +10,7 @@ import numpy as np
 from torch import nn
 
 from rollcast.errors import InvalidInputError
-from rollcast.policy.distributions import ActionDistribution, Categorical, Gaussian, parameter_width
+from rollcast.policy.distributions import Gaussian, parameter_width
 from rollcast.policy.spaces import ActionSpace, Box, Discrete
 from rollcast.policy.transforms import Normalize, OneHot, Transform
 from rollcast_client.types import Array, Mode
@@ -58,10 +58,9 @@ class _Saved:
         return self.settings.get("policy_kwargs") or {}
 
     def activation(self, default: str) -> layers.Activation:
-        named = class_name(self.policy_arguments.get("act_fun")).lower()
-        return (
-            layers.ACTIVATIONS[named] if named else layers.assumed_activation(self.context, default)
-        )
+        if named := class_name(self.policy_arguments.get("act_fun")).lower():
+            return layers.ACTIVATIONS[named]
+        return layers.assumed_activation(self.context, default)
 
 
 def detect(checkpoint: Checkpoint) -> bool:
@@ -79,18 +78,11 @@ def read(context: ExportContext) -> ImportedPolicy:
         raise InvalidInputError("Stable Baselines 2's HER is not supported.")
     algorithm = next((name for key, name in _ALGORITHMS.items() if key in settings), "A2C")
     observed = observation_space_of(settings["observation_space"])
-    saved = _Saved(
-        settings, ParameterList(arrays), action_space_of(settings["action_space"]), context
-    )
-    build: dict[
-        str, Callable[[_Saved], tuple[ActorCritic | QNetwork, ActionDistribution | None]]
-    ] = {
-        "DQN": _dqn,
-        "SAC": _sac,
-        "TD3": _deterministic,
-        "DDPG": _deterministic,
-    }
-    network, choice = build.get(algorithm, _actor_critic)(saved)
+    actions = action_space_of(settings["action_space"])
+    saved = _Saved(settings, ParameterList(arrays), actions, context)
+    builders = {"DQN": _dqn, "SAC": _sac, "TD3": _deterministic, "DDPG": _deterministic}
+    network = builders.get(algorithm, _actor_critic)(saved)
+    choice = Gaussian(squashed=True) if algorithm == "SAC" else None
 
     final_steps: list[Transform] = []
     if isinstance(observed, Discrete):
@@ -103,7 +95,7 @@ def read(context: ExportContext) -> ImportedPolicy:
     samples = observations.env.recipe.atari is not None and algorithm != "DQN"
     mode: Mode = "sample" if samples else "greedy"
     return build_policy(
-        algorithm, network, observations, mode=mode, choice=choice, action_space=saved.actions
+        algorithm, network, observations, mode=mode, choice=choice, action_space=actions
     )
 
 
@@ -116,7 +108,7 @@ def _open(checkpoint: Checkpoint) -> tuple[Mapping[str, Any], list[Array]]:
     return settings, [np.asarray(array) for array in ordered]
 
 
-def _actor_critic(saved: _Saved) -> tuple[ActorCritic, None]:
+def _actor_critic(saved: _Saved) -> nn.Module:
     parameters, body = saved.parameters, saved.parameters.image_body()
     hidden, _ = parameters.hidden(until=lambda width: width == 1)
     cell, activation = parameters.lstm(), saved.activation("tanh") if hidden else nn.Tanh
@@ -134,7 +126,7 @@ def _actor_critic(saved: _Saved) -> tuple[ActorCritic, None]:
 
     critic, actor = (tower(owner).append(parameters.dense()) for owner in ("vf", "pi"))
     log_std = parameters.log_std() if isinstance(saved.actions, Box) else None
-    return ActorCritic(body, actor, critic, cell=cell, log_std=log_std), None
+    return ActorCritic(body, actor, critic, cell=cell, log_std=log_std)
 
 
 def _owners(net_arch: list[Any]) -> list[str]:
@@ -145,27 +137,27 @@ def _owners(net_arch: list[Any]) -> list[str]:
     return shared + [owner for turn in turns for owner in turn if owner]
 
 
-def _dqn(saved: _Saved) -> tuple[QNetwork, ActionDistribution]:
+def _dqn(saved: _Saved) -> nn.Module:
     parameters, count = saved.parameters, parameter_width(saved.actions)
     body, activation = parameters.image_body(), saved.activation("relu")
     head = parameters.tower(lambda width: width == count, activation).append(parameters.dense())
     # What follows is the dueling stream if it ends in one number, and otherwise the target network.
     following = parameters.tower(lambda width: width in (1, count), activation)
-    baseline = following.append(parameters.dense()) if parameters.next_width() == 1 else None
-    return QNetwork(body, head, baseline, also_as_logits=True), Categorical()
+    value_stream = following.append(parameters.dense()) if parameters.next_width() == 1 else None
+    return QNetwork(body, head, value_stream, also_as_logits=True)
 
 
-def _sac(saved: _Saved) -> tuple[ActorCritic, ActionDistribution]:
+def _sac(saved: _Saved) -> nn.Module:
     body, mean = _continuous_actor(saved)
     log_std = nn.Sequential(saved.parameters.dense(), nn.Hardtanh(-20, 2))
-    return ActorCritic(body, mean, log_std=log_std), Gaussian(squashed=True)
+    return ActorCritic(body, mean, log_std=log_std)
 
 
-def _deterministic(saved: _Saved) -> tuple[ActorCritic, None]:
+def _deterministic(saved: _Saved) -> nn.Module:
     assert isinstance(saved.actions, Box)
     body, head = _continuous_actor(saved)
     actor = nn.Sequential(head, layers.Squash(*saved.actions.bounds))
-    return ActorCritic(body, actor, actor_gives="action"), None
+    return ActorCritic(body, actor, actor_gives="action")
 
 
 def _continuous_actor(saved: _Saved) -> tuple[nn.Sequential, nn.Linear]:

@@ -5,7 +5,6 @@ import warnings
 from importlib import import_module
 from typing import Any
 
-import numpy as np
 import torch
 from sb3_contrib.ars.policies import ARSPolicy
 from stable_baselines3.common import torch_layers
@@ -20,7 +19,7 @@ from rollcast_exporters.frameworks.stable_baselines.saved import SavedModel
 from rollcast_exporters.frameworks.stable_baselines.sb3_networks import SUPPORTED, network_for
 from rollcast_exporters.frameworks.stable_baselines.zoo import read_zoo_setup
 from rollcast_exporters.importer import ImportedPolicy
-from rollcast_exporters.nn.layers import Weights, sequential_layers
+from rollcast_exporters.nn.layers import Weights, sequential_layers, state_dict
 from rollcast_exporters.preprocessing.infer import infer_preprocessing
 
 _POLICY_MODULES = re.compile(
@@ -38,20 +37,19 @@ _TRAINING_ARGUMENTS = (
 
 def read(context: ExportContext) -> ImportedPolicy:
     saved = SavedModel(context.checkpoint)
-    network = network_for(_rebuild_policy(saved, context), saved)
+    algorithm, network = network_for(_rebuild_policy(saved, context), saved)
     setup = read_zoo_setup(
         context, saved.observation_space, used_vec_normalize=saved.used_vec_normalize()
     )
     observations = infer_preprocessing(context, setup)
     return ImportedPolicy(
-        algorithm=network.algorithm,
+        algorithm=algorithm,
         network=network,
         observations=observations,
         action_space=saved.action_space,
         choice=network.choice,
         # As the zoo plays: a greedy Atari agent can loop for ever.
         default_mode="sample" if observations.env.recipe.atari else "greedy",
-        state_size=network.state_size,
         takes_mask=network.takes_mask,
         predict=network.predict,
     )
@@ -152,8 +150,7 @@ def _layer_sizes(weights: Weights) -> list[int] | dict[str, list[int]]:
 
 
 def _load(policy: BasePolicy, weights: Weights, context: ExportContext) -> None:
-    tensors = {name: torch.from_numpy(np.array(array)) for name, array in weights.items()}
-    result = policy.load_state_dict(tensors, strict=False)
+    result = policy.load_state_dict(state_dict(weights), strict=False)
     misfits = [
         name for name in (*result.missing_keys, *result.unexpected_keys) if "_target" not in name
     ]

@@ -1,6 +1,6 @@
 """The library's policies as networks that return their distribution's parameters."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -34,8 +34,6 @@ SUPPORTED = "PPO, A2C, TRPO, ARS, DQN, QR-DQN, SAC, TQC, TD3, DDPG, RecurrentPPO
 
 
 class Network(nn.Module):
-    wraps: ClassVar[tuple[type[BasePolicy], ...]]
-    algorithm: str
     choice: ActionDistribution
     state_size = 0
     takes_mask = False
@@ -72,17 +70,10 @@ class Network(nn.Module):
 
 
 class ActorCritic(Network):
-    wraps: ClassVar[tuple[type[BasePolicy], ...]] = (ActorCriticPolicy, MaskableActorCriticPolicy)
-
     def __init__(self, policy: Any, saved: SavedModel) -> None:
         super().__init__(policy, saved)
         self.takes_mask = isinstance(policy, MaskableActorCriticPolicy)
-        if self.takes_mask:
-            self.algorithm = "MaskablePPO"
-        else:
-            self.algorithm = (
-                "PPO" if "clip_range" in saved else "TRPO" if "cg_damping" in saved else "A2C"
-            )
+
         continuous = isinstance(policy.action_space, gym.spaces.Box)
         self.choice = Gaussian(squashed=policy.squash_output) if continuous else Categorical()
 
@@ -111,11 +102,9 @@ class ActorCritic(Network):
 class Recurrent(ActorCritic):
     """The state is the actor's hidden vectors, then its cells, then the critic's likewise."""
 
-    wraps = (RecurrentActorCriticPolicy,)
-
     def __init__(self, policy: Any, saved: SavedModel) -> None:
         super().__init__(policy, saved)
-        self.algorithm = "RecurrentPPO"
+
         self._depth, _, self._width = policy.lstm_hidden_state_shape
         self.actor_cells, self.critic_cells = (
             nn.ModuleList(LstmCell(saved.weights, name, layer) for layer in range(self._depth))
@@ -156,11 +145,9 @@ class Recurrent(ActorCritic):
 
 
 class QNetwork(Network):
-    wraps = (DQNPolicy, QRDQNPolicy)
-
     def __init__(self, policy: Any, saved: SavedModel) -> None:
         super().__init__(policy, saved)
-        self.algorithm = "DQN" if isinstance(policy, DQNPolicy) else "QR-DQN"
+
         self.choice = EpsilonGreedy(epsilon=float(saved.get("exploration_rate", 0)))
 
     def outputs(self, observation: Any, state: Tensor | None) -> Tensors:
@@ -172,12 +159,7 @@ class QNetwork(Network):
 
 
 class SoftActorCritic(Network):
-    wraps = (SACPolicy, TQCPolicy)
     choice = Gaussian(squashed=True)
-
-    def __init__(self, policy: Any, saved: SavedModel) -> None:
-        super().__init__(policy, saved)
-        self.algorithm = "SAC" if isinstance(policy, SACPolicy) else "TQC"
 
     def outputs(self, observation: Any, state: Tensor | None) -> Tensors:
         actor = self.policy.actor
@@ -188,13 +170,8 @@ class SoftActorCritic(Network):
         return {"mean": mean, "log_std": log_std, "value": value}
 
 
-class DeterministicActorCritic(Network):
-    wraps = (TD3Policy,)
+class DeterministicActor(Network):
     choice = Deterministic()
-
-    def __init__(self, policy: Any, saved: SavedModel) -> None:
-        super().__init__(policy, saved)
-        self.algorithm = "DDPG" if saved.get("policy_delay") == 1 else "TD3"
 
     def outputs(self, observation: Any, state: Tensor | None) -> Tensors:
         action = self.policy.actor(observation)
@@ -203,8 +180,6 @@ class DeterministicActorCritic(Network):
 
 
 class RandomSearch(Network):
-    wraps = (ARSPolicy,)
-    algorithm = "ARS"
     choice = Deterministic()
 
     def outputs(self, observation: Any, state: Tensor | None) -> Tensors:
@@ -215,19 +190,33 @@ class RandomSearch(Network):
         return {"action": self._unscaled(head) if policy.squash_output else head}
 
 
-def network_for(policy: BasePolicy, saved: SavedModel) -> Network:
-    kinds = (
-        Recurrent,
-        ActorCritic,
-        QNetwork,
-        SoftActorCritic,
-        DeterministicActorCritic,
-        RandomSearch,
-    )
-    for kind in kinds:
-        if isinstance(policy, kind.wraps):
-            return kind(policy, saved)
-    raise InvalidInputError(f"{type(policy).__name__} is not supported. These are: {SUPPORTED}.")
+_ALGORITHMS: dict[type[BasePolicy], tuple[str, type[Network]]] = {
+    RecurrentActorCriticPolicy: ("RecurrentPPO", Recurrent),
+    MaskableActorCriticPolicy: ("MaskablePPO", ActorCritic),
+    ActorCriticPolicy: ("A2C", ActorCritic),
+    DQNPolicy: ("DQN", QNetwork),
+    QRDQNPolicy: ("QR-DQN", QNetwork),
+    SACPolicy: ("SAC", SoftActorCritic),
+    TQCPolicy: ("TQC", SoftActorCritic),
+    TD3Policy: ("TD3", DeterministicActor),
+    ARSPolicy: ("ARS", RandomSearch),
+}
+
+
+def network_for(policy: BasePolicy, saved: SavedModel) -> tuple[str, Network]:
+    """The algorithm that trained one of the library's policies, and the policy's network."""
+    kind = next((kind for kind in _ALGORITHMS if isinstance(policy, kind)), None)
+    if kind is None:
+        raise InvalidInputError(
+            f"{type(policy).__name__} is not supported. These are: {SUPPORTED}."
+        )
+    algorithm, network = _ALGORITHMS[kind]
+    # Algorithms that share a policy class differ in the settings that they save.
+    if algorithm == "A2C":
+        algorithm = "PPO" if "clip_range" in saved else "TRPO" if "cg_damping" in saved else "A2C"
+    elif algorithm == "TD3" and saved.get("policy_delay") == 1:
+        algorithm = "DDPG"
+    return algorithm, network(policy, saved)
 
 
 def _state_dependent_log_std(distribution: Any, log_std: Tensor, latent: Tensor) -> Tensor:
