@@ -30,6 +30,8 @@ _STATE_DICT_KEYS = ("model_state", "model_state_dict", "model_weights", "state_d
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """A checkpoint file, opened into arrays and plain data."""
+
     path: Path
     sha256: str
     container: str
@@ -57,6 +59,7 @@ class Checkpoint:
 
 
 def open_checkpoint(path: Path, max_bytes: int) -> Checkpoint:
+    """Read a checkpoint, which may unpack to `max_bytes` at most."""
     data, size_limit = read_file(path), SizeLimit(max_bytes)
     if path.suffix == INDEX:  # The index holds a checksum of every tensor, so it stands for all.
         container = BUNDLE
@@ -67,7 +70,7 @@ def open_checkpoint(path: Path, max_bytes: int) -> Checkpoint:
 
 
 def decode(data: bytes, label: str, size_limit: SizeLimit) -> tuple[str, Any]:
-    """The kind of container, and its content."""
+    """Tell a file's format from its bytes. Returns the format's name and the content."""
     if data.startswith(ZIP_MAGIC):
         return _decode_archive(Archive(data, label, size_limit), size_limit)
     if torch_file.is_torch_stream(data):

@@ -1,4 +1,4 @@
-"""What the user asked of an export, and the account of how each setting was decided."""
+"""What the user asked of an export, and the record of how each setting was decided."""
 
 from collections.abc import Mapping, Sequence
 from os import PathLike
@@ -21,6 +21,8 @@ Value = TypeVar("Value", bound=bool | int | float | str)
 
 
 class ExportContext:
+    """One export's checkpoint and options. It records every assumption, side file and note."""
+
     def __init__(
         self,
         checkpoint: Checkpoint,
@@ -92,7 +94,7 @@ class ExportContext:
         )
 
     def provenance(self, framework: str, algorithm: str) -> Provenance:
-        """The finished account. An override that nothing asked about is an error."""
+        """The record for the manifest. An override that nothing asked about is an error."""
         if unknown := self.overrides.keys() - self._known_keys:
             key = min(unknown)
             raise InvalidInputError(

@@ -45,7 +45,10 @@ def export_checkpoint(
     max_bytes: int = DEFAULT_CHECKPOINT_BYTES,
     on_stage: Callable[[str], None] = lambda stage: None,
 ) -> Manifest:
-    """What `rollcast export` does. `settings` are its `--set` values."""
+    """Export a checkpoint to a policy file, as `rollcast export` does.
+
+    `settings` are the command's `--set` values.
+    """
     if framework and module:
         raise InvalidInputError("Give --framework or --module, not both.")
     on_stage("Reading the checkpoint")
@@ -85,23 +88,23 @@ def _export(
         raise InvalidInputError(f"{output} is the checkpoint itself. Write to another file.")
     with atomic_write(output) as temp_file:
         with parsing(str(checkpoint), f"{importer.name} checkpoint, or an unsupported kind of one"):
-            source = importer.read(context)
-        dry_run(source.network, source.observations)
-        graph = PolicyGraph(source)
-        manifest = _manifest(source, graph, context, importer)
+            imported = importer.read(context)
+        dry_run(imported.network, imported.observations)
+        graph = PolicyGraph(imported)
+        manifest = _manifest(imported, graph, context, importer)
 
         on_stage("Converting to ONNX")
-        model = source.finish(to_onnx(graph))
+        model = imported.finish(to_onnx(graph))
         policy = Policy(with_manifest(model, manifest), f"the export of {checkpoint}")
 
         on_stage("Playing a trial episode")
-        runner, played = _trial(policy, context) if source.kind == "policy" else (None, None)
+        runner, played = _trial(policy, context) if imported.kind == "policy" else (None, None)
 
         on_stage("Checking the graph against its source")
         results = {
-            "checked": check_graph(policy, graph, source, runner),
+            "checked": check_graph(policy, graph, imported, runner),
             "played": played,
-            "provenance": context.provenance(importer.name, source.algorithm),
+            "provenance": context.provenance(importer.name, imported.algorithm),
         }
         manifest = manifest.model_copy(update=results)
         temp_file.write_bytes(with_manifest(model, manifest))
@@ -109,22 +112,22 @@ def _export(
 
 
 def _manifest(
-    source: ImportedPolicy, graph: PolicyGraph, context: ExportContext, importer: Importer
+    imported: ImportedPolicy, graph: PolicyGraph, context: ExportContext, importer: Importer
 ) -> Manifest:
-    mode = context.setting("mode", source.default_mode, choices=("greedy", "sample"))
+    mode = context.setting("mode", imported.default_mode, choices=("greedy", "sample"))
     return Manifest(
-        kind=source.kind,
-        observation_space=source.observations.observation_space,
-        action_space=source.action_space,
-        action_names=source.observations.env.action_names,
-        environment=source.observations.env.recipe,
+        kind=imported.kind,
+        observation_space=imported.observations.observation_space,
+        action_space=imported.action_space,
+        action_names=imported.observations.env.action_names,
+        environment=imported.observations.env.recipe,
         pipeline=tuple(graph.pipeline),
-        state_size=source.state_size,
-        takes_mask=source.takes_mask,
-        mask_is_optional=source.mask_is_optional,
-        choice=source.choice,
+        state_size=imported.state_size,
+        takes_mask=imported.takes_mask,
+        mask_is_optional=imported.mask_is_optional,
+        choice=imported.choice,
         default_mode=mode,
-        provenance=context.provenance(importer.name, source.algorithm),
+        provenance=context.provenance(importer.name, imported.algorithm),
     )
 
 

@@ -33,6 +33,8 @@ ACTION_OUTPUTS = ("logits", "q_values", "mean", "action")
 
 @dataclass(frozen=True, kw_only=True)
 class ImportedPolicy:
+    """What an importer returns: a torch network, and all that the policy file says about it."""
+
     kind: Kind = "policy"
     algorithm: str
     network: nn.Module
@@ -169,7 +171,7 @@ def dry_run(network: nn.Module, observations: ObservationSetup) -> Tensors:
     except (RuntimeError, ValueError, IndexError) as error:
         shapes = ", ".join(f"{name} {list(spec.shape)}" for name, spec in specs.items())
         raise InvalidInputError(
-            f"The network does not fit its setting, which gives it {shapes}. "
+            f"The network does not fit its observation pipeline, which gives it {shapes}. "
             f"Check --env and --set. ({format_error(error)})"
         ) from error
 

@@ -27,7 +27,7 @@ class SizeLimit:
 
 
 class Archive:
-    """Members by name. A single folder around them all is looked through."""
+    """A zip's members by name. A single folder around them all is looked through."""
 
     def __init__(self, data: bytes, label: str, size_limit: SizeLimit) -> None:
         self.label = label

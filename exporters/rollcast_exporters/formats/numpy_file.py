@@ -14,6 +14,7 @@ NPY_MAGIC = npy.MAGIC_PREFIX
 
 
 def read_npz(archive: Archive) -> dict[str, Any]:
+    """The arrays of an .npz file, by name."""
     return {
         archive.folder + name.removesuffix(".npy"): read_npy(archive[name], archive.label)
         for name in archive

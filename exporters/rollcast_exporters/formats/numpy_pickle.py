@@ -14,6 +14,8 @@ from rollcast_client.types import Array
 
 
 class PickledDtype:
+    """A dtype of which only the name and the byte order are taken from the pickle."""
+
     def __init__(self, code: str, *_: object) -> None:
         if not re.fullmatch(r"[biufcSUO]\d{0,9}", code):
             raise ValueError(f"arrays of type {code!r} are not supported")
@@ -38,14 +40,17 @@ class PickledArray(np.ndarray[Any, Any]):
 
 
 def empty_array(*_: object) -> PickledArray:
+    """The array that a pickle goes on to fill. It replaces NumPy's `_reconstruct`."""
     return np.empty(0).view(PickledArray).copy()
 
 
 def from_buffer(data: bytes, pickled: PickledDtype, shape: tuple[int, ...], order: Any) -> Array:
+    """An array from its raw bytes."""
     return np.frombuffer(bytes(memoryview(data)), _real(pickled)).reshape(shape, order=order)
 
 
 def scalar(pickled: PickledDtype, data: bytes | str) -> Any:
+    """A NumPy scalar from its raw bytes."""
     raw = data.encode("latin-1") if isinstance(data, str) else data
     return np.frombuffer(raw, _real(pickled))[0]
 

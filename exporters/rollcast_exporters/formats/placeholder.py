@@ -4,7 +4,7 @@ from typing import Any, ClassVar, Self
 
 
 class Placeholder:
-    """Records what the pickle would have done: the call's arguments, then the state set on it."""
+    """An object of a class that is never imported. It records its arguments and its state."""
 
     origin: ClassVar[str] = ""
     args: tuple[Any, ...]
@@ -32,6 +32,7 @@ class Placeholder:
 
 
 def placeholder_class(module: str, name: str) -> type[Placeholder]:
+    """A `Placeholder` class that remembers which class it stands for."""
     return type("Placeholder", (Placeholder,), {"origin": f"{module}.{name}"})
 
 
@@ -47,6 +48,7 @@ def origin_of(thing: object) -> str:
 
 
 def class_name(thing: object) -> str:
+    """The last part of `origin_of(thing)`."""
     return origin_of(thing).rpartition(".")[2]
 
 

@@ -46,7 +46,7 @@ def latest_bundle(folder: Path) -> Path | None:
 def read_bundle(
     read_part: Callable[[str], bytes], label: str, size_limit: SizeLimit
 ) -> dict[str, Array]:
-    """`read_part` gives the bytes of the file with a suffix, such as ".index"."""
+    """A bundle's arrays by name. `read_part` gives the bytes of its file with a suffix."""
     with parsing(label, "TensorFlow checkpoint"):
         entries = dict(_table(read_part(INDEX)))
         count = dict(_fields(entries.pop(b"")))[1]

@@ -31,10 +31,12 @@ _STORAGE_DTYPES: dict[str, Any] = {
 
 
 def is_torch_stream(data: bytes) -> bool:
+    """Whether the bytes are in the format of `torch.save` before version 1.6."""
     return data.startswith(pickle.PROTO) and _STREAM_MAGIC in data[:32]
 
 
 def read_torch_stream(data: bytes, label: str, size_limit: SizeLimit) -> Any:
+    """The content of a file in the stream format."""
     with parsing(label, "torch file"):
         stream = io.BytesIO(data)
         for _ in ("magic number", "protocol", "system"):
@@ -51,6 +53,7 @@ def read_torch_stream(data: bytes, label: str, size_limit: SizeLimit) -> Any:
 
 
 def read_torch_archive(archive: Archive, size_limit: SizeLimit) -> Any:
+    """The content of a file in the zip format."""
     with parsing(archive.label, "torch file"):
         unpickler = _TorchUnpickler(io.BytesIO(archive["data.pkl"]), archive.label, size_limit)
         content = unpickler.load()

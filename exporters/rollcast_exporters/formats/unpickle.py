@@ -58,6 +58,8 @@ def unpickle(data: bytes, label: str) -> Any:
 
 # The pure-Python unpickler, because only it lets a subclass replace what an opcode does.
 class RestrictedUnpickler(pickle._Unpickler):
+    """An unpickler that builds arrays and plain data, and placeholders for everything else."""
+
     dispatch: ClassVar[dict[int, Any]] = dict(pickle._Unpickler.dispatch)
     builders: ClassVar[dict[str, Callable[..., Any]]] = _BUILDERS
     stack: list[Any]

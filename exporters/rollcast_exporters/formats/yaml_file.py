@@ -1,4 +1,4 @@
-"""The YAML side files of the RL Zoo, whose Python tags are read as data."""
+"""YAML files, whose Python tags are read as data."""
 
 from pathlib import Path
 from typing import Any
@@ -27,6 +27,7 @@ _Loader.add_multi_constructor("tag:yaml.org,2002:python/", _python_tag)
 
 
 def read_settings(path: Path) -> dict[str, Any]:
+    """The mapping that a YAML file holds."""
     with parsing(str(path), "YAML file"):
         settings = yaml.load(read_file(path), _Loader)
     if not isinstance(settings, dict | None):

@@ -1,4 +1,4 @@
-"""CleanRL's state dicts: DQN and C51, PPO, and SAC with its deterministic kin."""
+"""CleanRL's state dicts: DQN, C51, PPO, SAC, DDPG and TD3."""
 
 from torch import nn
 

@@ -35,6 +35,8 @@ _GODOT_STATE = {"state_ins", "state_outs"}
 
 
 class Network(nn.Module):
+    """An ONNX graph behind Rollcast's names for inputs, outputs and state."""
+
     def __init__(
         self,
         model: onnx.ModelProto,
@@ -76,11 +78,11 @@ def _read(context: ExportContext, unused: Collection[str] = ()) -> ImportedPolic
     roles = _roles(spare, observations.env.action_space, context)
     inputs = dict(zip((declared.name for declared in observations.pipeline), observed, strict=True))
     network = Network(model, inputs, roles, states)
-    source = build_custom_policy(model.producer_name or "unknown", network, observations, context)
+    imported = build_custom_policy(model.producer_name or "unknown", network, observations, context)
     if random := [role for role, name in roles.items() if is_random(model, name)]:
         context.note(UNSEEDED_NOTE)
-        source = replace(source, choice=GraphSampled(), unchecked=(*random, "action"))
-    return replace(source, finish=network.graph.splice)
+        imported = replace(imported, choice=GraphSampled(), unchecked=(*random, "action"))
+    return replace(imported, finish=network.graph.splice)
 
 
 def _roles(

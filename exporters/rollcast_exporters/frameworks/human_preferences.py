@@ -31,7 +31,7 @@ _ENDURO_FRAMES = 3000
 
 
 class RewardEnsemble(nn.Module):
-    """Each member is standardised by its own running statistics, and then they are averaged.
+    """The mean of several reward predictors, each standardised by its own running statistics.
 
     The state is the count, the members' means, and their sums of squared deviations.
     """

@@ -24,6 +24,8 @@ from rollcast_exporters.preprocessing.spec import TrainingSetup
 
 
 class Adapter(nn.Module):
+    """A user's module, called as an `ImportedPolicy.network`."""
+
     def __init__(self, module: nn.Module, *, takes_dict: bool, bare_output: str) -> None:
         super().__init__()
         self.module, self.takes_dict, self.bare_output = module, takes_dict, bare_output

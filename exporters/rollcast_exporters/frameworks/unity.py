@@ -21,6 +21,8 @@ _SAMPLED = ("continuous_actions", "discrete_actions")
 
 
 class Network(nn.Module):
+    """An ML-Agents graph behind Rollcast's names for outputs, mask and state."""
+
     def __init__(self, model: onnx.ModelProto, roles: dict[str, list[str]]) -> None:
         """Each of our outputs is the graph's values that `roles` lists, side by side."""
         super().__init__()

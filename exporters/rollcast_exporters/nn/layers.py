@@ -26,6 +26,7 @@ ACTIVATIONS: dict[str, Activation] = {
 
 
 def tensor(array: Array) -> Tensor:
+    """A float32 copy of an array."""
     return torch.from_numpy(np.array(array, np.float32, order="C"))
 
 
@@ -35,11 +36,12 @@ def state_dict(weights: Weights) -> Tensors:
 
 
 def constant(array: Array) -> nn.Parameter:
+    """An array as a parameter that is never trained."""
     return nn.Parameter(tensor(array), requires_grad=False)
 
 
 def linear(weight: Array, bias: Array) -> nn.Linear:
-    """`weight` is [out, in]."""
+    """A linear layer, whose `weight` is [out, in]."""
     outputs, inputs = weight.shape
     layer = nn.Linear(inputs, outputs, device="meta")
     layer.weight, layer.bias = constant(weight), constant(bias.reshape(outputs))
@@ -47,7 +49,7 @@ def linear(weight: Array, bias: Array) -> nn.Linear:
 
 
 def conv(weight: Array, bias: Array, *, stride: int = 1, padding: int = 0) -> nn.Conv2d:
-    """`weight` is [out, in, height, width]."""
+    """A convolution, whose `weight` is [out, in, height, width]."""
     outputs, inputs, height, width = weight.shape
     layer = nn.Conv2d(inputs, outputs, (height, width), stride, padding, device="meta")
     layer.weight, layer.bias = constant(weight), constant(bias.reshape(outputs))
@@ -55,7 +57,7 @@ def conv(weight: Array, bias: Array, *, stride: int = 1, padding: int = 0) -> nn
 
 
 def batch_norm(*arrays: Array, epsilon: float) -> nn.BatchNorm2d:
-    """From its scale, shift, running mean and running variance."""
+    """A batch norm from its scale, shift, running mean and running variance."""
     layer = nn.BatchNorm2d(len(arrays[0]), epsilon)
     layer.weight, layer.bias = constant(arrays[0]), constant(arrays[1])
     layer.running_mean, layer.running_var = tensor(arrays[2]), tensor(arrays[3])
@@ -63,12 +65,14 @@ def batch_norm(*arrays: Array, epsilon: float) -> nn.BatchNorm2d:
 
 
 def assumed_activation(context: ExportContext, default: str) -> Activation:
+    """The activation that the user set, or else `default`, which is recorded as assumed."""
     return ACTIVATIONS[
         context.assume("activation", default, FRAMEWORK_DEFAULT, choices=list(ACTIVATIONS))
     ]
 
 
 def weight_and_bias(weights: Weights, layer: str) -> tuple[Array, Array]:
+    """The two arrays of a layer, under torch's names."""
     return weights[f"{layer}.weight"], weights[f"{layer}.bias"]
 
 
@@ -159,7 +163,7 @@ class _Cell(nn.Module):
             for side in ("ih", "hh")
             for matrix in [weights[f"{prefix}.weight_{side}{end}"]]
         )
-        self.size = self.from_hidden.in_features
+        self.state_size = self.from_hidden.in_features
 
 
 class Recurrent(nn.Module):
@@ -169,9 +173,7 @@ class Recurrent(nn.Module):
 
 
 class Gru(_Cell, Recurrent):
-    def __init__(self, weights: Weights, prefix: str) -> None:
-        super().__init__(weights, prefix)
-        self.state_size = self.size
+    """One step of a GRU."""
 
     def forward(self, x: Tensor, hidden: Tensor) -> tuple[Tensor, Tensor]:
         x_reset, x_update, x_new = self.from_input(x).chunk(3, 1)
@@ -182,6 +184,8 @@ class Gru(_Cell, Recurrent):
 
 
 class LstmCell(_Cell):
+    """One step of an LSTM, with the hidden vector and the cell apart."""
+
     def forward(self, x: Tensor, hidden: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
         i, f, g, o = (self.from_input(x) + self.from_hidden(hidden)).chunk(4, 1)
         cell = torch.sigmoid(f) * cell + torch.sigmoid(i) * torch.tanh(g)
@@ -189,12 +193,12 @@ class LstmCell(_Cell):
 
 
 class PackedLstm(Recurrent):
-    """Its state is the hidden vector, then the cell."""
+    """One step of an LSTM, whose state is the hidden vector and then the cell."""
 
     def __init__(self, weights: Weights, prefix: str) -> None:
         super().__init__()
         self.cell = LstmCell(weights, prefix)
-        self.state_size = 2 * self.cell.size
+        self.state_size = 2 * self.cell.state_size
 
     def forward(self, x: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         hidden, cell = self.cell(x, *state.chunk(2, 1))

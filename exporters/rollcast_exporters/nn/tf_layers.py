@@ -19,14 +19,17 @@ Pair = tuple[Array, Array]
 
 
 def in_scope(weights: Weights, scope: str) -> dict[str, Array]:
+    """The weights in a scope, by their names within it."""
     return {name.removeprefix(scope): a for name, a in weights.items() if name.startswith(scope)}
 
 
 def has_layer(weights: Weights, layer: str) -> bool:
+    """Whether there is a matrix or kernel under a layer's name."""
     return any(f"{layer}/{leaf}" in weights for leaf in _MATRICES)
 
 
 def weight_and_bias(weights: Weights, layer: str) -> Pair:
+    """The two arrays of a layer, under any of the usual names."""
     if not has_layer(weights, layer):
         raise KeyError(layer)
     names = (f"{layer}/{leaf}" for leaf in (*_MATRICES, *_BIASES))
@@ -42,12 +45,13 @@ def indexed_layers(weights: Weights, stem: str) -> list[Pair]:
 
 
 def layer_norms(weights: Weights, scope: str = "") -> list[Pair]:
-    """Each as its shift and its scale."""
+    """The shift and the scale of each layer norm in a scope, in order."""
     names = [f"{scope}LayerNorm{f'_{number}' if number else ''}" for number in range(len(weights))]
     return [(weights[f"{n}/beta"], weights[f"{n}/gamma"]) for n in names if f"{n}/beta" in weights]
 
 
 def dense(matrix: Array, bias: Array) -> nn.Linear:
+    """A dense layer."""
     return layers.linear(matrix.T, bias)
 
 
@@ -57,11 +61,13 @@ def read_dense(weights: Weights, layer: str) -> nn.Linear:
 
 
 def conv(kernel: Array, bias: Array, *, stride: int = 1, same: bool = False) -> nn.Module:
+    """A convolution, with VALID padding unless `same`."""
     layer = layers.conv(kernel.transpose(3, 2, 0, 1), bias, stride=stride)
     return nn.Sequential(same_padding(len(kernel), stride), layer) if same else layer
 
 
 def layer_norm(shift: Array, scale: Array, epsilon: float = 1e-12) -> nn.LayerNorm:
+    """A layer norm. The default epsilon is that of `tf.contrib`."""
     layer = nn.LayerNorm(len(shift), epsilon)
     layer.bias, layer.weight = constant(shift), constant(scale)
     return layer
@@ -70,6 +76,7 @@ def layer_norm(shift: Array, scale: Array, epsilon: float = 1e-12) -> nn.LayerNo
 def mlp(
     hidden: Sequence[Pair], activation: Activation, norms: Sequence[Pair] = ()
 ) -> nn.Sequential:
+    """Dense layers, each followed by its layer norm, if any, and by the activation."""
     blocks = [nn.Sequential(dense(*layer)) for layer in hidden]
     for block, norm in zip(blocks, norms, strict=False):
         block.append(layer_norm(*norm))
@@ -90,7 +97,7 @@ def convolutional(stages: Iterable[nn.Module], *, divisor: float = 255) -> nn.Se
 def dqn_convolutions(
     kernels: Sequence[Pair], *, same: bool = False, divisor: float = 255
 ) -> nn.Sequential:
-    """The Atari DQN's convolutions and their smaller kin, whose strides follow their kernels."""
+    """The Atari DQN's convolutions, or fewer of them. Their strides follow from their kernels."""
     stages = (conv(*each, stride=_DQN_STRIDES[len(each[0])], same=same) for each in kernels)
     return convolutional(layers.mlp(stages, nn.ReLU), divisor=divisor)
 
@@ -113,7 +120,7 @@ def same_padding(kernel: int, stride: int, fill: float = 0) -> nn.Module:
 
 
 class Lstm(Recurrent):
-    """baselines' cell. Its state is the cell, then the hidden vector."""
+    """One step of baselines' LSTM, whose state is the cell and then the hidden vector."""
 
     def __init__(self, arrays: Sequence[Array]) -> None:
         """`arrays` is wx, wh, b; or with layer norm wx, gx, bx, wh, gh, bh, b, gc, bc."""

@@ -12,7 +12,7 @@ from rollcast_exporters.nn.tf_layers import Lstm, Pair
 
 
 class ParameterList:
-    """Each method takes one kind of layer off the front, if that is what comes next."""
+    """A queue of arrays. Each method takes one kind of layer off the front, if it comes next."""
 
     def __init__(self, arrays: Iterable[Array]) -> None:
         self._arrays = deque(array for array in arrays if array.ndim)

@@ -1,4 +1,4 @@
-"""From a source network to the ONNX graph of a policy file."""
+"""Converting an imported policy to the ONNX graph of a policy file."""
 
 import logging
 import warnings
@@ -41,51 +41,55 @@ _MASKED_LOGIT = -1e8
 
 
 class PolicyGraph(nn.Module):
-    """The network, with normalisation folded in before it and the greedy action after it."""
+    """The network, with normalisation folded in before it and the greedy action after it.
 
-    def __init__(self, source: ImportedPolicy) -> None:
+    Attribute names, here and in every network, become tensor names in the policy file, so
+    renaming one changes the version of every policy that is exported again.
+    """
+
+    def __init__(self, imported: ImportedPolicy) -> None:
         super().__init__()
-        self.network = source.network.eval()
-        self.head = GreedyHead(source)
-        taken = {*_OUTPUTS, *[STATE] * bool(source.state_size), *[MASK] * source.takes_mask}
+        self.network = imported.network.eval()
+        self.head = GreedyHead(imported)
+        taken = {*_OUTPUTS, *[STATE] * bool(imported.state_size), *[MASK] * imported.takes_mask}
         self.pipeline: list[InputPipeline] = []
         """What is left for the server to run."""
         self.folded: list[Normalize | None] = []
-        for declared in source.observations.pipeline:
+        for declared in imported.observations.pipeline:
             last = declared.steps[-1] if declared.steps else None
             self.folded.append(last if isinstance(last, Normalize) else None)
             name = f"obs_{declared.name}" if declared.name in taken else declared.name
             steps = declared.steps[:-1] if self.folded[-1] else declared.steps
             self.pipeline.append(InputPipeline(name=name, keys=declared.keys, steps=steps))
         self.preludes = nn.ModuleList(Standardize(s) if s else nn.Identity() for s in self.folded)
-        self._source = source
-        self._specs = Pipeline(source.observations.observation_space, self.pipeline).outputs
+        self._imported = imported
+        self._specs = Pipeline(imported.observations.observation_space, self.pipeline).outputs
         self.texts = [name for name, spec in self._specs.items() if ANY_LENGTH in spec.shape]
 
     def example_inputs(self) -> dict[str, Array]:
-        source, count = self._source, 3  # Torch would take a batch of 1 for a fixed size.
+        imported, count = self._imported, 3  # Torch would take a batch of 1 for a fixed size.
         inputs = {name: spec.example(count) for name, spec in self._specs.items()}
-        if source.state_size:
-            inputs[STATE] = np.zeros((count, source.state_size), np.float32)
-        if source.takes_mask:
-            inputs[MASK] = np.ones((count, parameter_width(source.action_space)), bool)
+        if imported.state_size:
+            inputs[STATE] = np.zeros((count, imported.state_size), np.float32)
+        if imported.takes_mask:
+            inputs[MASK] = np.ones((count, parameter_width(imported.action_space)), bool)
         return inputs
 
     def forward(self, inputs: Sequence[Tensor]) -> Tensors:
-        source, count = self._source, len(self.pipeline)
-        prepared = zip(source.observations.pipeline, self.preludes, inputs[:count], strict=True)
-        observations = {declared.name: prelude(x) for declared, prelude, x in prepared}
-        state = inputs[count] if source.state_size else None
-        return self.decide(observations, state, inputs[-1] if source.takes_mask else None)
+        imported, count = self._imported, len(self.pipeline)
+        rows = zip(imported.observations.pipeline, self.preludes, inputs[:count], strict=True)
+        observations = {declared.name: normalizer(x) for declared, normalizer, x in rows}
+        state = inputs[count] if imported.state_size else None
+        return self.decide(observations, state, inputs[-1] if imported.takes_mask else None)
 
     def decide(self, observations: Tensors, state: Tensor | None, mask: Tensor | None) -> Tensors:
         """All that follows normalisation."""
-        masks = {MASK: mask} if mask is not None and self._source.mask_is_optional else {}
+        masks = {MASK: mask} if mask is not None and self._imported.mask_is_optional else {}
         return dict(self.head(self.network(observations | masks, state), mask))
 
 
 class Standardize(nn.Module):
-    """In float64, as the frameworks do it, so that the network is given the very same numbers."""
+    """Normalisation in float64, as the frameworks do it, so the network gets the same numbers."""
 
     def __init__(self, step: Normalize) -> None:
         super().__init__()
@@ -102,10 +106,10 @@ class Standardize(nn.Module):
 class GreedyHead(nn.Module):
     """Applies the mask, and adds the greedy action in the environment's units."""
 
-    def __init__(self, source: ImportedPolicy) -> None:
+    def __init__(self, imported: ImportedPolicy) -> None:
         super().__init__()
-        self._space = source.action_space
-        self._squashed = isinstance(source.choice, Gaussian) and source.choice.squashed
+        self._space = imported.action_space
+        self._squashed = isinstance(imported.choice, Gaussian) and imported.choice.squashed
         if isinstance(self._space, Box):
             self.low, self.high = (constant(bound.ravel()) for bound in self._space.bounds)
             self._bounded = np.isfinite(self._space.bounds).any()
@@ -140,6 +144,7 @@ class GreedyHead(nn.Module):
 
 
 def to_onnx(graph: PolicyGraph) -> onnx.ModelProto:
+    """Convert a graph with torch's exporter, for any batch size and any length of text."""
     examples = graph.example_inputs()
     tensors = [torch.from_numpy(example) for example in examples.values()]
     with torch.no_grad():

@@ -31,24 +31,29 @@ _BATCH_SIZES = (1, 3, 8, 64)
 
 
 class MismatchError(RollcastError):
+    """The ONNX graph does not compute what the imported network does."""
+
     pass
 
 
 def check_graph(
-    policy: Policy, graph: PolicyGraph, source: ImportedPolicy, runner: EpisodeRunner | None
+    policy: Policy, graph: PolicyGraph, imported: ImportedPolicy, runner: EpisodeRunner | None
 ) -> GraphCheck:
-    """Each row carries the state that the graph had reached, so a sequence is checked whole."""
+    """Compare the graph's outputs with the imported network's, on usual and on extreme inputs.
+
+    Each row carries the state that the graph had reached, so a sequence is checked whole.
+    """
     usual = (
         _played_rows(policy, runner.env_factory) if runner else _random_rows(policy, _USUAL_SCALES)
     )
     rows = _join_rows([*usual, *_random_rows(policy, _EXTREME_SCALES)])
     count = len(next(iter(rows.values())))
-    expected, input_sizes = _expected_outputs(rows, graph, source)
+    expected, input_sizes = _expected_outputs(rows, graph, imported)
     largest_error = 0.0
     for size in _BATCH_SIZES:
         batches = ({k: v[at : at + size] for k, v in rows.items()} for at in range(0, count, size))
         found = _join_rows(map(policy.session.run, batches))
-        for name, errors in _errors(found, expected, input_sizes, source.action_space).items():
+        for name, errors in _errors(found, expected, input_sizes, imported.action_space).items():
             if not errors.max() <= TOLERANCE:
                 row = errors.argmax()
                 raise MismatchError(
@@ -65,17 +70,19 @@ def check_graph(
     )
 
 
-def _expected_outputs(rows: Rows, graph: PolicyGraph, source: ImportedPolicy) -> tuple[Rows, Array]:
-    """What the source computes, normalising in float64 as it did; and each row's largest input."""
+def _expected_outputs(
+    rows: Rows, graph: PolicyGraph, imported: ImportedPolicy
+) -> tuple[Rows, Array]:
+    """What the imported network computes, and each row's largest input."""
     no_history = TransformContext(np.empty(0), np.empty(0))
     inputs = {
         declared.name: folded(rows[kept.name], no_history) if folded else rows[kept.name]
         for declared, kept, folded in zip(
-            source.observations.pipeline, graph.pipeline, graph.folded, strict=True
+            imported.observations.pipeline, graph.pipeline, graph.folded, strict=True
         )
     }
-    state = rows[STATE] if source.state_size else None
-    mask = rows[MASK] if source.takes_mask else None
+    state = rows[STATE] if imported.state_size else None
+    mask = rows[MASK] if imported.takes_mask else None
     with torch.no_grad():
         outputs = graph.decide(
             {name: torch.from_numpy(batch) for name, batch in inputs.items()},
@@ -84,16 +91,16 @@ def _expected_outputs(rows: Rows, graph: PolicyGraph, source: ImportedPolicy) ->
     expected = {
         name: output.detach().numpy()
         for name, output in outputs.items()
-        if name not in source.unchecked
+        if name not in imported.unchecked
     }
-    if source.predict:
-        expected["action"] = source.predict(inputs, state, mask)
+    if imported.predict:
+        expected["action"] = imported.predict(inputs, state, mask)
     floats = [_row_sizes(batch) for batch in inputs.values() if batch.dtype.kind == "f"]
     return expected, np.max([np.zeros(len(outputs["action"])), *floats], axis=0)
 
 
 def _errors(found: Rows, expected: Rows, input_sizes: Array, space: ActionSpace) -> Rows:
-    """Each output's error a row: absolute, or relative where float32 rounds more coarsely."""
+    """Each output's error per row: absolute, or relative where float32 rounds more coarsely."""
     errors = {}
     for name, wanted in expected.items():
         if found[name].shape != wanted.shape:
@@ -113,7 +120,7 @@ def _errors(found: Rows, expected: Rows, input_sizes: Array, space: ActionSpace)
 
 
 def _score_gap(found: Array, wanted: Array, scores: Array, space: ActionSpace) -> Array:
-    """How far apart the source rates two discrete actions. Only a near tie may go either way."""
+    """How far apart the network rates two discrete actions. Only a near tie may go either way."""
     rows = np.arange(len(found))
     picks = (actions.reshape(len(rows), -1).astype(int).T for actions in (found, wanted))
     branches = zip(split_branches(scores, space), *picks, strict=True)

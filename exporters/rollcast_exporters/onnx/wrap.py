@@ -1,7 +1,7 @@
 """Another program's ONNX graph as a torch layer.
 
 Run, the layer asks ONNX Runtime about the original, one row at a time. Exported, it leaves one
-placeholder node, which `splice` replaces with the graph. So whatever adapts a foreign graph is
+placeholder node, which `splice` replaces with the graph. So whatever adapts a wrapped graph is
 written in torch, and the export check compares the result with the original file.
 """
 
@@ -26,7 +26,7 @@ _RANDOM_OPERATORS = ("Bernoulli", "Multinomial", "RandomNormal", "RandomUniform"
 
 
 class InputSpec(NamedTuple):
-    """One of a graph's inputs."""
+    """One of a graph's inputs: the space of one row, and where the batch axis is."""
 
     space: Box
     batch_axis: int = 0
@@ -37,16 +37,18 @@ class InputSpec(NamedTuple):
 
 
 def input_specs(model: onnx.ModelProto) -> dict[str, InputSpec]:
+    """A graph's inputs by name, without its weights."""
     weights = {tensor.name for tensor in model.graph.initializer}
     return {each.name: _input_spec(each) for each in model.graph.input if each.name not in weights}
 
 
 def is_random(model: onnx.ModelProto, output: str) -> bool:
+    """Whether an output depends on a random operator."""
     return any(node.op_type.startswith(_RANDOM_OPERATORS) for node in _ancestors(model, [output]))
 
 
 class WrappedOnnx(nn.Module):
-    """Inputs that it is not given are zeros. Each output comes as [agents, elements]."""
+    """An ONNX graph as a layer. Missing inputs are zeros, and each output is [agents, elements]."""
 
     def __init__(self, model: onnx.ModelProto, outputs: Sequence[str]) -> None:
         super().__init__()
@@ -90,6 +92,7 @@ class WrappedOnnx(nn.Module):
         return dict(zip(self.outputs, results, strict=True))
 
     def splice(self, ours: onnx.ModelProto) -> onnx.ModelProto:
+        """Put the wrapped graph in the place of its placeholder node."""
         opset = max(OPSET, _opset(self._model))
         ours, theirs = (
             m if _opset(m) == opset else version_converter.convert_version(m, opset)

@@ -51,7 +51,7 @@ def guess_env_id(context: ExportContext) -> str | None:
 
 
 def guess_atari_id(context: ExportContext, suffix: str) -> str | None:
-    """A game's name, as in `DQN-Breakout.npz`."""
+    """The id for a game's name in the checkpoint's, as in `DQN-Breakout.npz`."""
     games = {
         env_id.removesuffix("-v4").lower(): env_id[:-3]
         for env_id in gym.registry
@@ -89,7 +89,10 @@ def is_on_mujoco(context: ExportContext) -> bool:
 
 
 def resolve_env(context: ExportContext, recipe: Recipe) -> EnvInfo:
-    """`recipe.id` is the id of training, if that is known. The user's --env replaces it."""
+    """Apply the user's settings to a recipe, and inspect its environment if it is installed.
+
+    `recipe.id` is the id of training, if that is known. The user's --env replaces it.
+    """
     wanted, recipe = context.env or recipe.id, _with_user_settings(context, recipe)
     try:
         factory = EnvFactory.resolve(recipe, context.allow_list, override=context.env)

@@ -62,6 +62,7 @@ class _PipelineBuilder:
     def build(
         self, name: str, keys: tuple[str, ...], statistics: Statistics | None
     ) -> InputPipeline:
+        """The pipeline of one input, which is made from the observations under `keys`."""
         target, own = self.target, self.setup.steps
         target = target.spaces[name] if isinstance(target, Dict) else target
         wanted = _shape_of(target)

@@ -32,6 +32,7 @@ class AtariPreset(NamedTuple):
     """Whether an id that skips frames itself goes on doing so, under the preset's own skip."""
 
     def apply(self, recipe: Recipe) -> Recipe:
+        """The recipe with this preset's way of driving the emulator."""
         arguments, spec = dict(recipe.arguments), gym.registry.get(recipe.id or "")
         if self.keeps_env_skip and spec and (skip := spec.kwargs.get("frameskip", 1)) != 1:
             arguments.setdefault("frameskip", skip if isinstance(skip, int) else list(skip))

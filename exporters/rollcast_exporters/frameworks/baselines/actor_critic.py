@@ -31,10 +31,12 @@ class _Acer(ActorCritic):
 
 
 def detect(checkpoint: Checkpoint) -> bool:
+    """Whether the weights are in the scope of one of these algorithms."""
     return any(map(_SCOPE.fullmatch, checkpoint.arrays))
 
 
 def read(context: ExportContext) -> ImportedPolicy:
+    """Import the policy with its value head, and its LSTM if it has one."""
     saved = context.checkpoint.arrays
     scope = next(filter(None, map(_SCOPE.fullmatch, saved)))
     weights = tf.in_scope(saved, f"{scope[1]}/")

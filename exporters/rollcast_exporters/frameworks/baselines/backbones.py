@@ -22,6 +22,8 @@ from rollcast_exporters.preprocessing.statistics import Normalization, normalize
 
 
 class Body(NamedTuple):
+    """A network's layers before its heads, and what they take."""
+
     module: nn.Module
     takes_images: bool
     inputs: int
@@ -29,6 +31,7 @@ class Body(NamedTuple):
 
 
 def read_body(weights: Weights, context: ExportContext) -> Body:
+    """Build whichever backbone the weights' names show."""
     if kernels := tf.indexed_layers(weights, "c"):
         module = tf.nature_cnn(weights, "c", "fc1", divisor=_image_divisor(context))
     elif kernels := tf.indexed_layers(weights, "convnet/Conv"):

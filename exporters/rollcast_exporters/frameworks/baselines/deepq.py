@@ -16,10 +16,12 @@ _SCOPE = "deepq/q_func/"
 
 
 def detect(checkpoint: Checkpoint) -> bool:
+    """Whether the weights hold deepq's Q function."""
     return bool(tf.in_scope(checkpoint.arrays, _SCOPE))
 
 
 def read(context: ExportContext) -> ImportedPolicy:
+    """Import the online network, with the epsilon that it saved."""
     saved = context.checkpoint.arrays
     weights = tf.in_scope(saved, _SCOPE)
     body = read_body(weights, context)

@@ -14,12 +14,14 @@ from rollcast_exporters.preprocessing.spec import ImageInput, VectorInput
 
 
 def detect(checkpoint: Checkpoint) -> bool:
+    """Whether the checkpoint is a pickled list of arrays."""
     content = checkpoint.content
     is_list = checkpoint.container == "pickle" and isinstance(content, list) and len(content) >= 10
     return is_list and all(isinstance(array, np.ndarray) for array in content)
 
 
 def read(context: ExportContext) -> ImportedPolicy:
+    """Import the policy, telling its layers apart by their shapes."""
     parameters = ParameterList(context.checkpoint.content)
     if parameters.is_convolutional:
         network = _convolutional(parameters)

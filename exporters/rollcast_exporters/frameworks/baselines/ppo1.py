@@ -16,11 +16,13 @@ from rollcast_exporters.preprocessing.spec import ImageInput, VectorInput
 
 
 def detect(checkpoint: Checkpoint) -> bool:
+    """Whether the weights hold one of ppo1's policy heads."""
     weights = _weights(checkpoint)
     return any(tf.has_layer(weights, layer) for layer in ("pol/final", "logits", "pol/logits"))
 
 
 def read(context: ExportContext) -> ImportedPolicy:
+    """Import the policy, with the observation filter that is part of it."""
     weights = _weights(context.checkpoint)
     if tf.has_layer(weights, "logits"):
         heads = (tf.read_dense(weights, name) for name in ("logits", "value"))

@@ -17,11 +17,13 @@ from rollcast_exporters.preprocessing.spec import ObservationSetup, TrainingSetu
 IMAGE = "image"
 
 
-def head(weights: Weights, name: str) -> nn.Sequential:
+def read_head(weights: Weights, name: str) -> nn.Sequential:
+    """An actor's or a critic's layers."""
     return layers.mlp_with_head(layers.read_linears(weights, name), nn.Tanh)
 
 
-def memory(weights: Weights) -> layers.PackedLstm | None:
+def read_memory(weights: Weights) -> layers.PackedLstm | None:
+    """The network's LSTM, if it has one."""
     return layers.PackedLstm(weights, "memory_rnn") if "memory_rnn.weight_ih" in weights else None
 
 

@@ -15,7 +15,12 @@ from rollcast_exporters.checkpoint import Checkpoint
 from rollcast_exporters.context import ExportContext
 from rollcast_exporters.formats.placeholder import attributes, class_name
 from rollcast_exporters.formats.torch_file import module_weights, submodules
-from rollcast_exporters.frameworks.grid_worlds import IMAGE, grid_preprocessing, head, memory
+from rollcast_exporters.frameworks.grid_worlds import (
+    IMAGE,
+    grid_preprocessing,
+    read_head,
+    read_memory,
+)
 from rollcast_exporters.frameworks.grid_worlds.language import TextEncoder
 from rollcast_exporters.importer import ImportedPolicy, Importer
 from rollcast_exporters.nn import layers
@@ -23,7 +28,7 @@ from rollcast_exporters.nn.layers import Tensors
 
 
 class BagOfCodes(nn.Module):
-    """A cell is the sum of one learned vector for each of its codes."""
+    """An image embedding in which a cell is the sum of one learned vector per code."""
 
     def __init__(self, table: Any, channels: int) -> None:
         super().__init__()
@@ -36,7 +41,7 @@ class BagOfCodes(nn.Module):
 
 
 class Film(nn.Module):
-    """Two convolutions, the second scaled and shifted by the text."""
+    """A FiLM block: two convolutions, the second scaled and shifted by the text."""
 
     def __init__(self, pickled: object, residual: bool) -> None:
         super().__init__()
@@ -52,6 +57,8 @@ class Film(nn.Module):
 
 
 class Network(nn.Module):
+    """The `ACModel` of BabyAI or SocialAI, rebuilt from the module that they pickle."""
+
     def __init__(self, model: object, channels: int, text_key: str | None) -> None:
         super().__init__()
         weights, parts, settings = module_weights(model), submodules(model), attributes(model)
@@ -65,12 +72,12 @@ class Network(nn.Module):
         self.key = _layer(parts["memory2key"]) if "memory2key" in parts else None
         films = (part for name, part in parts.items() if name.startswith("FiLM_") and text_key)
         self.films = nn.ModuleList(Film(film, settings.get("res", False)) for film in films)
-        self.pool, self.memory = _layer(parts["film_pool"]), memory(weights)
+        self.pool, self.memory = _layer(parts["film_pool"]), read_memory(weights)
         self.state_size = self.memory.state_size if self.memory else 0
         talkers = [f"talker.{index}" for index in submodules(parts.get("talker"))]
-        self.heads = nn.ModuleList(head(weights, name) for name in ("actor", *talkers))
+        self.heads = nn.ModuleList(read_head(weights, name) for name in ("actor", *talkers))
         self.sizes = tuple(len(weights[f"{name}.2.bias"]) for name in ("actor", *talkers))
-        self.critic = head(weights, "critic")
+        self.critic = read_head(weights, "critic")
 
     def forward(self, inputs: Tensors, state: Tensor | None) -> Tensors:
         x = self.image(inputs[IMAGE].float().permute(0, 3, 1, 2) / self.divisor)

@@ -19,7 +19,7 @@ from rollcast_exporters.nn.layers import Weights, constant, tensor
 
 
 class TextEncoder(nn.Module):
-    """Each row is read to its own last word, so it does not matter how long the others are."""
+    """A GRU over word ids. Each row is read to its own last word, however long the others are."""
 
     def __init__(self, weights: Weights, name: str) -> None:
         super().__init__()
@@ -70,6 +70,7 @@ class TextEncoder(nn.Module):
 
 
 def tokenizer(context: ExportContext) -> Tokenize:
+    """The step from text to word ids, with the vocabulary in or beside the checkpoint."""
     words = _vocabulary(context)
     ordered = sorted(words, key=words.__getitem__)
     if [words[word] for word in ordered] != list(range(1, len(words) + 1)):
@@ -80,6 +81,7 @@ def tokenizer(context: ExportContext) -> Tokenize:
 
 
 def read_json(path: Path, context: ExportContext) -> dict[str, Any]:
+    """The mapping in a JSON side file."""
     with parsing(str(path), "JSON file"):
         return dict(json.loads(read_file(context.read(path))))
 

@@ -37,6 +37,8 @@ class SB3Data(UserDict[str, Any]):
 
 
 class SavedModel(SB3Data):
+    """A Stable-Baselines3 zip: its settings, its weights and its spaces."""
+
     def __init__(self, checkpoint: Checkpoint) -> None:
         super().__init__(checkpoint.content)
         data, label = checkpoint.content["policy.pth"], f"policy.pth in {checkpoint}"
@@ -45,7 +47,7 @@ class SavedModel(SB3Data):
         self.action_space = action_space_of(self["action_space"])
 
     def used_vec_normalize(self) -> bool | None:
-        """Whether the last observations of training betray VecNormalize; None if they cannot."""
+        """Whether the last observations of training show VecNormalize; None if they cannot."""
         seen, raw = self.get("_last_obs"), self.get("_last_original_obs")
         if seen is None:
             return None
@@ -61,6 +63,7 @@ class SavedModel(SB3Data):
 
 
 def observation_space_of(pickled: object) -> spaces.Space:
+    """The observation space that any version of gym or Gymnasium pickled."""
     if class_name(pickled) != "Dict":
         return action_space_of(pickled)
     children = attributes(pickled)["spaces"]
@@ -68,6 +71,7 @@ def observation_space_of(pickled: object) -> spaces.Space:
 
 
 def action_space_of(pickled: object) -> spaces.ActionSpace:
+    """The action space that any version of gym or Gymnasium pickled."""
     found = attributes(pickled)
     match class_name(pickled):
         case "Box":

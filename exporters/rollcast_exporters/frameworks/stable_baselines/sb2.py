@@ -64,6 +64,7 @@ class _Saved:
 
 
 def detect(checkpoint: Checkpoint) -> bool:
+    """Whether the checkpoint is its zip, or its older pickled pair of settings and weights."""
     match checkpoint.content:
         case Archive() as archive:
             return "data" in archive and "parameter_list" in archive
@@ -73,6 +74,7 @@ def detect(checkpoint: Checkpoint) -> bool:
 
 
 def read(context: ExportContext) -> ImportedPolicy:
+    """Import a saved model, with its run's side files."""
     settings, arrays = _open(context.checkpoint)
     if "goal_selection_strategy" in settings:
         raise InvalidInputError("Stable Baselines 2's HER is not supported.")

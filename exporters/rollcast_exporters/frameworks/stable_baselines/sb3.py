@@ -36,6 +36,7 @@ _TRAINING_ARGUMENTS = (
 
 
 def read(context: ExportContext) -> ImportedPolicy:
+    """Import a saved model, with its run's side files."""
     saved = SavedModel(context.checkpoint)
     algorithm, network = network_for(_rebuild_policy(saved, context), saved)
     setup = read_zoo_setup(

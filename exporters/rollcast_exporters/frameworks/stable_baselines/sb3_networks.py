@@ -34,6 +34,8 @@ SUPPORTED = "PPO, A2C, TRPO, ARS, DQN, QR-DQN, SAC, TQC, TD3, DDPG, RecurrentPPO
 
 
 class Network(nn.Module):
+    """One of the library's policies, called as an `ImportedPolicy.network`."""
+
     choice: ActionDistribution
     state_size = 0
     takes_mask = False
@@ -70,6 +72,8 @@ class Network(nn.Module):
 
 
 class ActorCritic(Network):
+    """The policy of A2C, PPO, TRPO and MaskablePPO."""
+
     def __init__(self, policy: Any, saved: SavedModel) -> None:
         super().__init__(policy, saved)
         self.takes_mask = isinstance(policy, MaskableActorCriticPolicy)
@@ -100,7 +104,10 @@ class ActorCritic(Network):
 
 
 class Recurrent(ActorCritic):
-    """The state is the actor's hidden vectors, then its cells, then the critic's likewise."""
+    """The policy of RecurrentPPO.
+
+    The state is the actor's hidden vectors, then its cells, then the critic's likewise.
+    """
 
     def __init__(self, policy: Any, saved: SavedModel) -> None:
         super().__init__(policy, saved)
@@ -145,6 +152,8 @@ class Recurrent(ActorCritic):
 
 
 class QNetwork(Network):
+    """The policy of DQN and QR-DQN."""
+
     def __init__(self, policy: Any, saved: SavedModel) -> None:
         super().__init__(policy, saved)
 
@@ -159,6 +168,8 @@ class QNetwork(Network):
 
 
 class SoftActorCritic(Network):
+    """The policy of SAC and TQC."""
+
     choice = Gaussian(squashed=True)
 
     def outputs(self, observation: Any, state: Tensor | None) -> Tensors:
@@ -171,6 +182,8 @@ class SoftActorCritic(Network):
 
 
 class DeterministicActor(Network):
+    """The policy of TD3 and DDPG."""
+
     choice = Deterministic()
 
     def outputs(self, observation: Any, state: Tensor | None) -> Tensors:
@@ -180,6 +193,8 @@ class DeterministicActor(Network):
 
 
 class RandomSearch(Network):
+    """The policy of ARS."""
+
     choice = Deterministic()
 
     def outputs(self, observation: Any, state: Tensor | None) -> Tensors:
