@@ -112,15 +112,15 @@ def test_a_run_folder_means_its_final_checkpoint(tmp_path, files, final):
 
 
 @pytest.mark.parametrize(
-    ("files", "complaint"),
+    ("files", "message"),
     [
         ("a.zip b.zip checkpoints/c.zip", "holds 2 checkpoints. Name one: a.zip, b.zip"),
         ("log.txt", "holds no checkpoint"),
     ],
 )
-def test_a_folder_without_one_final_checkpoint_is_refused(tmp_path, files, complaint):
+def test_a_folder_without_one_final_checkpoint_is_refused(tmp_path, files, message):
     create(tmp_path, files)
-    with pytest.raises(RollcastError, match=complaint):
+    with pytest.raises(RollcastError, match=message):
         locate(tmp_path)
 
 

@@ -36,7 +36,7 @@ def save_graph(folder, text, opset=13):
     return folder / "theirs"
 
 
-def test_a_module_in_hand_with_its_own_spaces_and_memory(tmp_path):
+def test_a_live_module_with_its_own_spaces_and_memory(tmp_path):
     export_module(Counter(), tmp_path / "policy.onnx")
     agent = Policy.load(tmp_path / "policy.onnx").agent()
     assert [agent.act({"step": [1.0]}).item() for _ in range(2)] == [2, 3]
@@ -71,14 +71,14 @@ def test_an_onnx_file_with_its_tensors_named(tmp_path):
     with pytest.raises(RollcastError, match=r"which of the graph's outputs \['y', 'v'\] decides"):
         exported(file, tmp_path, settings={"state": "h:h_out"})
     policy = exported(file, tmp_path, settings={"state": "h:h_out", "q_values": "y", "value": "v"})
-    crowd = policy.agents(2, outputs=["value"])
-    crowd.act([[3.0, 0], [0, 3]])
-    assert crowd.act([[0.0, 1], [1, 0]], reset=[False, True]).tolist() == [0, 0]
-    assert crowd.outputs["value"].tolist() == [3, 1]
+    agents = policy.agents(2, outputs=["value"])
+    agents.act([[3.0, 0], [0, 3]])
+    assert agents.act([[0.0, 1], [1, 0]], reset=[False, True]).tolist() == [0, 0]
+    assert agents.outputs["value"].tolist() == [3, 1]
 
 
 @pytest.mark.parametrize("opset", [11, 21])
-def test_a_graph_made_for_one_row_serves_a_crowd_in_its_environment(tmp_path, opset):
+def test_a_graph_made_for_one_row_serves_many_agents_in_its_environment(tmp_path, opset):
     text = """(float[1,4] x) => (float[1,2] y) <float[4,2] w = {0,0, 0,0, 0,1, 0,1}> {
         y = MatMul(x, w)
     }"""

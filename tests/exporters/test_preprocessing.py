@@ -130,7 +130,7 @@ def test_an_unknown_wrapper_can_be_left_to_the_game(infer, tmp_path):
 
 @pytest.mark.parametrize("declare", [weights_only, recorded_space])
 @pytest.mark.parametrize(
-    ("settings", "complaint"),
+    ("settings", "message"),
     [
         ({"timestep": True, "time_feature": True}, "not both"),
         ({"time_horizon": 9}, "time_horizon means nothing"),
@@ -143,12 +143,12 @@ def test_an_unknown_wrapper_can_be_left_to_the_game(infer, tmp_path):
     ],
 )
 def test_a_setting_that_cannot_apply_is_refused(
-    infer, tmp_path, monkeypatch, declare, settings, complaint
+    infer, tmp_path, monkeypatch, declare, settings, message
 ):
     monkeypatch.chdir(tmp_path)
     np.savez("wide.npz", mean=np.zeros(7), var=np.ones(7))
     np.savez("other.npz", mean=np.zeros(3))
-    with pytest.raises(RollcastError, match=complaint):
+    with pytest.raises(RollcastError, match=message):
         infer(declare, "Pendulum-v1", (3,), **settings)
 
 

@@ -35,11 +35,9 @@ def run_in_order(policy, reference):
             )
         inputs = {first: observation[None].astype(spec.dtype)}
         inputs |= {name: reference[name][step, None] for name, _ in texts}
-        decision = policy.infer(
-            policy.prepare(inputs, mode="greedy", preprocessed=not texts), state
-        )
-        state = decision.state
-        steps.append(decision.graph_outputs)
+        output = policy.infer(policy.prepare(inputs, mode="greedy", preprocessed=not texts), state)
+        state = output.state
+        steps.append(output.graph_outputs)
     found = {name: np.concatenate([step[name] for step in steps]) for name in steps[0]}
     found |= {
         "q": found.get("q_values"),
@@ -125,9 +123,9 @@ def test_missions_of_any_length_share_a_batch_and_an_unknown_word_is_reported(
     assert policy.manifest.played.steps > 0
     images = np.load(original_cases / "babyai-attgru/reference.npz")["obs"][:2]
     missions = ["Pick up a ball.", "pick up the red key in front of you"]
-    crowd = policy.agents(2, outputs=["value"])
-    crowd.act({"image": images, "mission": missions})
-    for image, mission, value in zip(images, missions, crowd.outputs["value"], strict=True):
+    agents = policy.agents(2, outputs=["value"])
+    agents.act({"image": images, "mission": missions})
+    for image, mission, value in zip(images, missions, agents.outputs["value"], strict=True):
         agent = policy.agent(outputs=["value"])
         agent.act({"image": image, "mission": mission, "direction": 0})
         assert agent.outputs["value"] == pytest.approx(value, abs=1e-6)

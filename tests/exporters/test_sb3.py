@@ -130,12 +130,12 @@ def test_a_dict_observation_is_one_named_input_a_key(tmp_path):
 def test_recurrent_agents_that_reset_at_different_steps_each_equal_the_source(tmp_path, layout):
     options = {"lstm_hidden_size": 8} | layout
     model = make(RecurrentPPO, Anything(VECTOR, TORQUE), "MlpLstmPolicy", policy_kwargs=options)
-    crowd, state = export_model(model, tmp_path).agents(3), None
+    agents, state = export_model(model, tmp_path).agents(3), None
     for step, observations in enumerate(np.random.default_rng(0).normal(size=(30, 3, 3))):
         starts = step % np.array([5, 7, 11]) == 0
         expected, state = model.predict(observations, state, starts, deterministic=True)
         np.testing.assert_allclose(
-            crowd.act(observations, reset=starts), expected, rtol=0, atol=1e-4
+            agents.act(observations, reset=starts), expected, rtol=0, atol=1e-4
         )
 
 
@@ -149,12 +149,12 @@ def test_masks_are_obeyed_and_three_bad_ones_are_told_apart(tmp_path):
         np.zeros((200, 3)), mask=np.tile(mask, (200, 1))
     )
     assert {tuple(action) for action in sampled} == {(1, 0, 0), (1, 3, 0)}
-    for bad, complaint in [
+    for bad, message in [
         (None, "needs an action mask"),
         (mask[:4], r"mask must have shape \[10\]"),
         (mask & (np.arange(10) < 7), "allows no action"),
     ]:
-        with pytest.raises(RollcastError, match=complaint):
+        with pytest.raises(RollcastError, match=message):
             policy.agent().act(observation, mask=bad)
 
 
@@ -316,7 +316,7 @@ def test_a_graph_that_differs_from_its_source_is_not_written(tmp_path, monkeypat
 
 
 @pytest.mark.parametrize(
-    ("options", "complaint"),
+    ("options", "message"),
     [
         ({"env": "Nowhere-v0"}, "no environment 'Nowhere-v0'"),
         ({"env": "Acrobot-v1"}, r"takes Box\(\[4\].*Acrobot-v1 gives it the shape \[6\]"),
@@ -325,6 +325,6 @@ def test_a_graph_that_differs_from_its_source_is_not_written(tmp_path, monkeypat
         ({"framework": "pytorch-a2c-ppo-acktr"}, "not a checkpoint of pytorch-a2c-ppo-acktr"),
     ],
 )
-def test_a_wrong_option_is_named(tmp_path, options, complaint):
-    with pytest.raises(RollcastError, match=complaint):
+def test_a_wrong_option_is_named(tmp_path, options, message):
+    with pytest.raises(RollcastError, match=message):
         export_model(make(PPO, "CartPole-v1"), tmp_path, **options)

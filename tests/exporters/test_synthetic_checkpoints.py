@@ -181,10 +181,10 @@ def test_stable_baselines_with_an_lstm(tmp_path):
     assert_outputs(policy, x, mean=through(hidden, pi))
 
 
-@pytest.mark.parametrize("telltale", ["target_entropy", "policy_delay", "nb_rollout_steps"])
-def test_stable_baselines_off_policy_actors(tmp_path, telltale):
+@pytest.mark.parametrize("own_setting", ["target_entropy", "policy_delay", "nb_rollout_steps"])
+def test_stable_baselines_off_policy_actors(tmp_path, own_setting):
     fc0, fc1, head, x = dense(3, 8), dense(8, 8), dense(8, 2), weights(5, 3)
-    policy = save_sb2(tmp_path, [fc0, fc1, head, dense(8, 2), dense(5, 8)], **{telltale: 1})
+    policy = save_sb2(tmp_path, [fc0, fc1, head, dense(8, 2), dense(5, 8)], **{own_setting: 1})
     assert_outputs(policy, x, action=2 * np.tanh(through(x, fc0, fc1, head, between=relu)))
 
 

@@ -13,10 +13,10 @@ def exported(checkpoint, folder, **options):
 
 
 def returns(policy, seeds, mode=None, max_steps=10**6):
-    player = EpisodeRunner(
+    runner = EpisodeRunner(
         policy, EnvFactory.resolve(policy.manifest.environment, AllowList()), mode, max_steps
     )
-    return np.array([episode.episode_return for episode in player.run(seeds)])
+    return np.array([episode.episode_return for episode in runner.run(seeds)])
 
 
 def assumed(policy):

@@ -33,8 +33,6 @@ _BATCH_SIZES = (1, 3, 8, 64)
 class MismatchError(RollcastError):
     """The ONNX graph does not compute what the imported network does."""
 
-    pass
-
 
 def check_graph(
     policy: Policy, graph: PolicyGraph, imported: ImportedPolicy, runner: EpisodeRunner | None
