@@ -121,6 +121,18 @@ def test_saved_statistics_show_a_timestep_inside_a_stack_and_can_be_dropped(infe
     assert infer(declare, "CartPole-v1", (4,), normalize=False)[1] == ()
 
 
+@pytest.mark.parametrize(("shape", "view"), [((2835,), "flat"), ((3, 7, 7), "image")])
+def test_a_recorded_space_shows_which_minigrid_view_it_was(infer, shape, view):
+    recipe, _, _ = infer(recorded_space, "MiniGrid-Empty-5x5-v0", shape)
+    assert [wrapper.view for wrapper in recipe.wrappers] == [view]
+
+
+def test_a_network_over_frames_gets_the_usual_wrappers_of_stable_retro(infer):
+    recipe, steps, _ = infer(weights_only, "Airstriker-Genesis-v0", (4, 84, 84))
+    assert (recipe.arguments, recipe.wrappers[0].sticky) == ({"actions": "filtered"}, 0.25)
+    assert [step.step for step in steps] == ["gray", "resize", "transpose", "stack"]
+
+
 def test_an_unknown_wrapper_can_be_left_to_the_game(infer, tmp_path):
     (tmp_path / "config.yml").write_text("env_wrapper: rl_zoo3.wrappers.HistoryWrapper")
     with pytest.raises(RollcastError, match="HistoryWrapper, which is not supported"):

@@ -1,5 +1,7 @@
 """Agents from other public repositories, against the scores that were measured for them."""
 
+from functools import cache
+
 import numpy as np
 import onnxruntime
 import pytest
@@ -17,13 +19,22 @@ OWN_MODULES = {
 }
 
 
+@pytest.fixture(scope="module")
+def published(checkpoints, tmp_path_factory):
+    """Exports each agent once, in its environment if it was measured in one."""
+
+    @cache
+    def export(file):
+        env = AGENTS[file]["env_id"] if AGENTS[file]["measured"] != "not run" else None
+        path, folder = checkpoints / "published" / file, tmp_path_factory.mktemp("export")
+        return exported(path, folder, env=env, module=OWN_MODULES.get(file))
+
+    return export
+
+
 @pytest.mark.parametrize("file", AGENTS)
-def test_an_agent_exports_and_reaches_its_score(checkpoints, tmp_path, file):
-    measured = AGENTS[file]["measured"]
-    env = AGENTS[file]["env_id"] if measured != "not run" else None
-    policy = exported(
-        checkpoints / "published" / file, tmp_path, env=env, module=OWN_MODULES.get(file)
-    )
+def test_an_agent_exports_and_reaches_its_score(published, file):
+    policy, measured = published(file), AGENTS[file]["measured"]
     assert policy.manifest.checked.rows > 0
     if measured == "not run":
         return
@@ -35,9 +46,9 @@ def test_an_agent_exports_and_reaches_its_score(checkpoints, tmp_path, file):
         assert returns(policy, measured["seeds"], "greedy") == pytest.approx(expected, abs=0.02)
 
 
-def test_unity_branches_obey_masks_and_seeds(checkpoints, tmp_path):
+def test_unity_branches_obey_masks_and_seeds(checkpoints, published):
     file = checkpoints / "published/unity/walljump/SmallWallJump.onnx"
-    policy, random = exported(file, tmp_path), np.random.default_rng(0)
+    policy, random = published("unity/walljump/SmallWallJump.onnx"), np.random.default_rng(0)
     sizes = {"obs_0": 210, "obs_1": 210, "obs_2": 24}
     observations = {name: random.random((50, size), np.float32) for name, size in sizes.items()}
     masks = np.tile([1, 0, 1, 1, 1, 0, 0, 1, 1, 1, 1], (50, 1))
@@ -49,9 +60,9 @@ def test_unity_branches_obey_masks_and_seeds(checkpoints, tmp_path):
     np.testing.assert_array_equal(*(policy.agents(50, seed=1).act(observations) for _ in "12"))
 
 
-def test_a_graph_that_samples_inside_itself_says_so(checkpoints, tmp_path):
+def test_a_graph_that_samples_inside_itself_says_so(checkpoints, published):
     file = checkpoints / "published/unity/3dball/3DBall.onnx"
-    policy, observation = exported(file, tmp_path), np.full(8, 0.1, np.float32)
+    policy, observation = published("unity/3dball/3DBall.onnx"), np.full(8, 0.1, np.float32)
     assert any("seeds do not control" in note for note in policy.manifest.provenance.notes)
     session = onnxruntime.InferenceSession(file)
     (expected,) = session.run(["deterministic_continuous_actions"], {"obs_0": observation[None]})
@@ -59,12 +70,13 @@ def test_a_graph_that_samples_inside_itself_says_so(checkpoints, tmp_path):
     assert (policy.agent(seed=0).act(observation) != policy.agent(seed=0).act(observation)).any()
 
 
-def test_a_godot_output_can_be_declared_as_logits(checkpoints, tmp_path):
+def test_a_godot_output_can_be_declared_as_logits(checkpoints, published, tmp_path):
     file = checkpoints / "published/godot/crosstheroad/model.onnx"
     observation = np.random.default_rng(0).random(78, np.float32)
     feed = {"obs": observation[None], "state_ins": np.zeros(1, np.float32)}
     (raw,) = onnxruntime.InferenceSession(file).run(["output"], feed)
-    assert exported(file, tmp_path).agent().act(observation) == pytest.approx(raw[0], abs=1e-5)
+    policy = published("godot/crosstheroad/model.onnx")
+    assert policy.agent().act(observation) == pytest.approx(raw[0], abs=1e-5)
     assert (
         exported(file, tmp_path, settings={"output": "logits"}).agent().act(observation)
         == raw.argmax()

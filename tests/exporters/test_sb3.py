@@ -198,7 +198,7 @@ def test_statistics_that_were_needed_but_not_saved_are_missed_by_name(tmp_path):
 def test_an_atari_model_with_no_side_files_plays_as_under_the_librarys_wrappers(tmp_path):
     theirs = VecFrameStack(make_atari_env("PongNoFrameskip-v4", seed=1), 4)
     model = make(PPO, theirs, "CnnPolicy", n_steps=64)
-    policy = export_model(model, tmp_path, env="PongNoFrameskip-v4")
+    policy = export_model(model, tmp_path, env="PongNoFrameskip-v4", settings={"max_steps": 60})
     assert assumed(policy) == {"atari_wrapper": "true", "frame_stack": "4", "normalize": "false"}
 
     theirs.seed(1)
