@@ -30,7 +30,7 @@ def test_an_outside_game_gets_the_actions_that_the_video_shows(server):
     job = server.run(policy="breakout", seed=1, mode="sample")
     (episode,) = job["result"]["episodes"]
     video = decode(server.http.get(f"/render-jobs/{job['id']}/video").content, keep_every=600)
-    assert shows_motion(video.pictures)
+    assert shows_motion(video.images)
     assert video.seconds == pytest.approx(episode["steps"] * 4 / 60, rel=0.02)
 
     flags = ["--address", server.grpc, "--seed", "1", "--mode", "sample"]

@@ -37,7 +37,7 @@ def test_the_examples_go_from_a_checkpoint_to_an_action_and_videos(tmp_path):
         assert int(subprocess.check_output([sys.executable, "-c", python])) in (0, 1)
         assert b'"actions":[' in shell(remote)
     videos = re.findall(r"-o (\S+\.mp4)", local + remote)
-    assert [shows_motion(decode(tmp_path / name).pictures) for name in videos] == [True, True]
+    assert [shows_motion(decode(tmp_path / name).images) for name in videos] == [True, True]
 
 
 def test_every_link_leads_somewhere_and_every_page_is_listed():

@@ -50,7 +50,7 @@ def test_masks_and_pixels_can_be_plain_numbers(server):
     assert answer["outputs"] == {"value": [3]}
 
 
-def test_posts_and_a_websocket_act_as_a_local_crowd_does(server):
+def test_posts_and_a_websocket_act_as_local_agents_do(server):
     local, state = policies.load(policies.adder()).agents(2, seed=5, mode="sample"), None
     with opened(server) as socket:
         for step in range(6):

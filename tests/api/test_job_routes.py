@@ -42,7 +42,7 @@ def test_a_job_goes_from_202_to_a_video_and_a_trace(server):
     assert (
         (video.frames, video.seconds) == (described["frames"], described["seconds"]) == (42, 0.84)
     )
-    assert shows_motion(video.pictures)
+    assert shows_motion(video.images)
 
     first, _ = server.http.get(f"{location}/trace").json()["episodes"]
     assert len(first["actions"]) == len(first["values"]) == sum(first["rewards"]) == 20

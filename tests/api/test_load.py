@@ -59,11 +59,11 @@ def test_good_malformed_and_abandoned_calls_do_not_disturb_each_other(server):
         plan = [(draw.choice(kinds), draw.randrange(4), draw.choice(names)) for _ in range(150)]
         return [each for each in plan if not await call(stub, *each)]
 
-    async def crowd():
+    async def callers():
         async with grpc.aio.insecure_channel(server.grpc) as channel:
             return await asyncio.gather(*(caller(BytesStub(channel)) for _ in range(8)))
 
-    assert asyncio.run(crowd()) == [[]] * 8
+    assert asyncio.run(callers()) == [[]] * 8
     assert server.metric("rollcast_act_errors_total", code="INTERNAL") == 0
 
 

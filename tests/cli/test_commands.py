@@ -50,7 +50,7 @@ def test_a_search_leaves_a_trace_that_replays_without_the_policy(cli):
     assert again["episodes"] == found["episodes"][-1:]
     refused = cli("replay", "t.json", "-o", "c.gif", "--overlays", "predicted_reward")
     assert (refused.returncode, refused.stderr.split()[1]) == (1, "--overlays:")
-    assert decode("b.gif").pictures[0].shape == (800, 1200, 3)
+    assert decode("b.gif").images[0].shape == (800, 1200, 3)
 
 
 def test_a_replay_that_diverges_says_where_and_fails(cli, tmp_path):

@@ -24,7 +24,7 @@ def test_a_job_is_submitted_followed_listed_and_downloaded(cli, at, tmp_path):
     job_id = cli("jobs", "submit", "cartpole", *flags, *at).stdout.strip()
     videos = cli.json("jobs", "follow", job_id, "-o", "game.mp4", *at)["videos"]
     assert [video["url"] for video in videos] == ["game-0.mp4", "game-1.mp4"]
-    assert [decode(video["url"]).pictures[0].shape for video in videos] == [(800, 1200, 3)] * 2
+    assert [decode(video["url"]).images[0].shape for video in videos] == [(800, 1200, 3)] * 2
     newest = cli("jobs", "list", *at).stdout.splitlines()[1]
     assert newest.split()[:3] == [job_id, "cartpole", "succeeded"]
     cli("jobs", "download", job_id, "--part", "trace", "-o", "trace.json", *at)

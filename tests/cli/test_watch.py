@@ -35,7 +35,7 @@ def test_the_window_shows_the_videos_frames_in_order_and_never_early(display, tm
             seen.setdefault(ImageGrab.grab(xdisplay=display).tobytes(), time.monotonic())
             time.sleep(0.02)
     assert render.returncode == 0
-    times = [seen[frame.tobytes()] for frame in decode(tmp_path / "a.mkv").pictures]
+    times = [seen[frame.tobytes()] for frame in decode(tmp_path / "a.mkv").images]
     assert (np.diff(times) > 0).all()
     assert times[-1] - times[0] > 1.5
 

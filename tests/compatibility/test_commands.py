@@ -206,7 +206,7 @@ def test_a_local_job_takes_files_and_lists_from_variables(tmp_path):
     flags = ["--allow-module", "json", "--allow-module", OWN, "-o", tmp_path / "again.mkv"]
     flags += ["--overlays", "score", "--overlays", "value,reward"]
     assert rollcast("replay", tmp_path / "out.json", *flags).returncode == 0
-    first, again = (decode(tmp_path / name).pictures[-1] for name in ("out.mkv", "again.mkv"))
+    first, again = (decode(tmp_path / name).images[-1] for name in ("out.mkv", "again.mkv"))
     assert first.shape == again.shape
 
 

@@ -1,4 +1,4 @@
-"""In real headless Chromium. ROLLCAST_TEST_SCREENSHOTS names a folder to keep pictures in."""
+"""In real headless Chromium. ROLLCAST_TEST_SCREENSHOTS names a folder to keep images in."""
 
 import os
 import re
@@ -59,7 +59,7 @@ def visit(browser):
     assert not faults
 
 
-def keep_picture(page, name):
+def save_screenshot(page, name):
     if folder := os.environ.get("ROLLCAST_TEST_SCREENSHOTS"):
         page.screenshot(path=Path(folder, f"{name}.png"), full_page=True)
 
@@ -99,7 +99,7 @@ def test_from_an_empty_server_with_a_token_to_a_playing_video(visit, tmp_path):
             expect(page.get_by_text(answer)).to_be_visible()
         tab_to(page, "Upload a policy")
         expect(page.get_by_text("rollcast export CHECKPOINT")).to_be_visible()
-        keep_picture(page, "empty")
+        save_screenshot(page, "empty")
         drop(page, "notes.txt", b"Dear diary")
         expect(page.get_by_role("alert")).to_contain_text("not an ONNX file")
         drop(page, "pole.onnx", policies.CARTPOLE.read_bytes())
@@ -133,7 +133,7 @@ def test_graphs_follow_the_video_and_seek_it(visit, server):
     video.evaluate("video => video.play()")
     wait_for(lambda: int(graph.get_attribute("aria-valuenow")) > 40)
     expect(page.get_by_role("slider", name="Action probabilities")).to_be_visible()
-    keep_picture(page, "player")
+    save_screenshot(page, "player")
 
 
 def test_choosing_a_return_renders_that_very_episode(visit, server):
@@ -168,7 +168,7 @@ def test_progress_is_live_a_job_can_be_cancelled_and_errors_are_plain(visit, ser
     expect(page.get_by_text("the floor is lava")).to_be_visible()
     progress = page.get_by_text(re.compile(r"Filming: [\d,]+ steps"))
     expect(progress).not_to_have_text(progress.inner_text())
-    keep_picture(page, "gallery")
+    save_screenshot(page, "gallery")
     page.get_by_role("button", name="Cancel").click()
     expect(page.get_by_text("It was cancelled")).to_be_visible()
     assert server.job(endless)["status"] == "cancelled"
@@ -205,5 +205,5 @@ def test_every_view_fits_a_phone_in_light_and_dark(visit, server, scheme, backgr
         page.goto(f"{server.url}/#/{path}")
         expect(page.locator(sign).first).to_be_visible()
         assert page.evaluate("document.documentElement.scrollWidth") == 360, path
-        keep_picture(page, f"{scheme}-{re.sub('/.*', '-one', path)}")
+        save_screenshot(page, f"{scheme}-{re.sub('/.*', '-one', path)}")
     expect(page.locator("body")).to_have_css("background-color", f"rgb({background})")

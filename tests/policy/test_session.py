@@ -19,13 +19,13 @@ OBSERVATIONS = np.random.default_rng(0).normal(size=(1000, 4)).astype(np.float32
 @pytest.mark.skipif(not HAS_GPU, reason="needs a GPU")
 @pytest.mark.parametrize("count", [1, 9, 1000])
 def test_a_gpu_gives_the_cpus_answers(count):
-    crowds = [
+    vectors = [
         Policy.load(policies.CARTPOLE, device=device).agents(count, outputs=["probabilities"])
         for device in ("cpu", "cuda")
     ]
-    for crowd in crowds:
-        crowd.act(OBSERVATIONS[:count])
-    np.testing.assert_allclose(*(crowd.outputs["probabilities"] for crowd in crowds), atol=1e-4)
+    for npcs in vectors:
+        npcs.act(OBSERVATIONS[:count])
+    np.testing.assert_allclose(*(npcs.outputs["probabilities"] for npcs in vectors), atol=1e-4)
 
 
 def test_cuda_is_used_or_refused_but_never_replaced(tmp_path):

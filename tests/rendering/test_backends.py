@@ -29,5 +29,5 @@ def test_each_backend_gives_moving_frames_at_true_speed_with_no_display(tmp_path
     flags = ["--env", env, "--max-steps", 20, "-o", tmp_path / "a.mp4"]
     (episode,) = rollcast_json("render", "random", *flags, env=bare, cwd=REPOSITORY)["episodes"]
     video = decode(tmp_path / "a.mp4")
-    assert shows_motion(video.pictures)
+    assert shows_motion(video.images)
     assert video.seconds * fps == pytest.approx(episode["steps"] + 0.6, abs=0.5)

@@ -36,7 +36,7 @@ def test_a_replay_shows_the_very_frames_of_the_job(tmp_path, data, spec):
     first, original = render(tmp_path, data, episodes=2, video=video, **spec)
     again, copy = replayed(tmp_path, **video)
     assert (again.episodes, again.diverged) == (first.episodes, [])
-    assert np.array_equal(copy.pictures, original.pictures)
+    assert np.array_equal(copy.images, original.images)
 
 
 def test_a_changed_simulator_is_noticed_even_where_the_rewards_agree(tmp_path):

@@ -68,7 +68,7 @@ def test_a_live_source_and_a_replay_record_the_same_video(runners, context):
     assert hashes(episodes.items()) == hashes(evaluate(runners, range(4, 5), context))
     replayers = {name: runner.replayer(episodes[name]) for name, runner in runners.items()}
     assert record(replayers, [4], LOSSLESS, context) == live
-    assert np.array_equal(decode(context.folder / live.videos[0].url).pictures, original.pictures)
+    assert np.array_equal(decode(context.folder / live.videos[0].url).images, original.images)
 
 
 def test_a_live_source_runs_each_episode_once_and_shows_its_frames_as_it_goes(context):

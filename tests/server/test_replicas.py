@@ -31,7 +31,7 @@ def holder(replicas):
     return found
 
 
-def test_an_agent_acts_alike_alone_in_a_crowd_between_replicas_and_on_a_moved_stream(start):
+def test_an_agent_acts_alike_alone_in_a_vector_between_replicas_and_on_a_moved_stream(start):
     replicas, steps = [start(), start()], range(8)
     alone = ADDER.agent(agent_id=2, **SAMPLED)
     expected = [alone.act([1.0])[0] for _ in steps]
@@ -47,10 +47,10 @@ def test_an_agent_acts_alike_alone_in_a_crowd_between_replicas_and_on_a_moved_st
         unary.append(actions(response)[2])
 
     with Client([replica.grpc for replica in replicas]) as client:
-        crowd = client.agents("adder", 1000, keep_state=False, **SAMPLED)
-        streamed = [crowd.act(ones(1000))[2, 0] for _ in steps[:4]]
+        npcs = client.agents("adder", 1000, keep_state=False, **SAMPLED)
+        streamed = [npcs.act(ones(1000))[2, 0] for _ in steps[:4]]
         assert holder(replicas).stop(signal.SIGTERM) == 0
-        streamed += [crowd.act(ones(1000))[2, 0] for _ in steps[4:]]
+        streamed += [npcs.act(ones(1000))[2, 0] for _ in steps[4:]]
     assert unary == streamed == expected
 
 
@@ -58,13 +58,13 @@ def test_a_paused_game_gets_a_large_state_back_and_outlives_its_only_server(star
     port = free_port()
     server = start("--grpc-port", port)
     with Client(server.grpc) as client:
-        crowd = client.agents("vast", 1000)  # 16 MB, far more than gRPC buffers unread.
-        crowd.act(ones(1000))
-        crowd.leave([0, 1])
-        crowd.join([1])
+        npcs = client.agents("vast", 1000)  # 16 MB, far more than gRPC buffers unread.
+        npcs.act(ones(1000))
+        npcs.leave([0, 1])
+        npcs.join([1])
         server.stop(signal.SIGTERM)
         start("--grpc-port", port)
-        assert crowd.act(ones(999)).ravel().tolist() == [2] * 998 + [1]
+        assert npcs.act(ones(999)).ravel().tolist() == [2] * 998 + [1]
 
 
 def test_a_draining_stream_gets_the_agents_of_every_policy_unasked(start):
@@ -147,8 +147,8 @@ def test_several_processes_share_one_port_and_one_page_of_metrics(start):
             assert client.agent("adder").act([1.0]) == 1
     wait_for(lambda: server.metric("rollcast_act_seconds_count") == 30)
     assert 0 < server.metric("rollcast_act_seconds_count", process="1") < 30
-    sibling = server.descendant("spawn_main")
-    assert (server.stop(signal.SIGTERM), sibling.is_running()) == (0, False)
+    child = server.descendant("spawn_main")
+    assert (server.stop(signal.SIGTERM), child.is_running()) == (0, False)
 
 
 def test_uploading_and_rolling_back_under_load_fails_no_call(start, tmp_path):

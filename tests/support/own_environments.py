@@ -29,7 +29,7 @@ class Anything(gym.Env):
 
 
 class Flicker(Anything):
-    """Fits the `echo` policy, and draws a picture of odd size. It can be told to misbehave,
+    """Fits the `echo` policy, and draws an image of odd size. It can be told to misbehave,
     or to stand still until the file `gate` exists."""
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 10}  # noqa: RUF012
@@ -58,9 +58,9 @@ class Flicker(Anything):
         return np.arange(4) == self.steps % 4
 
     def render(self):
-        picture = np.zeros((33, 51, 3), np.uint8)
-        picture[4:, : 5 * self.steps + 1] = 200
-        return picture
+        image = np.zeros((33, 51, 3), np.uint8)
+        image[4:, : 5 * self.steps + 1] = 200
+        return image
 
 
 gym.register("Flicker-v0", Flicker)

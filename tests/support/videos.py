@@ -10,26 +10,26 @@ class Video(NamedTuple):
     seconds: float
     codec: str
     pixel_format: str
-    pictures: list
+    images: list
     times: list
 
 
 def decode(source, *, keep_every=1):
     with av.open(io.BytesIO(source) if isinstance(source, bytes) else str(source)) as container:
-        stream, pictures, times = container.streams.video[0], [], []
+        stream, images, times = container.streams.video[0], [], []
         for frame in container.decode(stream):
             if len(times) % keep_every == 0:
-                pictures.append(frame.to_ndarray(format="rgb24"))
+                images.append(frame.to_ndarray(format="rgb24"))
             times.append(frame.time)
         seconds, codec = container.duration / av.time_base, stream.codec_context.name
-        return Video(len(times), seconds, codec, frame.format.name, pictures, times)
+        return Video(len(times), seconds, codec, frame.format.name, images, times)
 
 
 def psnr(first, second):
     return 10 * np.log10(255**2 / np.mean((np.asarray(first, float) - second) ** 2))
 
 
-def shows_motion(pictures):
+def shows_motion(images):
     """None is blank, and one differs from the first by more than compression would make it."""
-    changes = (np.abs(picture - pictures[0].astype(int)).max() for picture in pictures)
-    return all(picture.std() > 2 for picture in pictures) and max(changes) > 40
+    changes = (np.abs(image - images[0].astype(int)).max() for image in images)
+    return all(image.std() > 2 for image in images) and max(changes) > 40

@@ -58,7 +58,7 @@ def written(monkeypatch):
 
 def panels(video, options, frame, name):
     rect = Layout(VideoSpec(**options), frame, 1).panels[name]
-    return [rect.crop(each) for each in video.pictures]
+    return [rect.crop(each) for each in video.images]
 
 
 def where(frame, colour):
@@ -89,7 +89,7 @@ def test_a_new_overlay_takes_one_class_and_one_line(tmp_path):
 
     assert "shade needs a job with a reward model" in command().stderr
     command("--reward-model", tmp_path / "reward.onnx").check_returncode()
-    centres = [frame[40, 51 + 120] for frame in decode(tmp_path / "a.mkv").pictures]
+    centres = [frame[40, 51 + 120] for frame in decode(tmp_path / "a.mkv").images]
     assert np.array_equal(centres, [[step, min(step + 1, 10), 0] for step in range(11)])
 
 
@@ -98,7 +98,7 @@ def test_overlays_lie_beside_the_game_and_never_over_it(tmp_path):
     spec, options = {"max_steps": 20, "reward_model": "reward"}, LOSSLESS | {"overlays": EVERY}
     _, bare = render(tmp_path, files, **spec, video=LOSSLESS)
     _, full = render(tmp_path, files, **spec, video=options)
-    np.testing.assert_array_equal(np.array(full.pictures)[:, :400, :600], bare.pictures)
+    np.testing.assert_array_equal(np.array(full.images)[:, :400, :600], bare.images)
     for name in set(EVERY) - {"mission"}:
         first, *_, last = panels(full, options, POLE, name)
         assert (first != last).any(), name
@@ -177,10 +177,10 @@ def test_policies_play_side_by_side_on_one_seed_under_their_names(tmp_path, writ
     _, left = render(tmp_path, files, **spec, video=LOSSLESS)
     _, right = render(tmp_path, **RANDOM_POLE, **spec, video=LOSSLESS)
     layout = Layout(VideoSpec(), POLE, 2)
-    games = [[layout.game.crop(tile.crop(each)) for each in both.pictures] for tile in layout.tiles]
+    games = [[layout.game.crop(tile.crop(each)) for each in both.images] for tile in layout.tiles]
     assert right.frames < left.frames
-    waiting = [right.pictures[-1]] * (left.frames - right.frames)
-    np.testing.assert_array_equal(games, [left.pictures, right.pictures + waiting])
+    waiting = [right.images[-1]] * (left.frames - right.frames)
+    np.testing.assert_array_equal(games, [left.images, right.images + waiting])
 
 
 @pytest.mark.parametrize("policy_count", [1, 2, 3, 4])

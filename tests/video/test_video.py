@@ -22,7 +22,7 @@ FLICKER = policies.flicker()
 
 def steps_shown(video):
     """Flicker's bar grows by five pixels a step."""
-    return [int((frame[16, :51, 1] > 100).sum()) // 5 for frame in video.pictures]
+    return [int((frame[16, :51, 1] > 100).sum()) // 5 for frame in video.images]
 
 
 @pytest.mark.parametrize("capture", ["frame", "step"])
@@ -46,7 +46,7 @@ def test_a_browser_can_stream_the_mp4_and_it_shows_the_game(tmp_path):
     assert data.index(b"moov") < data.index(b"mdat")
     env = make_env(policies.load(policies.atari(rules={})), render_mode="rgb_array")
     env.reset(seed=0)
-    assert psnr(video.pictures[0], env.render().repeat(2, 0).repeat(2, 1)) > 38
+    assert psnr(video.images[0], env.render().repeat(2, 0).repeat(2, 1)) > 38
 
 
 @pytest.mark.parametrize(
@@ -64,7 +64,7 @@ def test_ffv1_is_lossless_to_the_byte_and_scaling_is_crisp(tmp_path, scale):
     _, video = render(tmp_path, data, max_steps=60, video={"format": "ffv1", "scale": scale})
     env = make_env(policies.load(data))
     screens = np.array([env.reset(seed=0)[0], *(env.step(1)[0] for _ in range(60))])
-    np.testing.assert_array_equal(video.pictures, screens.repeat(scale, 1).repeat(scale, 2))
+    np.testing.assert_array_equal(video.images, screens.repeat(scale, 1).repeat(scale, 2))
 
 
 @pytest.mark.parametrize(
@@ -111,12 +111,12 @@ def test_rounding_never_adds_up_and_the_last_frame_is_always_shown(name, speed, 
 )
 def test_any_size_can_be_asked_for_and_an_odd_side_is_padded(tmp_path, options, shape):
     result, video = render(tmp_path, FLICKER, video=options)
-    assert video.pictures[0].shape[:2] == (result.videos[0].height, result.videos[0].width) == shape
+    assert video.images[0].shape[:2] == (result.videos[0].height, result.videos[0].width) == shape
 
 
 def test_the_poster_is_the_middle_frame(tmp_path):
     result, video = render(tmp_path, FLICKER, video={"format": "mkv"})
-    np.testing.assert_array_equal(Image.open(tmp_path / result.videos[0].poster), video.pictures[5])
+    np.testing.assert_array_equal(Image.open(tmp_path / result.videos[0].poster), video.images[5])
 
 
 def test_each_episode_can_have_its_own_video(tmp_path):
@@ -130,7 +130,7 @@ def test_recording_does_not_change_the_episodes(tmp_path):
     recorded, video = render(tmp_path, policies.CARTPOLE.read_bytes(), **spec)
     assert recorded.episodes == evaluate(tmp_path, policies.CARTPOLE.read_bytes(), **spec).episodes
     assert video.frames == sum(episode.steps + 1 for episode in recorded.episodes)
-    assert shows_motion(video.pictures)
+    assert shows_motion(video.images)
 
 
 def test_an_episode_leaves_only_its_totals_in_memory(tmp_path):
