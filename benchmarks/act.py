@@ -25,12 +25,12 @@ LOADS = {
     "MLP, 64 unary callers": Load("mlp", 1, 64, 3200, streamed=False),
     "MLP, 1 stream": Load("mlp", 1, 1, 1500),
     "MLP, 64 streams": Load("mlp", 1, 64, 9600),
-    "MLP, 1,000 agents a message": Load("mlp", 1000, 1, 800),
+    "MLP, 1,000 agents per message": Load("mlp", 1000, 1, 800),
     "MLP, 1,000 agents at 60 Hz": Load("mlp", 1000, 1, 150, hertz=60),
     "The same, sampled": Load("mlp", 1000, 1, 150, hertz=60, sampled=True),
     "LSTM, 1,000 agents at 60 Hz": Load("lstm", 1000, 1, 150, hertz=60),
     "CNN, 64 streams": Load("cnn", 1, 64, 2560),
-    "CNN, 64 agents a message": Load("cnn", 64, 1, 60),
+    "CNN, 64 agents per message": Load("cnn", 64, 1, 60),
 }
 
 
@@ -119,7 +119,7 @@ def main() -> None:
         for name, load in LOADS.items():
             first, *others = compare(load, policies[load.policy], triton)
             rows += [[name, *first], *(["", *row] for row in others)]
-    header = ["load", "", "actions/s", "CPU µs an action", "p50 / p99 ms", "our CPU ÷ its"]
+    header = ["load", "", "actions/s", "CPU µs per action", "p50 / p99 ms", "our CPU ÷ its"]
     print_table([*header, "peak MB"], rows)
 
 

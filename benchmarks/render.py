@@ -103,7 +103,7 @@ def main() -> None:
             (worker,) = (child for child in server.children() if "worker" in child.cmdline())
             peaks = [worker_peak(http, worker, steps) for steps in (STEPS, MANY_STEPS)]
     rows = [
-        row("CPU ms a decision", ours["cpu"] / STEPS * 1e3, peer["cpu"] / STEPS * 1e3),
+        row("CPU ms per decision", ours["cpu"] / STEPS * 1e3, peer["cpu"] / STEPS * 1e3),
         row("PSNR, dB", ours["psnr"], peer["psnr"]),
         row("file, kB", ours["bytes"] / 1e3, peer["bytes"] / 1e3),
         row(f"peak MB at {STEPS:,} decisions", peaks[0], peer_peaks[0]),
