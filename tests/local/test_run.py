@@ -112,3 +112,19 @@ def test_a_mistake_is_refused_before_any_episode(function, options, message):
     with pytest.raises(RollcastError, match=message):
         function(policy, callbacks=Callbacks(on_progress=progress.append), **options)
     assert (progress, files_here()) == ([], [])
+
+
+@pytest.mark.parametrize(
+    "run",
+    [
+        lambda: evaluate(["pole.onnx"], csv="./pole.onnx"),
+        lambda: evaluate(["pole.onnx"], csv="a.csv", summary_csv="a.csv"),
+        lambda: render("pole.onnx", "a.mp4", trace="a.mp4"),
+    ],
+    ids=["an input", "two tables", "a video and a trace"],
+)
+def test_an_output_never_replaces_an_input_or_another_output(run):
+    shutil.copy(CARTPOLE, "pole.onnx")
+    with pytest.raises(RollcastError, match="already an input or another output"):
+        run()
+    assert (files_here(), Path("pole.onnx").read_bytes()) == (["pole.onnx"], CARTPOLE.read_bytes())

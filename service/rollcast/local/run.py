@@ -35,6 +35,7 @@ def evaluate(
     steps = [training_step(file) for file in files]
     if plot:
         check_plot(Path(plot), steps)
+        options["reserved"] = [Path(plot)]
     result = EvalResult.with_steps(_run_job(files, None, VideoOutputs(), **options), steps)
     if plot:
         save_plot(Path(plot), result)
@@ -80,6 +81,7 @@ def replay(
     selected = _select_episodes(read_trace(Path(trace)), seeds, policies)
     outputs = VideoOutputs(output=output, poster=poster)
     work = partial(rendering.replay, selected, outputs.set_format(validate(VideoSpec, video)))
+    _check_outputs([Path(trace)], outputs, TableOutputs())
     return _run(work, outputs, TableOutputs(), allow_list, limits, callbacks)
 
 
@@ -109,6 +111,7 @@ def _run_job(
     video: VideoSpec | None,
     outputs: VideoOutputs,
     *,
+    reserved: Sequence[Path] = (),
     reward_model: AnyPath | None = None,
     settings: Mapping[str, object] | None = None,
     allow_list: AllowList = AllowList(),
@@ -121,6 +124,7 @@ def _run_job(
     names = policy_names(files)
     fields |= {"policy": names[0], "compare": names[1 : len(policies)], "video": video}
     spec = validate(JobSpec, fields | {"reward_model": names[-1] if reward_model else None})
+    _check_outputs([*files, *reserved], outputs, tables)
     allow_list = allow_list.with_own_env(spec.env)
     loaded = {
         name: load_policy(file, spec.env, settings, allow_list, callbacks)
@@ -129,6 +133,18 @@ def _run_job(
     }
     work = partial(rendering.run_job, spec, loaded)
     return _run(work, outputs, tables, allow_list, limits, callbacks)
+
+
+def _check_outputs(in_use: Sequence[Path], outputs: VideoOutputs, tables: TableOutputs) -> None:
+    """Refuse, before work that may take an hour, a file that cannot or must not be written."""
+    taken = {path.resolve() for path in in_use}
+    for target in filter(None, (dict(outputs) | dict(tables)).values()):
+        if target.resolve() in taken:
+            raise InvalidInputError(
+                f"{target} is already an input or another output. Write to another file."
+            )
+        check_writable(target)
+        taken.add(target.resolve())
 
 
 def _run(
@@ -140,9 +156,6 @@ def _run(
     callbacks: Callbacks,
 ) -> Result:
     """Do the work in a temporary folder, and then move out the files that were asked for."""
-    for _, target in (*outputs, *tables):
-        if target:
-            check_writable(target)  # Before the work, which may take an hour.
     with temp_dir() as folder:
         on_progress, on_frame = callbacks.on_progress, callbacks.on_frame
         result = work(rendering.RunContext(folder, allow_list, limits, on_progress, on_frame))
