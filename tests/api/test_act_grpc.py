@@ -39,7 +39,7 @@ BAD_REQUESTS = [
     (
         request("echo", FLAT, state=tensor(np.zeros((1, 32), np.uint8))),
         "INVALID_ARGUMENT",
-        "not fit",
+        "Reset the agents that join",
     ),
     (
         request("echo", np.zeros((16_385, 4))),

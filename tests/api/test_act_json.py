@@ -73,6 +73,7 @@ def test_an_agent_joins_a_post_with_a_null_state(server):
     ("body", "field", "complaint"),
     [
         ({"observations": [0, 0, 1, 0]}, "observation", "The first axis counts agents"),
+        ({"observations": []}, "observation", "is empty"),
         ({"observations": [[0, 0], [1]]}, "observation", "regular array"),
         ({"observation": [0] * 4, "sede": 1}, "sede", "no such field"),
         ({"observation": [0] * 4, "state": ["?"]}, "state", "not one that Act returned"),

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from rollcast import AsyncClient, Client, Policy, RollcastError
+from rollcast import AsyncClient, Client, HttpClient, Policy, RollcastError
 from rollcast.errors import ConflictError
 from tests.support import policies
 from tests.support.messages import ones
@@ -145,3 +145,17 @@ def test_an_import_loads_only_what_it_needs(statement, unwanted):
     code = f"import sys; {statement}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not unwanted & set(loaded)
+
+
+def test_an_address_of_the_other_port_is_named_as_such(server):
+    with pytest.raises(RollcastError, match="Give the gRPC port"):
+        Client(server.url)
+    with pytest.raises(RollcastError, match=r"^No answer from Rollcast at [ -~]+$"):
+        HttpClient(server.grpc).job("0" * 24)
+
+
+def test_a_job_takes_numpy_numbers_and_refuses_what_is_not_json(server):
+    http = HttpClient(server.url)
+    assert http.submit("cartpole", seed=np.int64(2))["spec"]["seed"] == 2
+    with pytest.raises(RollcastError, match="fields are JSON"):
+        http.submit("cartpole", seed={2})

@@ -7,7 +7,7 @@ import ssl
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from http.client import HTTPException, HTTPResponse
+from http.client import BadStatusLine, HTTPException, HTTPResponse
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -57,7 +57,7 @@ class HttpClient:
 
     def submit(self, policy: str, **spec: Any) -> Document:
         """Submit a job without waiting for it. `spec` holds the job's other fields."""
-        body = json.dumps({"policy": policy} | spec).encode()
+        body = json.dumps({"policy": policy} | spec, default=_numpy_to_json).encode()
         return self._json("POST", "/render-jobs", body)
 
     def job(self, job_id: str) -> Document:
@@ -132,10 +132,17 @@ class HttpClient:
             problem = json.load(error)
             raise from_http(error.code, problem["detail"], problem.get("field")) from None
         except (URLError, ConnectionError, TimeoutError, HTTPException) as error:
-            reason = getattr(error, "reason", error)
+            is_garbled = isinstance(error, BadStatusLine) and not isinstance(error, ConnectionError)
+            reason = "it does not speak HTTP" if is_garbled else getattr(error, "reason", error)
             raise UnavailableError(
                 f"No answer from Rollcast at {self._url}: {reason}. Check --url and --token."
             ) from None
+
+
+def _numpy_to_json(value: Any) -> Any:
+    if not hasattr(value, "tolist"):
+        raise InvalidInputError(f"A job's fields are JSON, so {value!r} cannot be one.")
+    return value.tolist()
 
 
 def _job_path(job_id: str) -> str:

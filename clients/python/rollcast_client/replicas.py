@@ -63,6 +63,8 @@ class Replicas:
         listed = addresses.split(",") if isinstance(addresses, str) else addresses
         if not (targets := [address.strip() for address in listed if address.strip()]):
             raise InvalidInputError("Give the address of a server, such as 127.0.0.1:50051.")
+        if url := next((each for each in targets if each.startswith(("http:/", "https:/"))), None):
+            raise InvalidInputError(f"{url} is a URL. Give the gRPC port, as in 127.0.0.1:50051.")
         ca_certificate = None if isinstance(tls, bool) else read_file(Path(tls))
         token = (token or os.environ.get("ROLLCAST_TOKEN", "")).strip()
         metadata = (("authorization", f"Bearer {token}"),) if token else ()

@@ -164,6 +164,11 @@ class InferenceHandler:
         (name, label), version = loaded.ref, f"{number:016x}"
         if version == loaded.batcher.policy.version:
             return loaded.batcher
+        if not number:
+            raise InvalidInputError(
+                "An empty state does not fit an agent that goes on. Reset the agents that join.",
+                field="state",
+            )
         try:
             if not loaded.ref.is_version:
                 return (await self.cache.get(f"{name}@{version}")).batcher

@@ -114,6 +114,8 @@ def _column(values: Sequence[int] | None, dtype: type) -> Array | None:
 def _tensor(value: Any, name: str, is_one: bool) -> Tensor:
     if not isinstance(value, dict):  # JSON has one kind of number, so the policy's dtype is meant.
         array = as_array([value] if is_one else value, name)
+        if not array.size:
+            raise InvalidInputError(f"{name} is empty.", field=name)
         if array.dtype.kind == "U":
             return Tensor(shape=array.shape, strings=array.ravel().tolist())
         return Tensor(shape=array.shape, values=array.ravel())
