@@ -3,6 +3,7 @@
 import hashlib
 import pickle
 import re
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,6 +18,7 @@ from rollcast_client.files import read_file
 from rollcast_client.types import Array
 from rollcast_exporters.formats import numpy_file, torch_file
 from rollcast_exporters.formats.archive import ZIP_MAGIC, Archive, SizeLimit
+from rollcast_exporters.formats.placeholder import attributes
 from rollcast_exporters.formats.tf_bundle import INDEX, read_bundle
 from rollcast_exporters.formats.unpickle import unpickle
 
@@ -25,6 +27,8 @@ BUNDLE, ZIPPED_BUNDLE = "TensorFlow checkpoint", "zipped TensorFlow checkpoint"
 _POINTER_MAGIC = b"version https://git-lfs"
 _TEXT_PICKLE = re.compile(rb"c[\w.]+\n[\w.]+\n|\([dl]p\d")
 _ONNX_START = re.compile(rb"\x08[\x01-\x20][\x12\x1a\x22\x28\x32\x3a]")
+_MAX_DEPTH = 64
+_MODULE_FIELDS = ("_modules", "_parameters", "_buffers")  # A state dict's names leave these out.
 _STATE_DICT_KEYS = ("model_state", "model_state_dict", "model_weights", "state_dict", "model")
 
 
@@ -53,6 +57,11 @@ class Checkpoint:
             for name, value in named.items()
             if isinstance(value, np.ndarray | np.generic | float)
         }
+
+    @cached_property
+    def tensors(self) -> dict[str, Array]:
+        """Every array in the file, however deeply nested, by its path with dots between."""
+        return dict(_nested_arrays(self.content, "", set()))
 
     def __str__(self) -> str:
         return str(self.path)
@@ -91,6 +100,25 @@ def decode(data: bytes, label: str, size_limit: SizeLimit) -> tuple[str, Any]:
     if data.startswith(_POINTER_MAGIC):
         raise InvalidInputError(f"{label} is only a Git LFS pointer. Fetch it with `git lfs pull`.")
     return "file of no known kind", None
+
+
+def _nested_arrays(node: Any, path: str, seen: set[int]) -> Iterator[tuple[str, Array]]:
+    if isinstance(node, np.ndarray):
+        if node.dtype.kind not in "OSU":
+            yield path.removesuffix(":0"), node
+        return
+    # A pickle can refer to one container many times, or from within itself.
+    if id(node) in seen or path.count(".") > _MAX_DEPTH:
+        return
+    seen.add(id(node))
+    children: Iterable[tuple[object, Any]] = attributes(node).items()
+    if isinstance(node, dict):
+        children = node.items()
+    elif isinstance(node, list | tuple):
+        children = enumerate(node)
+    for key, child in children:
+        name = path if key in _MODULE_FIELDS else f"{path}.{key}" if path else str(key)
+        yield from _nested_arrays(child, name, seen)
 
 
 def _decode_archive(archive: Archive, size_limit: SizeLimit) -> tuple[str, Any]:

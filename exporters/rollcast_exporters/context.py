@@ -1,6 +1,7 @@
 """What the user asked of an export, and the record of how each setting was decided."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,9 +14,13 @@ from rollcast.errors import InvalidInputError, did_you_mean
 from rollcast.policy.manifest import Assumption, Provenance
 from rollcast.settings import AllowList
 from rollcast_client.files import read_file
+from rollcast_client.types import Array
 from rollcast_exporters.checkpoint import Checkpoint, decode
+from rollcast_exporters.nn.weights import Weights
 
 FRAMEWORK_DEFAULT = "the framework's default; weights do not record it"
+
+_MAX_LISTED = 12
 
 Value = TypeVar("Value", bound=bool | int | float | str)
 
@@ -41,6 +46,27 @@ class ExportContext:
         self._assumed: dict[str, Assumption] = {}
         self._read: list[str] = []
         self._notes: list[str] = []
+        self._tracked: list[Weights] = []
+
+    @cached_property
+    def weights(self) -> Weights:
+        """Every tensor of the checkpoint. The importer must read or ignore each one."""
+        return self.track(self.checkpoint.tensors)
+
+    def track(self, arrays: Mapping[str, Array]) -> Weights:
+        """More tensors to account for: those of a side file, or converted ones."""
+        self._tracked.append(weights := Weights(arrays))
+        return weights
+
+    def check_all_read(self) -> None:
+        """Refuse the export if a tensor was neither read nor ignored."""
+        if unread := [name for weights in self._tracked for name in weights.unread]:
+            more = f" and {len(unread) - _MAX_LISTED} more" if len(unread) > _MAX_LISTED else ""
+            raise InvalidInputError(
+                f"{self.checkpoint} holds tensors that Rollcast cannot place in the network, so "
+                f"the export could be wrong: {', '.join(unread[:_MAX_LISTED])}{more}. "
+                "Write the network in torch and give --module."
+            )
 
     def setting(self, key: str, value: Value, *, choices: Sequence[str] = ()) -> Value:
         """A value that the checkpoint or its framework gives, unless the user overrides it."""
@@ -61,6 +87,10 @@ class ExportContext:
             text = str(value).lower() if isinstance(value, bool) else str(value)
             self._assumed[key] = Assumption(key=key, value=text, reason=reason)
         return self.setting(key, value, choices=choices)
+
+    def choose(self, key: str, candidates: Sequence[str], reason: str) -> str:
+        """A setting that the checkpoint cannot tell. The likeliest candidates come first."""
+        return self.assume(key, candidates[0], reason)
 
     def read(self, path: Path) -> Path:
         """Record a side file as read, by name alone, so the policy file holds no local path."""

@@ -89,6 +89,7 @@ def _export(
     with atomic_write(output) as temp_file:
         with parsing(str(checkpoint), f"{importer.name} checkpoint, or an unsupported kind of one"):
             imported = importer.read(context)
+        context.check_all_read()
         dry_run(imported.network, imported.observations)
         graph = PolicyGraph(imported)
         manifest = _manifest(imported, graph, context, importer)

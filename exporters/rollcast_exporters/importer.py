@@ -22,8 +22,8 @@ from rollcast.policy.pipeline import Pipeline
 from rollcast.policy.spaces import ActionSpace, Box, Discrete, MultiBinary, MultiDiscrete
 from rollcast_client.types import Array, Mode
 from rollcast_exporters.checkpoint import Checkpoint
-from rollcast_exporters.context import ExportContext
-from rollcast_exporters.nn.layers import Tensors
+from rollcast_exporters.context import FRAMEWORK_DEFAULT, ExportContext
+from rollcast_exporters.nn.layers import ACTIVATIONS, Activation, Tensors
 from rollcast_exporters.nn.networks import ActorCritic
 from rollcast_exporters.preprocessing.spec import ObservationSetup
 
@@ -153,6 +153,13 @@ def build_custom_policy(
             squashed = context.assume("squashed", False, "nothing says that tanh follows")
             return replace(policy, choice=Gaussian(squashed=squashed))
     return policy
+
+
+def assumed_activation(context: ExportContext, default: str) -> Activation:
+    """The activation that the user set, or else `default`, which is recorded as assumed."""
+    return ACTIVATIONS[
+        context.assume("activation", default, FRAMEWORK_DEFAULT, choices=list(ACTIVATIONS))
+    ]
 
 
 def discrete_space(sizes: tuple[int, ...]) -> ActionSpace:

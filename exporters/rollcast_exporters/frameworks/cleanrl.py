@@ -6,7 +6,7 @@ from rollcast.policy.distributions import EpsilonGreedy, Gaussian
 from rollcast.policy.spaces import Box
 from rollcast_exporters.checkpoint import Checkpoint
 from rollcast_exporters.context import FRAMEWORK_DEFAULT, ExportContext
-from rollcast_exporters.importer import ImportedPolicy, Importer, build_policy
+from rollcast_exporters.importer import ImportedPolicy, Importer, assumed_activation, build_policy
 from rollcast_exporters.nn import layers
 from rollcast_exporters.nn.layers import Weights, read_linear, read_linears, sequential_layers
 from rollcast_exporters.nn.networks import ActorCritic, DistributionalHead, QNetwork
@@ -60,7 +60,7 @@ def _dqn(weights: Weights, context: ExportContext) -> ImportedPolicy:
     if weights["network.0.weight"].ndim == 4:
         body = layers.nature_cnn(weights, hidden)
     else:
-        activation = layers.assumed_activation(context, "relu")
+        activation = assumed_activation(context, "relu")
         body = layers.mlp(read_linears(weights, "network")[:-1], activation)
     algorithm, atoms = "DQN", None
     if (support := weights.get("atoms")) is not None:
@@ -75,7 +75,7 @@ def _dqn(weights: Weights, context: ExportContext) -> ImportedPolicy:
 def _ppo(weights: Weights, context: ExportContext) -> ImportedPolicy:
     continuous = "actor_logstd" in weights
     actor_name = "actor_mean" if continuous else "actor"
-    activation = layers.assumed_activation(context, "tanh")
+    activation = assumed_activation(context, "tanh")
     actor = layers.mlp_with_head(read_linears(weights, actor_name), activation)
     critic = layers.mlp_with_head(read_linears(weights, "critic"), activation)
     log_std = layers.Constant(weights["actor_logstd"]) if continuous else None

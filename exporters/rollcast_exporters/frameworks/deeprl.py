@@ -11,7 +11,7 @@ from rollcast_client.types import Array
 from rollcast_exporters.checkpoint import Checkpoint
 from rollcast_exporters.context import FRAMEWORK_DEFAULT, ExportContext
 from rollcast_exporters.formats.unpickle import unpickle
-from rollcast_exporters.importer import ImportedPolicy, Importer, build_policy
+from rollcast_exporters.importer import ImportedPolicy, Importer, assumed_activation, build_policy
 from rollcast_exporters.nn import layers
 from rollcast_exporters.nn.layers import Weights, read_linear
 from rollcast_exporters.nn.networks import ActorCritic, DistributionalHead, QNetwork
@@ -89,7 +89,7 @@ def _body(weights: Weights, name: str, context: ExportContext, activation: str) 
         names = (f"{name}.{layer}" for layer in ("conv1", "conv2", "conv3", "fc4"))
         return layers.nature_cnn(weights, names)
     if hidden := layers.read_linears(weights, f"{name}.layers"):
-        return layers.mlp(hidden, layers.assumed_activation(context, activation))
+        return layers.mlp(hidden, assumed_activation(context, activation))
     return nn.Sequential()
 
 

@@ -9,7 +9,6 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rollcast_client.types import Array
-from rollcast_exporters.context import FRAMEWORK_DEFAULT, ExportContext
 
 Weights = Mapping[str, Array]
 Tensors = dict[str, Tensor]
@@ -62,13 +61,6 @@ def batch_norm(*arrays: Array, epsilon: float) -> nn.BatchNorm2d:
     layer.weight, layer.bias = constant(arrays[0]), constant(arrays[1])
     layer.running_mean, layer.running_var = tensor(arrays[2]), tensor(arrays[3])
     return layer.eval()
-
-
-def assumed_activation(context: ExportContext, default: str) -> Activation:
-    """The activation that the user set, or else `default`, which is recorded as assumed."""
-    return ACTIVATIONS[
-        context.assume("activation", default, FRAMEWORK_DEFAULT, choices=list(ACTIVATIONS))
-    ]
 
 
 def weight_and_bias(weights: Weights, layer: str) -> tuple[Array, Array]:

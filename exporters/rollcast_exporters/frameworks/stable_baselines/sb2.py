@@ -24,7 +24,7 @@ from rollcast_exporters.frameworks.stable_baselines.saved import (
     observation_space_of,
 )
 from rollcast_exporters.frameworks.stable_baselines.zoo import read_zoo_setup
-from rollcast_exporters.importer import ImportedPolicy, build_policy
+from rollcast_exporters.importer import ImportedPolicy, assumed_activation, build_policy
 from rollcast_exporters.nn import layers
 from rollcast_exporters.nn import tf_layers as tf
 from rollcast_exporters.nn.networks import ActorCritic, QNetwork
@@ -60,7 +60,7 @@ class _Saved:
     def activation(self, default: str) -> layers.Activation:
         if named := class_name(self.policy_arguments.get("act_fun")).lower():
             return layers.ACTIVATIONS[named]
-        return layers.assumed_activation(self.context, default)
+        return assumed_activation(self.context, default)
 
 
 def detect(checkpoint: Checkpoint) -> bool:

@@ -1,0 +1,59 @@
+"""A checkpoint's tensors by name, with a record of which ones an importer has read."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from copy import copy
+
+from rollcast_client.types import Array
+
+
+class Weights(Mapping[str, Array]):
+    """A mapping in which getting a tensor counts as reading it. Its name and shape are free.
+
+    `scope` and `renamed` give views that share the record.
+    """
+
+    def __init__(self, arrays: Mapping[str, Array]) -> None:
+        self._arrays = arrays
+        self._saved_names = {name: name for name in arrays}
+        self._accounted: set[str] = set()
+
+    def __getitem__(self, name: str) -> Array:
+        saved_name = self._saved_names[name]
+        self._accounted.add(saved_name)
+        return self._arrays[saved_name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._saved_names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._saved_names)
+
+    def __len__(self) -> int:
+        return len(self._saved_names)
+
+    def shape(self, name: str) -> tuple[int, ...]:
+        """A tensor's shape, without reading it."""
+        return self._arrays[self._saved_names[name]].shape
+
+    def renamed(self, rename: Callable[[str], str | None]) -> "Weights":
+        """A view under other names. It leaves out the tensors for which `rename` gives None."""
+        view = copy(self)
+        names = ((rename(name), saved) for name, saved in self._saved_names.items())
+        view._saved_names = {name: saved for name, saved in names if name is not None}
+        return view
+
+    def scope(self, prefix: str) -> "Weights":
+        """A view of the tensors whose names start with `prefix`, without it."""
+        return self.renamed(lambda name: name[len(prefix) :] if name.startswith(prefix) else None)
+
+    def ignore(self, pattern: str = "") -> None:
+        """Mark as not needed the tensors whose names start with this regular expression."""
+        self._accounted |= {
+            saved for name, saved in self._saved_names.items() if re.match(pattern, name)
+        }
+
+    @property
+    def unread(self) -> list[str]:
+        """The saved names of this view's tensors that were neither read nor ignored."""
+        return [saved for saved in self._saved_names.values() if saved not in self._accounted]
