@@ -1,27 +1,65 @@
 """Torch layers made straight from saved arrays, so that their sizes come from the weights."""
 
+import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from rollcast.errors import InvalidInputError
 from rollcast_client.types import Array
 
 Weights = Mapping[str, Array]
 Tensors = dict[str, Tensor]
 Activation = Callable[[], nn.Module]
 
-ACTIVATIONS: dict[str, Activation] = {
+TORCH_ACTIVATIONS: dict[str, Activation] = {
     "tanh": nn.Tanh,
     "relu": nn.ReLU,
     "elu": nn.ELU,
     "selu": nn.SELU,
     "sigmoid": nn.Sigmoid,
-    "leaky_relu": lambda: nn.LeakyReLU(0.2),  # TensorFlow's slope.
+    "leaky_relu": nn.LeakyReLU,
+    "celu": nn.CELU,
+    "gelu": nn.GELU,
+    "gelu_tanh": lambda: nn.GELU("tanh"),
+    "silu": nn.SiLU,
+    "swish": nn.SiLU,
+    "mish": nn.Mish,
+    "relu6": nn.ReLU6,
+    "hardtanh": nn.Hardtanh,
+    "hardswish": nn.Hardswish,
+    "softplus": nn.Softplus,
+    "softsign": nn.Softsign,
+    "identity": nn.Identity,
 }
+ACTIVATIONS = TORCH_ACTIVATIONS | {"leaky_relu": lambda: nn.LeakyReLU(0.2)}
+"""The same, with TensorFlow's slope for leaky_relu where torch has 0.01."""
+
+_WITH_PARAMETER: dict[str, Callable[[float], nn.Module]] = {
+    "leaky_relu": nn.LeakyReLU,
+    "elu": nn.ELU,
+    "celu": nn.CELU,
+}
+
+
+def activation_named(name: str, table: Mapping[str, Activation] = TORCH_ACTIVATIONS) -> Activation:
+    """The activation with a name such as `relu`, or `leaky_relu:0.1` with its slope."""
+    if name in table:
+        return table[name]
+    kind, _, parameter = name.partition(":")
+    with suppress(KeyError, ValueError):
+        if math.isfinite(number := float(parameter)):
+            return partial(_WITH_PARAMETER[kind], number)
+    raise InvalidInputError(
+        f"There is no activation {name!r}. Use one of {', '.join(table)}, "
+        "or give a slope as in leaky_relu:0.1."
+    )
 
 
 def tensor(array: Array) -> Tensor:
@@ -39,28 +77,45 @@ def constant(array: Array) -> nn.Parameter:
     return nn.Parameter(tensor(array), requires_grad=False)
 
 
-def linear(weight: Array, bias: Array) -> nn.Linear:
+def linear(weight: Array, bias: Array | None = None) -> nn.Linear:
     """A linear layer, whose `weight` is [out, in]."""
     outputs, inputs = weight.shape
     layer = nn.Linear(inputs, outputs, device="meta")
+    bias = np.zeros(outputs) if bias is None else bias
     layer.weight, layer.bias = constant(weight), constant(bias.reshape(outputs))
     return layer
 
 
-def conv(weight: Array, bias: Array, *, stride: int = 1, padding: int = 0) -> nn.Conv2d:
+def conv(weight: Array, bias: Array | None, *, stride: int = 1, padding: int = 0) -> nn.Conv2d:
     """A convolution, whose `weight` is [out, in, height, width]."""
     outputs, inputs, height, width = weight.shape
     layer = nn.Conv2d(inputs, outputs, (height, width), stride, padding, device="meta")
+    bias = np.zeros(outputs) if bias is None else bias
     layer.weight, layer.bias = constant(weight), constant(bias.reshape(outputs))
     return layer
 
 
-def batch_norm(*arrays: Array, epsilon: float) -> nn.BatchNorm2d:
-    """A batch norm from its scale, shift, running mean and running variance."""
-    layer = nn.BatchNorm2d(len(arrays[0]), epsilon)
+def batch_norm(*arrays: Array, epsilon: float, images: bool = True) -> nn.Module:
+    """A batch norm of images or vectors, from its scale, shift, running mean and variance."""
+    layer = (nn.BatchNorm2d if images else nn.BatchNorm1d)(len(arrays[0]), epsilon)
     layer.weight, layer.bias = constant(arrays[0]), constant(arrays[1])
     layer.running_mean, layer.running_var = tensor(arrays[2]), tensor(arrays[3])
     return layer.eval()
+
+
+def layer_norm(scale: Array, shift: Array | None = None, *, epsilon: float = 1e-5) -> nn.LayerNorm:
+    """A layer norm over as many of the last axes as `scale` has."""
+    layer = nn.LayerNorm(list(scale.shape), epsilon, device="meta")
+    shift = np.zeros(scale.shape) if shift is None else shift
+    layer.weight, layer.bias = constant(scale), constant(shift.reshape(scale.shape))
+    return layer
+
+
+def prelu(slopes: Array) -> nn.PReLU:
+    """A PReLU with one slope, or one for each feature."""
+    layer = nn.PReLU(slopes.size)
+    layer.weight = constant(slopes.ravel())
+    return layer
 
 
 def weight_and_bias(weights: Weights, layer: str) -> tuple[Array, Array]:
@@ -76,8 +131,8 @@ def sequential_layers(weights: Weights, prefix: str) -> list[str]:
 
 
 def read_linear(weights: Weights, layer: str) -> nn.Linear:
-    """The linear layer that was saved under a name."""
-    return linear(*weight_and_bias(weights, layer))
+    """The linear layer that was saved under a name, with or without a bias."""
+    return linear(weights[f"{layer}.weight"], weights.get(f"{layer}.bias"))
 
 
 def read_linears(weights: Weights, prefix: str) -> list[nn.Linear]:
