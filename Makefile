@@ -3,9 +3,12 @@ VENV := .venv
 DEMO_VENV := .venv-demo
 TRITON_VENV := .venv-triton
 BIN := $(VENV)/bin
+TRAINER_VENVS := .venv-trainers
+TRAINERS ?= $(basename $(notdir $(wildcard tests/trainers/*.txt)))
+PRINT_PACKAGES := import site; print(site.getsitepackages()[0])
 GENERATED := clients/python/rollcast_client/v1
 
-.PHONY: demo test lint proto proto-check benchmark soak image-check constraints
+.PHONY: demo test lint proto proto-check benchmark soak trainers image-check constraints
 
 # Its own environment, so that trying Rollcast does not wait for torch.
 demo: $(DEMO_VENV)/installed
@@ -37,6 +40,16 @@ benchmark: $(VENV)/installed $(TRITON_VENV)/installed
 soak: $(VENV)/installed
 	$(BIN)/python -m tests.faults.soak 300
 
+# Records into RECORDED if that is given, or else into a temporary folder.
+trainers: $(TRAINERS:%=$(TRAINER_VENVS)/%/installed)
+	fresh=$$(mktemp -d) && trap 'rm -r "$$fresh"' EXIT && folder=$(or $(RECORDED),$$fresh) && \
+	for each in $(TRAINERS); do \
+		rm -rf "$$folder/$$each" && \
+		$(TRAINER_VENVS)/$$each/bin/python -m tests.trainers.record_$${each%%-*} "$$folder/$$each" \
+		|| exit; \
+	done && \
+	ROLLCAST_TEST_RECORDED="$$folder" $(BIN)/pytest tests/trainers/test_recorded.py $(ARGS)
+
 image-check:
 	tests/deploy/check_image.sh
 
@@ -59,4 +72,11 @@ $(TRITON_VENV)/installed:
 	$(PYTHON) -m venv $(TRITON_VENV)
 	$(TRITON_VENV)/bin/pip install --quiet -c constraints.txt onnxruntime
 	$(TRITON_VENV)/bin/pip install --quiet nvidia-pytriton
+	touch $@
+
+# One for each trainer, because their requirements conflict. Each borrows torch from the project's.
+$(TRAINER_VENVS)/%/installed: tests/trainers/%.txt | $(VENV)/installed
+	$(PYTHON) -m venv --clear $(@D)
+	$(BIN)/python -c '$(PRINT_PACKAGES)' > "$$($(@D)/bin/python -c '$(PRINT_PACKAGES)')/project.pth"
+	$(@D)/bin/pip install --quiet --no-deps -r $<
 	touch $@
