@@ -16,13 +16,15 @@ from rollcast.errors import InvalidInputError
 from rollcast.policy.file import NotOnnxError, parse_model
 from rollcast_client.files import read_file
 from rollcast_client.types import Array
-from rollcast_exporters.formats import numpy_file, torch_file
+from rollcast_exporters.formats import compressed, flax_file, hdf5_file, numpy_file, torch_file
 from rollcast_exporters.formats.archive import ZIP_MAGIC, Archive, SizeLimit
 from rollcast_exporters.formats.placeholder import attributes
+from rollcast_exporters.formats.safetensors_file import SAFETENSORS_START, read_safetensors
 from rollcast_exporters.formats.tf_bundle import INDEX, read_bundle
 from rollcast_exporters.formats.unpickle import unpickle
 
 BUNDLE, ZIPPED_BUNDLE = "TensorFlow checkpoint", "zipped TensorFlow checkpoint"
+TORCHSCRIPT = "TorchScript file"
 
 _POINTER_MAGIC = b"version https://git-lfs"
 _TEXT_PICKLE = re.compile(rb"c[\w.]+\n[\w.]+\n|\([dl]p\d")
@@ -80,6 +82,15 @@ def open_checkpoint(path: Path, max_bytes: int) -> Checkpoint:
 
 def decode(data: bytes, label: str, size_limit: SizeLimit) -> tuple[str, Any]:
     """Tell a file's format from its bytes. Returns the format's name and the content."""
+    # A safetensors file starts with a length, which can look like any other format's signature.
+    if not SAFETENSORS_START.match(data) and (method := compressed.compression_of(data)):
+        data = compressed.decompress(data, method, label, size_limit)
+    if SAFETENSORS_START.match(data):
+        return "safetensors file", read_safetensors(data, label)
+    if data.startswith(hdf5_file.HDF5_MAGIC):
+        return "HDF5 file", hdf5_file.read_hdf5(data, label, size_limit)
+    if flax_file.FLAX_START.match(data):
+        return "Flax file", flax_file.read_flax(data, label)
     if data.startswith(ZIP_MAGIC):
         return _decode_archive(Archive(data, label, size_limit), size_limit)
     if torch_file.is_torch_stream(data):
@@ -123,7 +134,10 @@ def _nested_arrays(node: Any, path: str, seen: set[int]) -> Iterator[tuple[str, 
 
 def _decode_archive(archive: Archive, size_limit: SizeLimit) -> tuple[str, Any]:
     if "data.pkl" in archive:
-        return "torch file", torch_file.read_torch_archive(archive, size_limit)
+        container = TORCHSCRIPT if "constants.pkl" in archive else "torch file"
+        return container, torch_file.read_torch_archive(archive, size_limit)
+    if hdf5_file.KERAS_WEIGHTS in archive:
+        return "Keras file", hdf5_file.read_keras_archive(archive, size_limit)
     if all(name.endswith(".npy") for name in archive):
         return "NumPy file", numpy_file.read_npz(archive)
     if f"model{INDEX}" in archive:

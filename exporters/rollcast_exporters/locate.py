@@ -9,7 +9,10 @@ from rollcast_exporters.formats.tf_bundle import INDEX, index_of
 from rollcast_exporters.frameworks import load_importers
 from rollcast_exporters.importer import Importer
 
-_CHECKPOINT_FILES = r".*\.(zip|pt|pth|pkl|npz|npy|onnx|index)"
+_CHECKPOINT_FILES = (
+    r".*\.(zip|pt|pth|pkl|npz|npy|onnx|index"
+    r"|safetensors|h5|hdf5|keras|msgpack|flax|jit|joblib|pickle)(\.(gz|z|bz2|xz|lzma))?"
+)
 _SIDE_FILES = r"\..*|.*\.(ya?ml|json|txt|csv|md)"
 # A path has already lost one of the two slashes.
 _ADDRESS = re.compile(r"hf:/+(?P<repo>[^/@]+/[^/@]+)(@(?P<revision>[^/]+))?/?(?P<file>.*)")

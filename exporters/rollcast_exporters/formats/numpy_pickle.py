@@ -44,6 +44,13 @@ def empty_array(*_: object) -> PickledArray:
     return np.empty(0).view(PickledArray).copy()
 
 
+def jax_array(_build: object, _args: object, state: tuple[Any, ...], *_: object) -> PickledArray:
+    """A JAX array, which is pickled as the steps that rebuild its NumPy copy."""
+    array = empty_array()
+    array.restore(state)
+    return array
+
+
 def from_buffer(data: bytes, pickled: PickledDtype, shape: tuple[int, ...], order: Any) -> Array:
     """An array from its raw bytes."""
     return np.frombuffer(bytes(memoryview(data)), _real(pickled)).reshape(shape, order=order)
