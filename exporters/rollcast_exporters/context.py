@@ -1,6 +1,7 @@
 """What the user asked of an export, and the record of how each setting was decided."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -11,7 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 from rollcast.envs.allow_list import import_allowed
 from rollcast.envs.backends.atari import bundled_rom, is_rom_file
 from rollcast.errors import InvalidInputError, did_you_mean
-from rollcast.policy.manifest import Assumption, Provenance
+from rollcast.policy.manifest import Assumption, CandidateScore, Provenance
 from rollcast.settings import AllowList
 from rollcast_client.files import read_file
 from rollcast_client.types import Array
@@ -23,6 +24,15 @@ FRAMEWORK_DEFAULT = "the framework's default; weights do not record it"
 _MAX_LISTED = 12
 
 Value = TypeVar("Value", bound=bool | int | float | str)
+
+
+@dataclass(frozen=True)
+class Decision:
+    """Values for the settings that `choose` is asked about, and how they were arrived at."""
+
+    settings: Mapping[str, str] = field(default_factory=dict)
+    how: str = ""
+    scores: tuple[CandidateScore, ...] = ()
 
 
 class ExportContext:
@@ -41,12 +51,26 @@ class ExportContext:
         allowed = AllowList(allow_module=tuple(modules), allow_folder=tuple(map(Path, folders)))
         self.allow_list = allowed.with_own_env(self.env)
         self.overrides = {key: str(value) for key, value in (settings or {}).items()}
+        self._arguments = (checkpoint, env, settings, modules, folders)
+        self._bytes_left = checkpoint.size_limit.left
+        self._decision = Decision()
+        self.open_choices: dict[str, tuple[str, ...]] = {}
+        """The candidates for each setting that `choose` was asked about, and nothing decides."""
+        self.picked: dict[str, str] = {}
+        """What `choose` answered for each of those."""
         self._known_keys: set[str] = set()
         self._file_keys: set[str] = set()
         self._assumed: dict[str, Assumption] = {}
         self._read: list[str] = []
         self._notes: list[str] = []
         self._tracked: list[Weights] = []
+
+    def with_decision(self, decision: Decision) -> "ExportContext":
+        """A new context for reading the checkpoint again, in which `choose` gives these values."""
+        self.checkpoint.size_limit.left = self._bytes_left  # The limit is for one reading.
+        context = ExportContext(*self._arguments)
+        context._decision = decision
+        return context
 
     @cached_property
     def weights(self) -> Weights:
@@ -89,8 +113,19 @@ class ExportContext:
         return self.setting(key, value, choices=choices)
 
     def choose(self, key: str, candidates: Sequence[str], reason: str) -> str:
-        """A setting that the checkpoint cannot tell. The likeliest candidates come first."""
-        return self.assume(key, candidates[0], reason)
+        """A setting that only play can tell. The likeliest candidates come first.
+
+        The export reads the checkpoint again for each candidate, and keeps one that plays well.
+        """
+        values = tuple(dict.fromkeys(candidates))
+        if key in self.overrides or len(values) == 1:
+            return self.assume(key, values[0], reason)
+        if key not in self.picked:
+            wanted = self._decision.settings.get(key, values[0])
+            self.open_choices[key] = values
+            self.picked[key] = wanted if wanted in values else values[0]
+        how = self._decision.how
+        return self.assume(key, self.picked[key], f"{reason}; {how}" if how else reason)
 
     def read(self, path: Path) -> Path:
         """Record a side file as read, by name alone, so the policy file holds no local path."""
@@ -144,6 +179,7 @@ class ExportContext:
                 for key, text in sorted(self.overrides.items())
             },
             notes=tuple(dict.fromkeys(self._notes)),
+            candidates=self._decision.scores,
         )
 
 

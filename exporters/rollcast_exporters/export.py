@@ -2,21 +2,19 @@
 
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from os import PathLike
 from pathlib import Path
 
 from torch import nn
 
-from rollcast.envs.factory import EnvFactory
-from rollcast.errors import InvalidInputError, MissingPackageError
+from rollcast.errors import InvalidInputError, RollcastError
 from rollcast.policy.file import with_manifest
-from rollcast.policy.manifest import Manifest, PlayCheck
+from rollcast.policy.manifest import FORMAT_VERSION, Manifest
 from rollcast.policy.policy import Policy
-from rollcast.policy.transforms import UnknownWordError
-from rollcast.rollout.runner import EpisodeRunner
-from rollcast.rollout.sources import MasksMissingError
 from rollcast.settings import DEFAULT_CHECKPOINT_BYTES
 from rollcast_client.files import atomic_write
+from rollcast_exporters.candidates import decide
 from rollcast_exporters.checkpoint import Checkpoint, open_checkpoint
 from rollcast_exporters.context import ExportContext
 from rollcast_exporters.formats.archive import SizeLimit
@@ -26,8 +24,7 @@ from rollcast_exporters.importer import ImportedPolicy, Importer, dry_run
 from rollcast_exporters.locate import download, locate
 from rollcast_exporters.onnx.convert import PolicyGraph, to_onnx
 from rollcast_exporters.onnx.verify import check_graph
-
-_TRIAL_STEPS = 2000
+from rollcast_exporters.trial import UNPLAYABLE, playable_env, run_trial
 
 AnyPath = str | PathLike[str]
 
@@ -87,23 +84,32 @@ def _export(
     if output.exists() and checkpoint.path.exists() and output.samefile(checkpoint.path):
         raise InvalidInputError(f"{output} is the checkpoint itself. Write to another file.")
     with atomic_write(output) as temp_file:
-        with parsing(str(checkpoint), f"{importer.name} checkpoint, or an unsupported kind of one"):
-            imported = importer.read(context)
-        context.check_all_read()
-        dry_run(imported.network, imported.observations)
-        graph = PolicyGraph(imported)
-        manifest = _manifest(imported, graph, context, importer)
+        try:
+            graph, manifest = _build(importer, context)
+        except RollcastError:
+            if not context.open_choices:  # Otherwise another candidate may work.
+                raise
+        if context.open_choices:
+            on_stage("Playing the candidates for what the checkpoint does not record")
+            context = context.with_decision(decide(context, partial(_build, importer)))
+            graph, manifest = _build(importer, context)
+        imported = graph.imported
 
         on_stage("Converting to ONNX")
         model = imported.finish(to_onnx(graph))
         policy = Policy(with_manifest(model, manifest), f"the export of {checkpoint}")
 
-        on_stage("Playing a trial episode")
-        runner, played = _trial(policy, context) if imported.kind == "policy" else (None, None)
+        on_stage("Playing trial episodes")
+        factory = playable_env(policy, context)
+        try:
+            played = run_trial(policy, factory) if factory else None
+        except UNPLAYABLE as error:
+            context.note(str(error))
+            factory = played = None
 
         on_stage("Checking the graph against its source")
         results = {
-            "checked": check_graph(policy, graph, imported, runner),
+            "checked": check_graph(policy, graph, imported, factory),
             "played": played,
             "provenance": context.provenance(importer.name, imported.algorithm),
         }
@@ -112,11 +118,22 @@ def _export(
     return manifest
 
 
+def _build(importer: Importer, context: ExportContext) -> tuple[PolicyGraph, Manifest]:
+    kind = f"{importer.name} checkpoint, or an unsupported kind of one"
+    with parsing(str(context.checkpoint), kind):
+        imported = importer.read(context)
+    context.check_all_read()
+    dry_run(imported.network, imported.observations)
+    graph = PolicyGraph(imported)
+    return graph, _manifest(imported, graph, context, importer)
+
+
 def _manifest(
     imported: ImportedPolicy, graph: PolicyGraph, context: ExportContext, importer: Importer
 ) -> Manifest:
     mode = context.setting("mode", imported.default_mode, choices=("greedy", "sample"))
     return Manifest(
+        format_version=FORMAT_VERSION,
         kind=imported.kind,
         observation_space=imported.observations.observation_space,
         action_space=imported.action_space,
@@ -129,26 +146,4 @@ def _manifest(
         choice=imported.choice,
         default_mode=mode,
         provenance=context.provenance(importer.name, imported.algorithm),
-    )
-
-
-def _trial(policy: Policy, context: ExportContext) -> tuple[EpisodeRunner | None, PlayCheck | None]:
-    """One short episode, if the environment is at hand. The notes already say why it is not."""
-    try:
-        factory = EnvFactory.resolve(policy.manifest.environment, context.allow_list)
-    except (InvalidInputError, MissingPackageError):
-        return None, None
-    runner = EpisodeRunner(policy, factory, None, _TRIAL_STEPS)
-    try:
-        (episode,) = runner.run([0])
-    except (MissingPackageError, MasksMissingError, UnknownWordError) as error:
-        context.note(str(error))
-        return None, None
-    return runner, PlayCheck(
-        environment=factory.id,
-        seed=episode.seed,
-        mode=policy.manifest.default_mode,
-        score=round(episode.episode_return, 3),
-        steps=episode.steps,
-        ended_by=episode.ended_by,
     )

@@ -50,7 +50,7 @@ def test_the_file_runs_in_plain_onnx_runtime():
         (policies.CARTPOLE.read_bytes()[:9000], "truncated"),
         (without_manifest(), "no Rollcast manifest"),
         (with_external_constant(), "external data"),
-        (edited(format_version=2), "policy format 2.*Upgrade"),
+        (edited(format_version=3), "policy format 3.*Upgrade"),
         (edited(pipeline=[{"steps": [{"step": "eval"}]}]), "bad manifest: pipeline"),
         (edited(pipeline=[{"steps": [{"step": "gray"}]}]), "pipeline .* cannot run"),
         (edited(choice={"rule": "gaussian"}), "cannot choose from Discrete"),

@@ -62,12 +62,12 @@ class PolicyGraph(nn.Module):
             steps = declared.steps[:-1] if self.folded[-1] else declared.steps
             self.pipeline.append(InputPipeline(name=name, keys=declared.keys, steps=steps))
         self.preludes = nn.ModuleList(Standardize(s) if s else nn.Identity() for s in self.folded)
-        self._imported = imported
+        self.imported = imported
         self._specs = Pipeline(imported.observations.observation_space, self.pipeline).outputs
         self.texts = [name for name, spec in self._specs.items() if ANY_LENGTH in spec.shape]
 
     def example_inputs(self) -> dict[str, Array]:
-        imported, count = self._imported, 3  # Torch would take a batch of 1 for a fixed size.
+        imported, count = self.imported, 3  # Torch would take a batch of 1 for a fixed size.
         inputs = {name: spec.example(count) for name, spec in self._specs.items()}
         if imported.state_size:
             inputs[STATE] = np.zeros((count, imported.state_size), np.float32)
@@ -76,7 +76,7 @@ class PolicyGraph(nn.Module):
         return inputs
 
     def forward(self, inputs: Sequence[Tensor]) -> Tensors:
-        imported, count = self._imported, len(self.pipeline)
+        imported, count = self.imported, len(self.pipeline)
         rows = zip(imported.observations.pipeline, self.preludes, inputs[:count], strict=True)
         observations = {declared.name: normalizer(x) for declared, normalizer, x in rows}
         state = inputs[count] if imported.state_size else None
@@ -84,7 +84,7 @@ class PolicyGraph(nn.Module):
 
     def decide(self, observations: Tensors, state: Tensor | None, mask: Tensor | None) -> Tensors:
         """All that follows normalisation."""
-        masks = {MASK: mask} if mask is not None and self._imported.mask_is_optional else {}
+        masks = {MASK: mask} if mask is not None and self.imported.mask_is_optional else {}
         return dict(self.head(self.network(observations | masks, state), mask))
 
 

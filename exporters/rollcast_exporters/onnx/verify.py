@@ -8,13 +8,14 @@ import torch
 
 from rollcast.envs.factory import EnvFactory
 from rollcast.errors import RollcastError
+from rollcast.policy.batch import PolicyOutput
 from rollcast.policy.distributions import split_branches
 from rollcast.policy.manifest import GraphCheck
 from rollcast.policy.policy import Policy
 from rollcast.policy.session import MASK, STATE
 from rollcast.policy.spaces import ActionSpace, Box, LeafSpace, Text, branches, leaves
 from rollcast.policy.transforms import Tokenize, TransformContext
-from rollcast.rollout.runner import EpisodeRunner, VectorRollout
+from rollcast.rollout.runner import VectorRollout
 from rollcast.rollout.sources import PolicySource
 from rollcast_client.types import Array
 from rollcast_client.validation import as_ids
@@ -35,15 +36,13 @@ class MismatchError(RollcastError):
 
 
 def check_graph(
-    policy: Policy, graph: PolicyGraph, imported: ImportedPolicy, runner: EpisodeRunner | None
+    policy: Policy, graph: PolicyGraph, imported: ImportedPolicy, factory: EnvFactory | None
 ) -> GraphCheck:
     """Compare the graph's outputs with the imported network's, on usual and on extreme inputs.
 
     Each row carries the state that the graph had reached, so a sequence is checked whole.
     """
-    usual = (
-        _played_rows(policy, runner.env_factory) if runner else _random_rows(policy, _USUAL_SCALES)
-    )
+    usual = _played_rows(policy, factory) if factory else _random_rows(policy, _USUAL_SCALES)
     rows = _join_rows([*usual, *_random_rows(policy, _EXTREME_SCALES)])
     count = len(next(iter(rows.values())))
     expected, input_sizes = _expected_outputs(rows, graph, imported)
@@ -61,7 +60,7 @@ def check_graph(
                 )
             largest_error = max(largest_error, float(errors.max()))
     return GraphCheck(
-        sequence="played" if runner else "synthetic",
+        sequence="played" if factory else "synthetic",
         rows=count,
         batch_sizes=_BATCH_SIZES,
         largest_error=float(f"{largest_error:.1e}"),
@@ -152,7 +151,14 @@ def _played_rows(policy: Policy, factory: EnvFactory) -> Iterator[Rows]:
             yield source.output.graph_inputs
 
 
-def _random_rows(policy: Policy, scales: Iterable[int], agents: int = 4) -> Iterator[Rows]:
+def _random_rows(policy: Policy, scales: Iterable[float]) -> Iterator[Rows]:
+    return (step.graph_inputs for step in synthetic_steps(policy, scales))
+
+
+def synthetic_steps(
+    policy: Policy, scales: Iterable[float], agents: int = 4
+) -> Iterator[PolicyOutput]:
+    """Run a few agents on seeded random observations, with one step at each scale."""
     random = np.random.default_rng(0)
     state = policy.state_layout.start(as_ids(agents, None), np.zeros(1, np.uint64))
     for scale in scales:
@@ -165,10 +171,12 @@ def _random_rows(policy: Policy, scales: Iterable[int], agents: int = 4) -> Iter
         mask = _masks(policy, agents, random) if policy.manifest.takes_mask else None
         output = policy.infer(policy.prepare(observations, mask=mask), state)
         state = output.state
-        yield output.graph_inputs
+        yield output
 
 
-def _observations(space: LeafSpace, scale: int, agents: int, random: np.random.Generator) -> Array:
+def _observations(
+    space: LeafSpace, scale: float, agents: int, random: np.random.Generator
+) -> Array:
     spec = space.spec
     shape = (agents, *spec.shape)
     if not isinstance(space, Box):

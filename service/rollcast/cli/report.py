@@ -7,11 +7,19 @@ from typing import TYPE_CHECKING
 from rollcast.errors import RollcastError
 
 if TYPE_CHECKING:
-    from rollcast.policy.manifest import Manifest
+    from rollcast.policy.manifest import CandidateScore, Manifest
     from rollcast.rendering.result import Result, Summary
 
 _MAX_LISTED_EPISODES = 20
+_MAX_LISTED_CANDIDATES = 8
 _BAR_WIDTH = 40
+_REFERENCES = {
+    None: "its source",
+    "framework": "the framework's own actions",
+    "original_file": "the original file",
+    "own_module": "your own module",
+    "reconstruction": "Rollcast's reconstruction of the network (not the framework itself)",
+}
 
 
 def print_table(rows: Sequence[Sequence[str]]) -> None:
@@ -27,6 +35,7 @@ def print_manifest(file: Path, version: str, manifest: "Manifest", as_json: bool
         print(manifest.model_dump_json(indent=2))
     else:
         print_table([("policy", f"{file}, version {version}"), *_manifest_rows(manifest)])
+        _print_candidates(manifest.provenance.candidates)
 
 
 def print_result(result: "Result", as_json: bool) -> None:
@@ -98,6 +107,28 @@ def _print_ranking(result: "Result") -> None:
     print_table(rows)
 
 
+def _print_candidates(candidates: Sequence["CandidateScore"]) -> None:
+    if not candidates:
+        return
+    outcomes = ["chosen", "tied", "lost", "failed"]
+    ordered = sorted(
+        candidates,
+        key=lambda each: (outcomes.index(each.outcome), -each.episodes, -(each.mean_return or 0)),
+    )
+    keys = list(dict.fromkeys(key for each in candidates for key in each.settings))
+    rows = [[*keys, "mean return", "random", "episodes", "step limit", ""]]
+    for each in ordered[:_MAX_LISTED_CANDIDATES]:
+        numbers = (each.mean_return, each.random_return, each.episodes, each.max_steps)
+        shown = ["-" if each.error or number is None else f"{number:.5g}" for number in numbers]
+        mark = "" if each.outcome == "lost" else each.outcome
+        rows.append([*(each.settings.get(key, "-") for key in keys), *shown, mark])
+    print()
+    print_table(rows)
+    if unlisted := ordered[_MAX_LISTED_CANDIDATES:]:
+        tied = sum(each.outcome == "tied" for each in unlisted)
+        print(f"... and {len(unlisted)} more, {tied} of them tied; --json lists them all")
+
+
 def _manifest_rows(manifest: "Manifest") -> Iterator[tuple[str, str]]:
     origin, checked, played = manifest.provenance, manifest.checked, manifest.played
     files = ", ".join((origin.source, *origin.read))
@@ -121,9 +152,15 @@ def _manifest_rows(manifest: "Manifest") -> Iterator[tuple[str, str]]:
     check = trial = "no"
     if checked:
         inputs = f"{checked.rows} {checked.sequence} and extreme inputs"
-        check = f"matches its source on {inputs}, largest error {checked.largest_error:g}"
+        check = f"matches {_REFERENCES[checked.compared_with]} on {inputs}"
+        check += f", largest error {checked.largest_error:g}"
     if played:
         details = f"seed {played.seed}, {played.mode}, ended by {played.ended_by}"
         trial = f"scored {played.score:g} in {played.steps} steps ({details})"
     yield "checked", check
     yield "played", trial
+    if manifest.warning:
+        yield "warning", manifest.warning
+    elif played and (baseline := played.baseline):
+        doubt = "; too short to tell which is better" if baseline.verdict == "inconclusive" else ""
+        yield "compared", baseline.summary + doubt

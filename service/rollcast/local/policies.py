@@ -70,6 +70,8 @@ def load_policy(
         )
     for each in policy.manifest.provenance.assumed:
         callbacks.on_notice(f"{path.name}: assumed {each.key}={each.value} ({each.reason})")
+    if warning := policy.manifest.warning:
+        callbacks.on_notice(f"{path.name}: warning: {warning}")
     return policy
 
 

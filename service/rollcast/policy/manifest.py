@@ -1,8 +1,9 @@
 """The manifest, which a policy file holds as JSON."""
 
-from typing import Annotated, Literal, Self
+from statistics import fmean
+from typing import Annotated, Any, Final, Literal, Self, get_args
 
-from pydantic import Field, model_validator
+from pydantic import ConfigDict, Field, model_validator
 
 from rollcast.policy.distributions import ActionDistribution, Categorical, EpsilonGreedy, Gaussian
 from rollcast.policy.pipeline import InputPipeline
@@ -11,9 +12,28 @@ from rollcast.policy.spaces import MAX_ELEMENTS, ActionSpace, Box, Discrete, Spa
 from rollcast.utils.model import FrozenModel
 from rollcast_client.types import Mode
 
-FORMAT_VERSION = 1
+FORMAT_VERSION: Final = 2
 
+FormatVersion = Literal[1, 2]
 Kind = Literal["policy", "reward_model"]
+Reference = Literal["framework", "original_file", "own_module", "reconstruction"]
+Verdict = Literal["better", "no_better", "inconclusive"]
+
+
+def _is_absent(value: object) -> bool:
+    """The fields that format 2 added are left out when absent, so format 1 reads as it did."""
+    return not value
+
+
+def _one_variant_per_format(schema: dict[str, Any]) -> None:
+    """Describe each format as a variant of its own, so that format 1 keeps its released schema."""
+    properties = schema.pop("properties")
+    shared = {key: schema.pop(key) for key in ("type", "required", "additionalProperties")}
+    schema["oneOf"] = []
+    for version in get_args(FormatVersion):
+        tag = {"format_version": {"type": "integer", "const": version, "default": version}}
+        required = shared["required"] + ["format_version"] * (version > 1)
+        schema["oneOf"].append(shared | {"properties": properties | tag, "required": required})
 
 
 class Assumption(FrozenModel):
@@ -22,6 +42,19 @@ class Assumption(FrozenModel):
     key: str
     value: str
     reason: str
+
+
+class CandidateScore(FrozenModel):
+    """How one combination of the settings that the checkpoint cannot tell has played."""
+
+    settings: dict[str, str]
+    outcome: Literal["chosen", "tied", "lost", "failed"]
+    mean_return: float | None = None
+    random_return: float | None = None
+    """A random policy's mean on the same seeds, and within the same `max_steps`."""
+    episodes: int = 0
+    max_steps: int = 0
+    error: str | None = None
 
 
 class Provenance(FrozenModel):
@@ -35,6 +68,7 @@ class Provenance(FrozenModel):
     assumed: tuple[Assumption, ...] = ()
     overridden: dict[str, str] = Field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    candidates: tuple[CandidateScore, ...] = Field((), exclude_if=_is_absent)
 
 
 class GraphCheck(FrozenModel):
@@ -44,10 +78,48 @@ class GraphCheck(FrozenModel):
     rows: int
     batch_sizes: tuple[int, ...]
     largest_error: float
+    compared_with: Reference | None = Field(None, exclude_if=_is_absent)
+    """A match with Rollcast's own `reconstruction` does not show that the file was read rightly."""
+
+
+class RandomBaseline(FrozenModel):
+    """The returns of the policy and of a random one on seeds 0, 1, ..., within `max_steps`."""
+
+    returns: Annotated[tuple[float, ...], Field(min_length=1)]
+    random_returns: Annotated[tuple[float, ...], Field(min_length=1)]
+    max_steps: int
+    cut_short: int
+    """How many of the policy's episodes had not ended by then."""
+    verdict: Verdict
+    """`inconclusive` if it was no better that far, but its rewards may come later."""
+
+    @property
+    def summary(self) -> str:
+        """The comparison in words."""
+        limit = f" of at most {self.max_steps} steps" if self.cut_short else ""
+        return (
+            f"a mean of {fmean(self.returns):.5g} in {len(self.returns)} episodes{limit}, "
+            f"where a random policy has {fmean(self.random_returns):.5g}"
+        )
+
+    @property
+    def warning(self) -> str | None:
+        """What the user must be told, if the policy did no better than the random one."""
+        if self.verdict != "no_better":
+            return None
+        is_sparse = len({*self.returns, *self.random_returns}) == 1
+        return (
+            f"The agent played no better than random, allowing for chance: {self.summary}. "
+            f"{'Rewards may be too rare for so few episodes. Otherwise it' if is_sparse else 'It'} "
+            "is poorly trained, or the export is wrong: check the environment and the assumptions."
+        )
 
 
 class PlayCheck(FrozenModel):
-    """The trial episode of an export. Only this can show a wrong pipeline."""
+    """The trial of an export: its first episode, and more beside a random policy.
+
+    Only this can show a wrong pipeline.
+    """
 
     environment: str
     seed: int
@@ -55,12 +127,15 @@ class PlayCheck(FrozenModel):
     score: float
     steps: int
     ended_by: str
+    baseline: RandomBaseline | None = Field(None, exclude_if=_is_absent)
 
 
 class Manifest(FrozenModel):
     """Everything about a policy that its graph does not say."""
 
-    format_version: Literal[1] = 1
+    model_config = ConfigDict(json_schema_extra=_one_variant_per_format)
+
+    format_version: FormatVersion = 1
     kind: Kind = "policy"
     """A reward model's `action` is the reward that it predicts."""
     observation_space: Space
@@ -79,6 +154,19 @@ class Manifest(FrozenModel):
     provenance: Provenance
     checked: GraphCheck | None = None
     played: PlayCheck | None = None
+
+    @property
+    def warning(self) -> str | None:
+        """The trial's warning, if it gave one."""
+        return self.played.baseline.warning if self.played and self.played.baseline else None
+
+    @model_validator(mode="after")
+    def _format_has_the_fields(self) -> Self:
+        compared_with = self.checked and self.checked.compared_with
+        baseline = self.played and self.played.baseline
+        if self.format_version == 1 and (self.provenance.candidates or compared_with or baseline):
+            raise ValueError("candidates, compared_with and baseline need format 2")
+        return self
 
     @model_validator(mode="after")
     def _choice_fits_the_actions(self) -> Self:

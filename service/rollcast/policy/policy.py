@@ -12,6 +12,7 @@ from rollcast.policy.arrays import ArraySpec, all_finite, conform_all
 from rollcast.policy.batch import PolicyInput, PolicyOutput
 from rollcast.policy.distributions import MoveAndSpeak, parameter_width, split_branches
 from rollcast.policy.file import read_manifest, version_of
+from rollcast.policy.manifest import Manifest
 from rollcast.policy.pipeline import Pipeline
 from rollcast.policy.rng import CounterRng
 from rollcast.policy.session import (
@@ -19,6 +20,7 @@ from rollcast.policy.session import (
     NEXT_STATE,
     STATE,
     OnnxSession,
+    Session,
     SessionConfig,
     choose_device,
 )
@@ -37,12 +39,15 @@ class Policy:
     """
 
     def __init__(self, data: bytes, label: str, config: SessionConfig = SessionConfig()) -> None:
-        self.manifest = manifest = read_manifest(data, label)
+        manifest = read_manifest(data, label)
         self.version, self.size = version_of(data), len(data)
+        self._attach(manifest, OnnxSession(data, label, config), label)
+
+    def _attach(self, manifest: Manifest, session: Session, label: str) -> None:
+        self.manifest, self.session = manifest, session
         self.pipeline = Pipeline(manifest.observation_space, manifest.pipeline)
         self.state_layout = StateLayout(self.version, manifest.state_size, self.pipeline.stacks)
         self.mask_spec = ArraySpec(np.dtype(bool), (parameter_width(manifest.action_space),))
-        self.session = OnnxSession(data, label, config)
         self.outputs = [
             name
             for name in OUTPUTS

@@ -7,7 +7,7 @@ from contextlib import redirect_stdout
 from importlib.metadata import Distribution
 from io import StringIO
 from math import ceil
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 import onnx.parser
@@ -119,6 +119,17 @@ _CHUNK_BYTES = {"cpu": 512 << 10, "cuda": 32 << 20}
 _SMALL_NETWORK_BYTES = 256 * 1024
 _MIN_GPU_BATCH = 8
 _OUT_OF_MEMORY = re.compile("Available memory of|Failed to allocate|bad_alloc")
+
+
+class Session(Protocol):
+    """What runs a policy's graph, on batches by name."""
+
+    output_names: list[str]
+
+    @property
+    def device(self) -> str: ...
+
+    def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]: ...
 
 
 class OnnxSession:

@@ -1,0 +1,323 @@
+"""Deciding the settings that an importer left to `ExportContext.choose`, by playing candidates.
+
+Every budget is in steps, so the same checkpoint always gets the same answer.
+"""
+
+import hashlib
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from rollcast.envs.factory import EnvFactory
+from rollcast.errors import InvalidInputError, RollcastError, format_error
+from rollcast.policy.manifest import CandidateScore, Manifest
+from rollcast.policy.policy import Policy
+from rollcast.rollout.episode import Episode
+from rollcast.rollout.runner import EpisodeRunner
+from rollcast_client.types import Array
+from rollcast_exporters.context import Decision, ExportContext
+from rollcast_exporters.onnx.convert import SCORE_OUTPUTS, PolicyGraph
+from rollcast_exporters.onnx.verify import synthetic_steps
+from rollcast_exporters.trial import UNPLAYABLE, beats, is_slow, playable_env, return_within
+
+Build = Callable[[ExportContext], tuple[PolicyGraph, Manifest]]
+"""Reads the checkpoint with one candidate's settings."""
+
+_TIE_MARGIN, _LOSER_MARGIN = 0.15, 0.5  # As shares of the best lead over a random policy.
+_MAX_CANDIDATES, _MAX_SEARCHES = 48, 3
+_FIRST_SEED = 1000  # The trial's seeds must not be those that the winner was picked on.
+_PROBE_SCALES = (1, 1, 1, 0.3, 0.1, 0.01)
+
+
+class Budget(NamedTuple):
+    """How much is played. The first round has all candidates, and the later ones the best."""
+
+    episodes: tuple[int, ...]
+    survivors: tuple[int, ...]
+    max_steps: int
+    first_round_steps: int
+    min_steps: int = 200
+
+
+_USUAL = Budget(episodes=(3, 5, 10), survivors=(5, 3), max_steps=1000, first_round_steps=20_000)
+_SLOW = Budget(episodes=(2, 3, 6), survivors=(4, 3), max_steps=600, first_round_steps=8000)
+
+
+class Round(NamedTuple):
+    """What candidates are compared on: so many episodes, each up to so many steps."""
+
+    episodes: int
+    max_steps: int
+
+
+@dataclass(eq=False)
+class Candidate:
+    """One value for each open setting, and how the network that results has played."""
+
+    settings: dict[str, str]
+    choices: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    error: RollcastError | None = None
+    same_as: "Candidate | None" = None
+    """A likelier candidate that acts identically, and plays for both."""
+    fingerprint: str | None = None
+    episodes: dict[int, Episode] = field(default_factory=dict)
+    last_round: Round | None = None
+
+    @property
+    def rank(self) -> tuple[int, list[int]]:
+        """Lower is likelier, by the order in which the importer lists the values."""
+        places = [self.choices[key].index(value) for key, value in self.settings.items()]
+        return sum(places), places
+
+    def returns(self, played: Round) -> list[float]:
+        return [return_within(self.episodes[seed], played.max_steps) for seed in _seeds(played)]
+
+    def mean(self, played: Round) -> float:
+        return fmean(self.returns(played))
+
+
+class TorchSession:
+    """Runs a graph in torch, in the place of ONNX Runtime."""
+
+    device = "cpu"
+
+    def __init__(self, graph: PolicyGraph) -> None:
+        self._graph = graph
+        examples = graph.example_inputs()
+        self._input_names = list(examples)
+        self.output_names = list(self.run(examples))
+
+    def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        with torch.no_grad():
+            outputs = self._graph([torch.from_numpy(inputs[name]) for name in self._input_names])
+        return {name: output.detach().numpy() for name, output in outputs.items()}
+
+
+class TorchPolicy(Policy):
+    """A policy that has not been converted to ONNX, which would take seconds."""
+
+    def __init__(self, graph: PolicyGraph, manifest: Manifest) -> None:
+        self.version = "f" * 16
+        self.size = sum(tensor.nbytes for tensor in graph.state_dict().values())
+        self._attach(manifest, TorchSession(graph), "a candidate network")
+
+
+def decide(context: ExportContext, build: Build) -> Decision:
+    """Choose the open settings. If no candidate works, the likeliest one's error is raised."""
+    with _one_thread():
+        return Search(context, build).run()
+
+
+class Search:
+    """Builds the candidates, and plays them in rounds that drop the clear losers."""
+
+    def __init__(self, context: ExportContext, build: Build) -> None:
+        self._context, self._build = context, build
+        self._candidates: list[Candidate] = []
+        self._random = Candidate({})
+        self._factory: EnvFactory | None = None
+        self._budget = _USUAL
+
+    def run(self) -> Decision:
+        is_complete = self._explore({})
+        entrants = self._working()
+        if len(entrants) == 1 and is_complete:
+            return Decision(entrants[0].settings, "no other candidate works and acts differently")
+        winner = self._race(entrants)
+        # With too many combinations to play them all, look again around the best so far.
+        for _ in range(0 if is_complete else _MAX_SEARCHES - 1):
+            self._explore(winner.settings)
+            unplayed = [each for each in self._working() if not each.last_round]
+            before, winner = winner, self._race(sorted([winner, *unplayed], key=lambda c: c.rank))
+            if winner is before:
+                break
+        assert winner.last_round
+        if beats(winner.returns(winner.last_round), self._random.returns(winner.last_round)):
+            how = (
+                "chosen by play, which finds a network that works "
+                "and does not prove that it is the original"
+            )
+        else:
+            how = "a guess, because no candidate played clearly better than a random policy"
+        ordered = sorted(self._candidates, key=lambda each: each.rank)
+        return Decision(winner.settings, how, tuple(self._score(each, winner) for each in ordered))
+
+    def _explore(self, start: dict[str, str]) -> bool:
+        """Add the candidates that differ least from `start`. Returns whether those were all."""
+        waiting, seen = deque([start]), [start]
+        visited: list[Candidate] = []
+        while waiting and len(visited) < _MAX_CANDIDATES:
+            if (candidate := self._candidate(waiting.popleft())) in visited:
+                continue
+            visited.append(candidate)
+            seen.append(candidate.settings)
+            for key, values in candidate.choices.items():
+                changed = [candidate.settings | {key: value} for value in values]
+                waiting += (new := [each for each in changed if each not in seen])
+                seen += new
+        return not waiting
+
+    def _candidate(self, picks: dict[str, str]) -> Candidate:
+        """Read the checkpoint with these values. Which settings are open may depend on them."""
+        context = self._context.with_decision(Decision(picks))
+        error = fingerprint = None
+        try:
+            policy = TorchPolicy(*self._build(context))
+            fingerprint = _fingerprint(policy)
+        except RollcastError as failure:
+            error = failure.with_traceback(None)  # Its frames would keep the network in memory.
+        else:
+            if self._factory is None:
+                self._factory = playable_env(policy, context)
+                self._budget = _SLOW if is_slow(policy) else _USUAL
+        candidate = Candidate(context.picked, context.open_choices, error, None, fingerprint)
+        for each in self._candidates:
+            if each.settings == candidate.settings:
+                return each
+        self._candidates.append(candidate)
+        return candidate
+
+    def _working(self) -> list[Candidate]:
+        """The candidates that have not failed and act differently, the likeliest first."""
+        ordered = sorted(self._candidates, key=lambda each: each.rank)
+        distinct: dict[object, Candidate] = {}
+        # One that has played already stands for its equals.
+        for each in sorted(ordered, key=lambda each: not each.last_round):
+            first = distinct.setdefault(each.fingerprint or each, each)
+            each.same_as = None if first is each else first
+        if working := [each for each in ordered if not each.error and not each.same_as]:
+            return working
+        raise next(each.error for each in ordered if each.error)
+
+    def _race(self, entrants: list[Candidate]) -> Candidate:
+        budget = self._budget
+        share = budget.first_round_steps // (len(entrants) * budget.episodes[0])
+        max_steps = min(max(share, budget.min_steps), budget.max_steps)
+        final = Round(budget.episodes[-1], budget.max_steps)
+        self._play(self._random, final)
+        for episodes, places in zip(budget.episodes, budget.survivors, strict=False):
+            played = Round(episodes, max_steps)
+            entrants = self._survivors(self._play_all(entrants, played), played, places)
+            max_steps = budget.max_steps
+        entrants = self._play_all(entrants, final)
+        best = max(entrants, key=lambda each: each.mean(final))
+        if not beats(best.returns(final), self._random.returns(final)):
+            (likeliest, *_) = self._play_all(self._working()[:1], final)
+            return likeliest
+        return self._near_best(entrants, final, _TIE_MARGIN)[0]
+
+    def _survivors(self, entrants: list[Candidate], played: Round, places: int) -> list[Candidate]:
+        """Half of the places go to the best, and the rest to the likeliest that are not far off."""
+        close = self._near_best(entrants, played, _LOSER_MARGIN)
+        best = sorted(close, key=lambda each: -each.mean(played))[: places // 2]
+        tied = self._near_best(entrants, played, _TIE_MARGIN)
+        kept = list(dict.fromkeys([*best, tied[0], *close]))[:places]
+        return [each for each in entrants if each in kept]
+
+    def _near_best(self, entrants: list[Candidate], played: Round, share: float) -> list[Candidate]:
+        best = max(each.mean(played) for each in entrants)
+        margin = share * abs(best - self._random.mean(played))
+        return [each for each in entrants if each.mean(played) >= best - margin]
+
+    def _play_all(self, entrants: list[Candidate], played: Round) -> list[Candidate]:
+        """Play a round, and return those that got through it. If none does, the rest step in."""
+        for each in entrants:
+            self._play(each, played)
+        finished = [each for each in entrants if not each.error]
+        return finished or self._play_all(self._working()[:1], played)
+
+    def _play(self, candidate: Candidate, played: Round) -> None:
+        if self._factory is None:
+            raise self._ask_for_settings("there is no environment to play them in")
+        seeds = [
+            seed
+            for seed in _seeds(played)
+            if (known := candidate.episodes.get(seed)) is None
+            or (known.ended_by == "max_steps" and known.steps < played.max_steps)
+        ]
+        try:
+            policy, factory = None, self._factory
+            if seeds and candidate is not self._random:
+                context = self._context.with_decision(Decision(candidate.settings))
+                policy = TorchPolicy(*self._build(context))
+                factory = EnvFactory.resolve(policy.manifest.environment, context.allow_list)
+            episodes = EpisodeRunner(policy, factory, None, played.max_steps).run(seeds)
+            candidate.episodes |= {episode.seed: episode for episode in episodes}
+        except UNPLAYABLE as error:
+            raise self._ask_for_settings(
+                f"they cannot be played ({str(error).strip('.')})"
+            ) from None
+        except InvalidInputError as error:
+            if candidate is self._random:
+                raise
+            candidate.error = error
+        else:
+            candidate.last_round = max(played, candidate.last_round or played)
+
+    def _score(self, candidate: Candidate, winner: Candidate) -> CandidateScore:
+        player = candidate.same_as or candidate
+        if player.error:
+            return CandidateScore(
+                settings=candidate.settings, outcome="failed", error=format_error(player.error)
+            )
+        assert player.last_round
+        played = player.last_round
+        mean, to_match, random_mean = (each.mean(played) for each in (player, winner, self._random))
+        is_tied = mean >= to_match - _TIE_MARGIN * abs(to_match - random_mean)
+        return CandidateScore(
+            settings=candidate.settings,
+            outcome="chosen" if candidate is winner else "tied" if is_tied else "lost",
+            mean_return=round(mean, 3),
+            random_return=round(random_mean, 3),
+            episodes=played.episodes,
+            max_steps=played.max_steps,
+        )
+
+    def _ask_for_settings(self, problem: str) -> InvalidInputError:
+        values: dict[str, dict[str, None]] = {}
+        for each in self._candidates:
+            for key, candidates in each.choices.items():
+                values.setdefault(key, {}).update(dict.fromkeys(candidates))
+        options = " ".join(f"--set {key}={'|'.join(listed)}" for key, listed in values.items())
+        return InvalidInputError(
+            f"{self._context.checkpoint} does not record its {', '.join(values)}. Rollcast can "
+            f"choose among the candidates by playing, but {problem}. "
+            f"Give --env with an environment that runs here, or one value for each of: {options}"
+        )
+
+
+def _seeds(played: Round) -> range:
+    return range(_FIRST_SEED, _FIRST_SEED + played.episodes)
+
+
+def _fingerprint(policy: Policy) -> str | None:
+    """A hash that candidates share if they act identically; None if the probe cannot tell."""
+    manifest = policy.manifest
+    steps = [step.graph_outputs for step in synthetic_steps(policy, _PROBE_SCALES)]
+    scores = next((name for name in (*SCORE_OUTPUTS, "mean") if name in steps[0]), "action")
+    samples = manifest.default_mode == "sample"
+    names = (scores, "action", *(manifest.choice.parameters if samples else ()))
+    columns = [np.concatenate([step[name] for step in steps]) for name in names]
+    if len(np.unique(columns[0], axis=0)) <= len(columns[0]) // 2:  # Saturated outputs all agree.
+        return None
+    described = (manifest.environment, manifest.pipeline, manifest.choice if samples else None)
+    return hashlib.sha256(
+        b"".join([repr(described).encode(), *map(np.ndarray.tobytes, columns)])
+    ).hexdigest()
+
+
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """Sums come out the same on any number of cores, and small batches run faster."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
