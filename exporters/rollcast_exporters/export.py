@@ -20,7 +20,7 @@ from rollcast_exporters.context import ExportContext
 from rollcast_exporters.formats.archive import SizeLimit
 from rollcast_exporters.formats.errors import parsing
 from rollcast_exporters.frameworks import detect, torch_module
-from rollcast_exporters.importer import ImportedPolicy, Importer, dry_run
+from rollcast_exporters.importer import Importer, dry_run
 from rollcast_exporters.locate import download, locate
 from rollcast_exporters.onnx.convert import PolicyGraph, to_onnx
 from rollcast_exporters.onnx.verify import check_graph
@@ -109,7 +109,7 @@ def _export(
 
         on_stage("Checking the graph against its source")
         results = {
-            "checked": check_graph(policy, graph, imported, factory),
+            "checked": check_graph(policy, graph, factory),
             "played": played,
             "provenance": context.provenance(importer.name, imported.algorithm),
         }
@@ -125,12 +125,11 @@ def _build(importer: Importer, context: ExportContext) -> tuple[PolicyGraph, Man
     context.check_all_read()
     dry_run(imported.network, imported.observations)
     graph = PolicyGraph(imported)
-    return graph, _manifest(imported, graph, context, importer)
+    return graph, _manifest(graph, context, importer)
 
 
-def _manifest(
-    imported: ImportedPolicy, graph: PolicyGraph, context: ExportContext, importer: Importer
-) -> Manifest:
+def _manifest(graph: PolicyGraph, context: ExportContext, importer: Importer) -> Manifest:
+    imported = graph.imported
     mode = context.setting("mode", imported.default_mode, choices=("greedy", "sample"))
     return Manifest(
         format_version=FORMAT_VERSION,

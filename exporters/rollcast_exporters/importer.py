@@ -17,7 +17,7 @@ from rollcast.policy.distributions import (
     Gaussian,
     parameter_width,
 )
-from rollcast.policy.manifest import Kind
+from rollcast.policy.manifest import Kind, Reference
 from rollcast.policy.pipeline import Pipeline
 from rollcast.policy.spaces import ActionSpace, Box, Discrete, MultiBinary, MultiDiscrete
 from rollcast_client.types import Array, Mode
@@ -53,6 +53,8 @@ class ImportedPolicy:
     mask_is_optional: bool = False
     predict: Callable[[dict[str, Array], Array | None, Array | None], Array] | None = None
     """The framework's own greedy actions for inputs, state and mask, where it is installed."""
+    compared_with: Reference = "reconstruction"
+    """What `network` is. The check sees for itself a `predict`, and a wrapped ONNX graph."""
     unchecked: tuple[str, ...] = ()
     """Outputs that no two runs can be expected to agree on."""
     finish: Callable[[onnx.ModelProto], onnx.ModelProto] = lambda model: model

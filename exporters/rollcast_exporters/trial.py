@@ -81,12 +81,23 @@ def _compare_with_random(runner: EpisodeRunner, first: Episode, slow: bool) -> R
     verdict: Verdict = "better" if beats(returns, random_returns) else "no_better"
     if verdict == "no_better" and cut_short and _may_earn_later(runner, first):
         verdict = "inconclusive"
-    return RandomBaseline(
+    baseline = RandomBaseline(
         returns=returns,
         random_returns=random_returns,
         max_steps=max_steps,
         cut_short=cut_short,
         verdict=verdict,
+    )
+    warning = _warning(baseline) if verdict == "no_better" else None
+    return baseline.model_copy(update={"warning": warning})
+
+
+def _warning(baseline: RandomBaseline) -> str:
+    is_sparse = len({*baseline.returns, *baseline.random_returns}) == 1
+    return (
+        f"The agent played no better than random, allowing for chance: {baseline.summary}. "
+        f"{'Rewards may be too rare for so few episodes. Otherwise it' if is_sparse else 'It'} "
+        "is poorly trained, or the export is wrong: check the environment and the assumptions."
     )
 
 

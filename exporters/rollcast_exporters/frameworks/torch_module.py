@@ -15,7 +15,7 @@ from rollcast.errors import InvalidInputError, format_error, from_validation
 from rollcast.policy.recipe import Recipe
 from rollcast.policy.spaces import Box, Dict
 from rollcast.settings import AllowList
-from rollcast_client.types import OBSERVATION
+from rollcast_client.types import OBSERVATION, Mode
 from rollcast_exporters.context import ExportContext
 from rollcast_exporters.importer import ImportedPolicy, Importer, build_custom_policy
 from rollcast_exporters.nn.layers import Tensors, state_dict
@@ -94,4 +94,5 @@ def _read(given: nn.Module | str, context: ExportContext) -> ImportedPolicy:
         bare_output="action" if isinstance(actions, Box) else "logits",
     )
     imported = build_custom_policy(type(module).__name__, network, observations, context, actions)
-    return replace(imported, default_mode=getattr(module, "default_mode", "greedy"))
+    mode: Mode = getattr(module, "default_mode", "greedy")
+    return replace(imported, default_mode=mode, compared_with="own_module")

@@ -1,16 +1,20 @@
 """Checking an exported graph against the network that it was made from."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from copy import deepcopy
+from functools import cache
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
 import torch
+from torch.overrides import TorchFunctionMode
 
 from rollcast.envs.factory import EnvFactory
 from rollcast.errors import RollcastError
 from rollcast.policy.batch import PolicyOutput
 from rollcast.policy.distributions import split_branches
-from rollcast.policy.manifest import GraphCheck
+from rollcast.policy.manifest import GraphCheck, Reference
 from rollcast.policy.policy import Policy
 from rollcast.policy.session import MASK, STATE
 from rollcast.policy.spaces import ActionSpace, Box, LeafSpace, Text, branches, leaves
@@ -21,6 +25,7 @@ from rollcast_client.types import Array
 from rollcast_client.validation import as_ids
 from rollcast_exporters.importer import ImportedPolicy
 from rollcast_exporters.onnx.convert import SCORE_OUTPUTS, PolicyGraph
+from rollcast_exporters.onnx.wrap import WrappedOnnx
 
 Rows = dict[str, Array]
 
@@ -29,30 +34,52 @@ _USUAL_SCALES = (1,) * 12
 _EXTREME_SCALES = (0, 20, 1000)  # Blank, and far past anything that clipping lets through.
 TOLERANCE = 1e-4
 _BATCH_SIZES = (1, 3, 8, 64)
+_ROUNDING_FACTOR = 8  # Two libraries sum in different orders, so one may round worse.
+_MAX_ROUNDING = 0.01
 
 
 class MismatchError(RollcastError):
     """The ONNX graph does not compute what the imported network does."""
 
 
-def check_graph(
-    policy: Policy, graph: PolicyGraph, imported: ImportedPolicy, factory: EnvFactory | None
-) -> GraphCheck:
+class Float64Mode(TorchFunctionMode):
+    """Turns a network's own conversions to float32 into conversions to float64."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        def widened(value: Any) -> Any:
+            return torch.float64 if value is torch.float32 else value
+
+        func = torch.Tensor.double if func is torch.Tensor.float else func
+        return func(*map(widened, args), **{k: widened(v) for k, v in (kwargs or {}).items()})
+
+
+def check_graph(policy: Policy, graph: PolicyGraph, factory: EnvFactory | None) -> GraphCheck:
     """Compare the graph's outputs with the imported network's, on usual and on extreme inputs.
 
     Each row carries the state that the graph had reached, so a sequence is checked whole.
     """
+    imported = graph.imported
     usual = _played_rows(policy, factory) if factory else _random_rows(policy, _USUAL_SCALES)
     rows = _join_rows([*usual, *_random_rows(policy, _EXTREME_SCALES)])
     count = len(next(iter(rows.values())))
-    expected, input_sizes = _expected_outputs(rows, graph, imported)
+    inputs = _network_inputs(rows, graph)
+    expected = _expected_outputs(inputs, rows, graph)
+    floats = [_row_sizes(batch) for batch in inputs.values() if batch.dtype.kind == "f"]
+    input_sizes = np.max([np.zeros(count), *floats], axis=0)
+    value_rounding = cache(lambda: _value_rounding(inputs, rows, graph, expected, input_sizes))
     largest_error = 0.0
     for size in _BATCH_SIZES:
         batches = ({k: v[at : at + size] for k, v in rows.items()} for at in range(0, count, size))
         found = _join_rows(map(policy.session.run, batches))
         for name, errors in _errors(found, expected, input_sizes, imported.action_space).items():
-            if not errors.max() <= TOLERANCE:
-                row = errors.argmax()
+            wrong = ~(errors <= TOLERANCE)
+            if name == "value" and wrong.any():  # It decides no action.
+                is_rounding = abs(found[name] - expected[name]) <= value_rounding()
+                wrong &= ~(is_rounding & (errors <= _MAX_ROUNDING))
+            if wrong.any():
+                row = np.where(wrong, errors, 0).argmax()
                 raise MismatchError(
                     f"The ONNX graph does not match the source network, so nothing was written: "
                     f"at batch size {size}, {name} is {found[name][row].ravel()[:4]} "
@@ -64,36 +91,75 @@ def check_graph(
         rows=count,
         batch_sizes=_BATCH_SIZES,
         largest_error=float(f"{largest_error:.1e}"),
+        compared_with=_reference(imported),
     )
 
 
-def _expected_outputs(
-    rows: Rows, graph: PolicyGraph, imported: ImportedPolicy
-) -> tuple[Rows, Array]:
-    """What the imported network computes, and each row's largest input."""
+def _reference(imported: ImportedPolicy) -> Reference:
+    if imported.predict:
+        return "framework"
+    is_wrapped = any(isinstance(each, WrappedOnnx) for each in imported.network.modules())
+    return "original_file" if is_wrapped else imported.compared_with
+
+
+def _network_inputs(rows: Rows, graph: PolicyGraph) -> Rows:
+    """The graph's inputs after the normalisation that it has folded in, done here without it."""
     no_history = TransformContext(np.empty(0), np.empty(0))
-    inputs = {
+    return {
         declared.name: folded(rows[kept.name], no_history) if folded else rows[kept.name]
         for declared, kept, folded in zip(
-            imported.observations.pipeline, graph.pipeline, graph.folded, strict=True
+            graph.imported.observations.pipeline, graph.pipeline, graph.folded, strict=True
         )
     }
-    state = rows[STATE] if imported.state_size else None
-    mask = rows[MASK] if imported.takes_mask else None
+
+
+def _expected_outputs(inputs: Rows, rows: Rows, graph: PolicyGraph) -> Rows:
+    """What the imported network computes."""
+    imported = graph.imported
+    state, mask = _state_and_mask(rows, imported)
+    outputs = _run_in_torch(graph, inputs, state, mask)
+    expected = {name: output for name, output in outputs.items() if name not in imported.unchecked}
+    if imported.predict:
+        expected["action"] = imported.predict(inputs, state, mask)
+    return expected
+
+
+def _value_rounding(
+    inputs: Rows, rows: Rows, graph: PolicyGraph, expected: Rows, input_sizes: Array
+) -> Array:
+    """How far rounding may move each row's value, judging by the same network in float64.
+
+    A large critic's value is a small difference of large sums, which float32 holds poorly.
+    """
+    state, mask = _state_and_mask(rows, graph.imported)
+    wide = {k: v.astype(float) if v.dtype.kind == "f" else v for k, v in inputs.items()}
+    try:
+        precise = deepcopy(graph).double()
+        with Float64Mode():
+            exact = _run_in_torch(
+                precise, wide, state if state is None else state.astype(float), mask
+            )
+    except Exception:  # The network is anybody's code. One that needs float32 gets no allowance.
+        return np.zeros(len(input_sizes))
+    rounding = np.nan_to_num(abs(expected["value"] - exact["value"]), posinf=0)
+    # One row may round well by luck, so take the worst of the rows whose inputs are about as small.
+    comparable = input_sizes <= 2 * input_sizes[:, None]
+    return np.asarray(_ROUNDING_FACTOR * (rounding * comparable).max(1))
+
+
+def _state_and_mask(rows: Rows, imported: ImportedPolicy) -> tuple[Array | None, Array | None]:
+    return rows[STATE] if imported.state_size else None, rows[MASK] if imported.takes_mask else None
+
+
+def _run_in_torch(
+    graph: PolicyGraph, inputs: Rows, state: Array | None, mask: Array | None
+) -> Rows:
     with torch.no_grad():
         outputs = graph.decide(
             {name: torch.from_numpy(batch) for name, batch in inputs.items()},
             *(None if column is None else torch.from_numpy(column) for column in (state, mask)),
         )
-    expected = {
-        name: output.detach().numpy()
-        for name, output in outputs.items()
-        if name not in imported.unchecked
-    }
-    if imported.predict:
-        expected["action"] = imported.predict(inputs, state, mask)
-    floats = [_row_sizes(batch) for batch in inputs.values() if batch.dtype.kind == "f"]
-    return expected, np.max([np.zeros(len(outputs["action"])), *floats], axis=0)
+    return {name: output.detach().numpy() for name, output in outputs.items()}
 
 
 def _errors(found: Rows, expected: Rows, input_sizes: Array, space: ActionSpace) -> Rows:

@@ -92,6 +92,8 @@ class RandomBaseline(FrozenModel):
     """How many of the policy's episodes had not ended by then."""
     verdict: Verdict
     """`inconclusive` if it was no better that far, but its rewards may come later."""
+    warning: str | None = None
+    """What the user must be told, if the verdict is `no_better`."""
 
     @property
     def summary(self) -> str:
@@ -100,18 +102,6 @@ class RandomBaseline(FrozenModel):
         return (
             f"a mean of {fmean(self.returns):.5g} in {len(self.returns)} episodes{limit}, "
             f"where a random policy has {fmean(self.random_returns):.5g}"
-        )
-
-    @property
-    def warning(self) -> str | None:
-        """What the user must be told, if the policy did no better than the random one."""
-        if self.verdict != "no_better":
-            return None
-        is_sparse = len({*self.returns, *self.random_returns}) == 1
-        return (
-            f"The agent played no better than random, allowing for chance: {self.summary}. "
-            f"{'Rewards may be too rare for so few episodes. Otherwise it' if is_sparse else 'It'} "
-            "is poorly trained, or the export is wrong: check the environment and the assumptions."
         )
 
 
