@@ -188,6 +188,23 @@ def test_a_manifest_stays_text(visit, server):
     assert page.locator("main img").count() == 0
 
 
+def test_a_policy_shows_what_it_was_checked_against_and_its_warning(visit, server):
+    checked = {"sequence": "played", "rows": 1, "batch_sizes": [1], "largest_error": 0}
+    baseline = {"returns": [8, 10], "random_returns": [20, 24], "max_steps": 500, "cut_short": 0}
+    played = {"environment": "e", "seed": 0, "mode": "greedy", "score": 8, "steps": 8}
+    baseline |= {"verdict": "no_better", "warning": "No better than random."}
+    file = policies.echo(
+        format_version=2,
+        checked=checked | {"compared_with": "reconstruction"},
+        played=played | {"ended_by": "terminated", "baseline": baseline},
+    )
+    server.upload("poor", file)
+    page = visit(server, "policies/poor")
+    expect(page.get_by_text("Matches Rollcast's reconstruction")).to_be_visible()
+    expect(page.get_by_text("A mean of 9 in 2 episodes, against 22")).to_be_visible()
+    expect(page.get_by_role("alert").filter(has_text="No better than random.")).to_be_visible()
+
+
 def test_a_policys_snippet_runs(visit, server):
     code = visit(server, "policies/pong").locator("pre").inner_text()
     here = code.replace("127.0.0.1:50051", server.grpc)

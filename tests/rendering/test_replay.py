@@ -54,7 +54,7 @@ def test_a_search_in_a_simulator_that_ignores_its_seed_says_so(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda trace: trace.update(format_version=2), "trace format 2.*Upgrade"),
+        (lambda trace: trace.update(format_version=3), "trace format 3.*Upgrade"),
         (lambda trace: trace.update(episodes=[]), "no episodes"),
         (lambda trace: trace["episodes"][0]["actions"].pop(), "differ in length"),
         (lambda trace: trace["policies"]["random"].pop("environment"), "damaged trace"),

@@ -15,7 +15,7 @@ from rollcast.rendering.spec import JobSpec
 from rollcast.rendering.validation import check_overlay_needs, check_side_by_side, resolve_envs
 from rollcast.rollout.episode import Episode
 from rollcast.rollout.runner import EpisodeReplayer, EpisodeRunner
-from rollcast.rollout.trace import FORMAT_VERSION, EpisodeWriter, Trace, TracedPolicy
+from rollcast.rollout.trace import EpisodeWriter, Trace, TracedPolicy, trace_format
 from rollcast.video.options import VideoSpec
 
 __all__ = ["RunContext", "make_runners", "replay", "run_job"]
@@ -97,7 +97,8 @@ class _ResultCollector:
         self, recording: Recording, kept: int | None = None, found: bool | None = None
     ) -> Result:
         policies = {name: TracedPolicy.of(runner) for name, runner in self._runners.items()}
-        self._trace.finish(format_version=FORMAT_VERSION, policies=policies, kept=kept)
+        version = trace_format(policies.values())
+        self._trace.finish(format_version=version, policies=policies, kept=kept)
         return Result.of(self._results.values(), kept=kept, found=found, **recording._asdict())
 
     def close(self) -> None:

@@ -1,6 +1,7 @@
 """A trace: what happened at each step of some episodes, as one JSON document."""
 
 import codecs
+from collections.abc import Iterable
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any, NamedTuple, Self
@@ -18,7 +19,7 @@ from rollcast.rollout.runner import EpisodeRunner
 from rollcast.utils.model import FrozenModel
 from rollcast_client.files import read_file
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _DECIMALS = 5
 _ROUNDED = ("values", "probabilities", "q_values", "predicted_rewards")
@@ -72,6 +73,11 @@ class EpisodeWriter:
 
     def close(self) -> None:
         self._spool.close()
+
+
+def trace_format(policies: Iterable[TracedPolicy]) -> int:
+    """The oldest format that can hold these policies. Format 2 only adds format-2 manifests."""
+    return max((each.manifest.format_version for each in policies if each.manifest), default=1)
 
 
 def read_trace(path: Path) -> Trace:

@@ -38,7 +38,12 @@ class PolicyRef(NamedTuple):
 
 
 class VersionRecord(Record):
-    """What is known about a stored version without loading its file."""
+    """What is known about a stored version without loading its file.
+
+    It is of format 2 if its manifest is, so that an older Rollcast does not call it damaged.
+    """
+
+    newest_format = 2
 
     version: str
     uploaded_at: datetime
@@ -71,7 +76,11 @@ class PolicyStore:
         """Store a validated file as `latest`. Return its version, and whether that is new."""
         version, size = version_of_file(file), file.stat().st_size
         record = VersionRecord(
-            version=version, uploaded_at=datetime.now(UTC), size=size, manifest=manifest
+            format_version=manifest.format_version,
+            version=version,
+            uploaded_at=datetime.now(UTC),
+            size=size,
+            manifest=manifest,
         )
         key = _version_key(check_name(name), version)
         self._objects.put(f"{key}.onnx", file)

@@ -1,7 +1,7 @@
 """JSON records in the store, each carrying its format version."""
 
 import json
-from typing import Self
+from typing import ClassVar, Self
 
 from rollcast.errors import RollcastError, format_error
 from rollcast.store.objects import ObjectStore
@@ -17,6 +17,8 @@ class UnreadableError(RollcastError):
 class Record(FrozenModel):
     """The base class of the JSON documents in the store."""
 
+    newest_format: ClassVar[int] = FORMAT_VERSION
+
     format_version: int = FORMAT_VERSION
 
     @classmethod
@@ -27,10 +29,10 @@ class Record(FrozenModel):
             return None
         try:
             document = json.loads(data)
-            if (found := document["format_version"]) > FORMAT_VERSION:
+            if (found := document["format_version"]) > cls.newest_format:
                 raise UnreadableError(
                     f"{key} in the store has format {found}, and this Rollcast reads up to "
-                    f"{FORMAT_VERSION}. Upgrade Rollcast."
+                    f"{cls.newest_format}. Upgrade Rollcast."
                 )
             return cls.model_validate(document)
         except (ValueError, KeyError, TypeError) as error:

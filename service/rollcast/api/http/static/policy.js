@@ -47,14 +47,34 @@ function overview({ environment, provenance, action_names: names, ...manifest })
   ]);
 }
 
+const REFERENCES = {
+  framework: "the framework's own actions",
+  original_file: "the original file",
+  own_module: "its author's own module",
+  reconstruction: "Rollcast's reconstruction of the network (not the framework itself)",
+};
+
+const mean = (values) => number(values.reduce((sum, value) => sum + value) / values.length);
+
+function comparison({ returns, random_returns, max_steps, cut_short, verdict }) {
+  const limit = cut_short ? ` of at most ${count(max_steps, "step")}` : "";
+  const doubt = verdict === "inconclusive" ? ". Too short to tell which is better" : "";
+  const episodes = count(returns.length, "episode") + limit;
+  return `A mean of ${mean(returns)} in ${episodes}, against ${mean(random_returns)}${doubt}`;
+}
+
 function checks({ checked, played }) {
+  const reference = REFERENCES[checked?.compared_with] ?? "its source";
   const graph =
     checked &&
-    `Matches its source on ${count(checked.rows, "input")}, to within ${checked.largest_error}`;
+    `Matches ${reference} on ${count(checked.rows, "input")}, to within ${checked.largest_error}`;
   const trial = played && `Scored ${number(played.score)} in ${count(played.steps, "step")}`;
+  const baseline = played?.baseline;
   return facts([
     ["Graph", graph ?? "Not checked"],
     ["Trial episode", trial ?? "Not played"],
+    baseline && ["Beside random play", comparison(baseline)],
+    baseline?.warning && ["Warning", alertBox(baseline.warning)],
   ]);
 }
 
