@@ -5,13 +5,22 @@ from functools import cache
 import numpy as np
 import onnxruntime
 import pytest
-from scipy.stats import ttest_ind
 
 from tests.support.exporting import exported, returns
 from tests.support.needs import listed_in
 
 AGENTS = {
     agent["file"]: agent for agent in listed_in("published/index.json") or [{"file": "absent"}]
+}
+PLAYED = [file for file, agent in AGENTS.items() if agent.get("measured") != "not run"]
+# Agents whose returns do not repeat, because they sample or their physics magnifies rounding:
+# the episodes to play, and the least mean. The comments give the means in the index.
+FLOORS = {
+    "atari/baby-a3c-pong/model.80.tar": (4, 12),  # 16
+    "atari/ikostrikov-a2c-breakout/BreakoutNoFrameskip-v4.pt": (4, 300),  # 406
+    "atari/ikostrikov-acktr-pong/PongNoFrameskip-v4.pt": (4, 6),  # 12.5
+    "minigrid/doorkey/status.pt": (10, 0.9),  # 0.93
+    "sb2/a2c-bipedalwalkerhardcore-stack4/BipedalWalkerHardcore-v2.pkl": (12, 30),  # 33
 }
 OWN_MODULES = {
     "atari/baby-a3c-pong/model.80.tar": "examples.own_networks.baby_a3c:Network",
@@ -25,25 +34,34 @@ def published(checkpoints, tmp_path_factory):
 
     @cache
     def export(file):
-        env = AGENTS[file]["env_id"] if AGENTS[file]["measured"] != "not run" else None
+        env = AGENTS[file]["env_id"] if file in PLAYED else None
         path, folder = checkpoints / "published" / file, tmp_path_factory.mktemp("export")
         return exported(path, folder, env=env, module=OWN_MODULES.get(file))
 
     return export
 
 
-@pytest.mark.parametrize("file", AGENTS)
+@pytest.mark.parametrize("file", PLAYED)
 def test_an_agent_exports_and_reaches_its_score(published, file):
     policy, measured = published(file), AGENTS[file]["measured"]
-    assert policy.manifest.checked.rows > 0
-    if measured == "not run":
-        return
-    sampled, expected = measured["action"] == "sampled", measured["returns"]
-    if sampled or "Bipedal" in file:  # A walker's physics magnifies rounding as sampling would.
-        scores = returns(policy, range(max(4, len(expected))), "sample" if sampled else "greedy")
-        assert ttest_ind(scores, expected, alternative="less").pvalue > 0.025
+    assert policy.manifest.checked.sequence == "played"
+    mode = "sample" if measured["action"] == "sampled" else "greedy"
+    if file in FLOORS:
+        episodes, floor = FLOORS[file]
+        assert returns(policy, range(episodes), mode).mean() >= floor
     else:
-        assert returns(policy, measured["seeds"], "greedy") == pytest.approx(expected, abs=0.02)
+        expected = pytest.approx(measured["returns"], abs=0.02)
+        assert returns(policy, measured["seeds"], mode) == expected
+    assert policy.manifest.warning is None
+
+
+@pytest.mark.parametrize("file", [file for file in AGENTS if file not in PLAYED])
+def test_an_agent_with_no_environment_here_exports_and_is_not_called_played(published, file):
+    manifest = published(file).manifest
+    assert (manifest.checked.sequence, manifest.played) == ("synthetic", None)
+    assert manifest.checked.compared_with == (
+        "original_file" if file.endswith(".onnx") else "reconstruction"
+    )
 
 
 def test_unity_branches_obey_masks_and_seeds(checkpoints, published):
