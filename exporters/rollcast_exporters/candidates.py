@@ -32,7 +32,14 @@ Build = Callable[[ExportContext], tuple[PolicyGraph, Manifest]]
 _TIE_MARGIN, _LOSER_MARGIN = 0.15, 0.5  # As shares of the best lead over a random policy.
 _MAX_CANDIDATES, _MAX_SEARCHES = 48, 3
 _FIRST_SEED = 1000  # The trial's seeds must not be those that the winner was picked on.
-_PROBE_SCALES = (1, 1, 1, 0.3, 0.1, 0.01)
+_PROBE_SCALES = (1, 1, 20, 0.3, 0.1, 0.01)
+
+
+class Round(NamedTuple):
+    """What candidates are compared on: so many episodes, each up to so many steps."""
+
+    episodes: int
+    max_steps: int
 
 
 class Budget(NamedTuple):
@@ -44,16 +51,13 @@ class Budget(NamedTuple):
     first_round_steps: int
     min_steps: int = 200
 
+    @property
+    def final(self) -> Round:
+        return Round(self.episodes[-1], self.max_steps)
+
 
 _USUAL = Budget(episodes=(3, 5, 10), survivors=(5, 3), max_steps=1000, first_round_steps=20_000)
 _SLOW = Budget(episodes=(2, 3, 6), survivors=(4, 3), max_steps=600, first_round_steps=8000)
-
-
-class Round(NamedTuple):
-    """What candidates are compared on: so many episodes, each up to so many steps."""
-
-    episodes: int
-    max_steps: int
 
 
 @dataclass(eq=False)
@@ -134,19 +138,19 @@ class Search:
         for _ in range(0 if is_complete else _MAX_SEARCHES - 1):
             self._explore(winner.settings)
             unplayed = [each for each in self._working() if not each.last_round]
-            before, winner = winner, self._race(sorted([winner, *unplayed], key=lambda c: c.rank))
-            if winner is before:
+            challenger = self._race(_likeliest_first([winner, *unplayed]))
+            if challenger is winner or self._pick([winner, challenger]) is winner:
                 break
-        assert winner.last_round
-        if beats(winner.returns(winner.last_round), self._random.returns(winner.last_round)):
+            winner = challenger
+        if any(map(self._beats_random, self._candidates)):
             how = (
                 "chosen by play, which finds a network that works "
                 "and does not prove that it is the original"
             )
         else:
             how = "a guess, because no candidate played clearly better than a random policy"
-        ordered = sorted(self._candidates, key=lambda each: each.rank)
-        return Decision(winner.settings, how, tuple(self._score(each, winner) for each in ordered))
+        scores = (self._score(each, winner) for each in _likeliest_first(self._candidates))
+        return Decision(winner.settings, how, tuple(scores))
 
     def _explore(self, start: dict[str, str]) -> bool:
         """Add the candidates that differ least from `start`. Returns whether those were all."""
@@ -185,7 +189,7 @@ class Search:
 
     def _working(self) -> list[Candidate]:
         """The candidates that have not failed and act differently, the likeliest first."""
-        ordered = sorted(self._candidates, key=lambda each: each.rank)
+        ordered = _likeliest_first(self._candidates)
         distinct: dict[object, Candidate] = {}
         # One that has played already stands for its equals.
         for each in sorted(ordered, key=lambda each: not each.last_round):
@@ -199,18 +203,24 @@ class Search:
         budget = self._budget
         share = budget.first_round_steps // (len(entrants) * budget.episodes[0])
         max_steps = min(max(share, budget.min_steps), budget.max_steps)
-        final = Round(budget.episodes[-1], budget.max_steps)
-        self._play(self._random, final)
+        self._play(self._random, budget.final)
         for episodes, places in zip(budget.episodes, budget.survivors, strict=False):
             played = Round(episodes, max_steps)
             entrants = self._survivors(self._play_all(entrants, played), played, places)
             max_steps = budget.max_steps
-        entrants = self._play_all(entrants, final)
-        best = max(entrants, key=lambda each: each.mean(final))
-        if not beats(best.returns(final), self._random.returns(final)):
-            (likeliest, *_) = self._play_all(self._working()[:1], final)
-            return likeliest
-        return self._near_best(entrants, final, _TIE_MARGIN)[0]
+        return self._pick(self._play_all(entrants, budget.final))
+
+    def _pick(self, finalists: list[Candidate]) -> Candidate:
+        """The likeliest that ties with the best; or of all candidates, if play shows nothing."""
+        if not any(map(self._beats_random, finalists)):
+            return self._play_all(self._working()[:1], self._budget.final)[0]
+        return self._near_best(_likeliest_first(finalists), self._budget.final, _TIE_MARGIN)[0]
+
+    def _beats_random(self, candidate: Candidate) -> bool:
+        final = self._budget.final
+        return candidate.last_round == final and beats(
+            candidate.returns(final), self._random.returns(final)
+        )
 
     def _survivors(self, entrants: list[Candidate], played: Round, places: int) -> list[Candidate]:
         """Half of the places go to the best, and the rest to the likeliest that are not far off."""
@@ -290,6 +300,10 @@ class Search:
             f"choose among the candidates by playing, but {problem}. "
             f"Give --env with an environment that runs here, or one value for each of: {options}"
         )
+
+
+def _likeliest_first(candidates: list[Candidate]) -> list[Candidate]:
+    return sorted(candidates, key=lambda each: each.rank)
 
 
 def _seeds(played: Round) -> range:
