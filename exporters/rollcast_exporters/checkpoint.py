@@ -3,14 +3,11 @@
 import hashlib
 import pickle
 import re
-from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from rollcast.errors import InvalidInputError
 from rollcast.policy.file import NotOnnxError, parse_model
@@ -18,10 +15,11 @@ from rollcast_client.files import read_file
 from rollcast_client.types import Array
 from rollcast_exporters.formats import compressed, flax_file, hdf5_file, numpy_file, torch_file
 from rollcast_exporters.formats.archive import ZIP_MAGIC, Archive, SizeLimit
-from rollcast_exporters.formats.placeholder import attributes
 from rollcast_exporters.formats.safetensors_file import SAFETENSORS_START, read_safetensors
 from rollcast_exporters.formats.tf_bundle import INDEX, read_bundle
 from rollcast_exporters.formats.unpickle import unpickle
+from rollcast_exporters.nn.weights import Weights
+from rollcast_exporters.tensors import named_tensors
 
 BUNDLE, ZIPPED_BUNDLE = "TensorFlow checkpoint", "zipped TensorFlow checkpoint"
 TORCHSCRIPT = "TorchScript file"
@@ -29,8 +27,6 @@ TORCHSCRIPT = "TorchScript file"
 _POINTER_MAGIC = b"version https://git-lfs"
 _TEXT_PICKLE = re.compile(rb"c[\w.]+\n[\w.]+\n|\([dl]p\d")
 _ONNX_START = re.compile(rb"\x08[\x01-\x20][\x12\x1a\x22\x28\x32\x3a]")
-_MAX_DEPTH = 64
-_MODULE_FIELDS = ("_modules", "_parameters", "_buffers")  # A state dict's names leave these out.
 _STATE_DICT_KEYS = ("model_state", "model_state_dict", "model_weights", "state_dict", "model")
 
 
@@ -46,24 +42,23 @@ class Checkpoint:
     size_limit: SizeLimit
 
     @cached_property
-    def arrays(self) -> dict[str, Array]:
-        """The weights by name, however they were wrapped. TensorFlow's ":0" is dropped."""
-        holder = self.content
-        if isinstance(holder, list | tuple) and holder:
-            holder = holder[0]
-        if isinstance(holder, dict):
-            holder = next((holder[key] for key in _STATE_DICT_KEYS if key in holder), holder)
-        named = holder if isinstance(holder, dict) else torch_file.module_weights(holder)
-        return {
-            str(name).removesuffix(":0"): np.asarray(value)
-            for name, value in named.items()
-            if isinstance(value, np.ndarray | np.generic | float)
-        }
+    def tensors(self) -> dict[str, Array]:
+        """Every array in the file but an optimiser's, by its path with dots between."""
+        return named_tensors(self.content, str(self))
 
     @cached_property
-    def tensors(self) -> dict[str, Array]:
-        """Every array in the file, however deeply nested, by its path with dots between."""
-        return dict(_nested_arrays(self.content, "", set()))
+    def state_dict_prefix(self) -> str:
+        """The path to the weights, if they come first in a list or are under a usual key."""
+        prefix, holder = "", self.content
+        if isinstance(holder, list | tuple) and holder:
+            prefix, holder = "0.", holder[0]
+        keys = (key for key in _STATE_DICT_KEYS if isinstance(holder, dict) and key in holder)
+        return next((f"{prefix}{key}." for key in keys), prefix)
+
+    @cached_property
+    def state_dict(self) -> Weights:
+        """The tensors under `state_dict_prefix`, for `detect`. What is read here does not count."""
+        return Weights(self.tensors).scope(self.state_dict_prefix)
 
     def __str__(self) -> str:
         return str(self.path)
@@ -111,25 +106,6 @@ def decode(data: bytes, label: str, size_limit: SizeLimit) -> tuple[str, Any]:
     if data.startswith(_POINTER_MAGIC):
         raise InvalidInputError(f"{label} is only a Git LFS pointer. Fetch it with `git lfs pull`.")
     return "file of no known kind", None
-
-
-def _nested_arrays(node: Any, path: str, seen: set[int]) -> Iterator[tuple[str, Array]]:
-    if isinstance(node, np.ndarray):
-        if node.dtype.kind not in "OSU":
-            yield path.removesuffix(":0"), node
-        return
-    # A pickle can refer to one container many times, or from within itself.
-    if id(node) in seen or path.count(".") > _MAX_DEPTH:
-        return
-    seen.add(id(node))
-    children: Iterable[tuple[object, Any]] = attributes(node).items()
-    if isinstance(node, dict):
-        children = node.items()
-    elif isinstance(node, list | tuple):
-        children = enumerate(node)
-    for key, child in children:
-        name = path if key in _MODULE_FIELDS else f"{path}.{key}" if path else str(key)
-        yield from _nested_arrays(child, name, seen)
 
 
 def _decode_archive(archive: Archive, size_limit: SizeLimit) -> tuple[str, Any]:

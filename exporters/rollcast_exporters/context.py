@@ -18,6 +18,7 @@ from rollcast_client.files import read_file
 from rollcast_client.types import Array
 from rollcast_exporters.checkpoint import Checkpoint, decode
 from rollcast_exporters.nn.weights import Weights
+from rollcast_exporters.tensors import TARGET_NETWORK, TRAINING_LOGS
 
 FRAMEWORK_DEFAULT = "the framework's default; weights do not record it"
 
@@ -74,17 +75,30 @@ class ExportContext:
 
     @cached_property
     def weights(self) -> Weights:
-        """Every tensor of the checkpoint. The importer must read or ignore each one."""
-        return self.track(self.checkpoint.tensors)
+        """Every tensor of the checkpoint. The importer must read, ignore or `track` each one."""
+        return Weights(self.checkpoint.tensors)
+
+    @cached_property
+    def state_dict(self) -> Weights:
+        """The `weights` under the checkpoint's `state_dict_prefix`, without it.
+
+        Logged arrays and a target network that were saved beside them are ignored.
+        """
+        prefix = self.checkpoint.state_dict_prefix
+        beside = self.weights.renamed(lambda name: None if name.startswith(prefix) else name)
+        beside.ignore(TRAINING_LOGS)
+        beside.ignore(TARGET_NETWORK)
+        return self.weights.scope(prefix)
 
     def track(self, arrays: Mapping[str, Array]) -> Weights:
-        """More tensors to account for: those of a side file, or converted ones."""
+        """More tensors to account for: a side file's, or the checkpoint's under new names."""
+        self.weights.hand_over(arrays)
         self._tracked.append(weights := Weights(arrays))
         return weights
 
     def check_all_read(self) -> None:
         """Refuse the export if a tensor was neither read nor ignored."""
-        if unread := [name for weights in self._tracked for name in weights.unread]:
+        if unread := [name for each in (self.weights, *self._tracked) for name in each.unread]:
             more = f" and {len(unread) - _MAX_LISTED} more" if len(unread) > _MAX_LISTED else ""
             raise InvalidInputError(
                 f"{self.checkpoint} holds tensors that Rollcast cannot place in the network, so "

@@ -84,6 +84,8 @@ class Importer:
     """Regular expressions for the names of its other files."""
     subfolders: tuple[str, ...] = ()
     """Where in a run's folder it saves checkpoints during training."""
+    accepts: Callable[[Checkpoint], bool] = lambda checkpoint: False
+    """Whether it reads, when --framework names it, a file that `detect` cannot be sure of."""
 
 
 def build_policy(

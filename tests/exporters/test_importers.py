@@ -28,7 +28,7 @@ def claim_toy_run(folder, checkpoints):
 
 def read_toy(context):
     run = json.loads(context.read(context.checkpoint.path.with_name("toy.json")).read_text())
-    head = read_linear(context.checkpoint.arrays, "toy")
+    head = read_linear(context.weights, "toy")
     setup = TrainingSetup(VectorInput(head.in_features), recipe=Recipe(id=run["env"]))
     network = ActorCritic(nn.Identity(), head)
     return build_policy("toy", network, infer_preprocessing(context, setup), mode="greedy")
@@ -36,7 +36,7 @@ def read_toy(context):
 
 TOY = Importer(
     "toy",
-    lambda checkpoint: "toy.weight" in checkpoint.arrays,
+    lambda checkpoint: "toy.weight" in checkpoint.tensors,
     read_toy,
     claim_toy_run,
     checkpoint_files=(r".*\.toy",),

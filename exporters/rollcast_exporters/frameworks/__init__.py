@@ -58,7 +58,7 @@ def detect(checkpoint: Checkpoint, name: str | None = None) -> Importer:
             f"There is no framework {name!r}.{did_you_mean(name, importers)} {supported}"
         )
     for importer in [importers[name]] if name else importers.values():
-        if importer.detect(checkpoint):
+        if importer.detect(checkpoint) or (name and importer.accepts(checkpoint)):
             return importer
     raise InvalidInputError(
         f"{checkpoint} is a {checkpoint.container}, and not a checkpoint of "

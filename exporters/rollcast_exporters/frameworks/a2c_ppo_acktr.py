@@ -5,7 +5,6 @@ import re
 from torch import nn
 
 from rollcast.policy.transforms import Normalize
-from rollcast_client.types import Array
 from rollcast_exporters.checkpoint import Checkpoint
 from rollcast_exporters.context import ExportContext
 from rollcast_exporters.formats.placeholder import attributes, class_name
@@ -13,6 +12,7 @@ from rollcast_exporters.formats.torch_file import submodules
 from rollcast_exporters.importer import ImportedPolicy, Importer, build_policy
 from rollcast_exporters.nn import layers
 from rollcast_exporters.nn.networks import ActorCritic
+from rollcast_exporters.nn.weights import Weights
 from rollcast_exporters.preprocessing.infer import infer_preprocessing
 from rollcast_exporters.preprocessing.spec import ImageInput, TrainingSetup, VectorInput
 from rollcast_exporters.preprocessing.statistics import Normalization, normalizer
@@ -32,18 +32,21 @@ _RENAMED = {
     "a_fc_mean|a_ab_mean": "dist.fc_mean",
     "a_ab_logstd": "dist.logstd",
 }
-_KNOWN_LAYER = re.compile(r"dist\.|base\.(main|gru|actor|critic|critic_linear|obs_filter)\.")
+_KNOWN_LAYER = re.compile(r"dist\.|base\.(main|gru|actor|critic|critic_linear)\.")
 
 
 def _detect(checkpoint: Checkpoint) -> bool:
-    weights = _weights(checkpoint)
+    weights = checkpoint.state_dict.renamed(_latest_name)
     has_head = "dist.linear.weight" in weights or "dist.fc_mean.weight" in weights
-    return has_head and all(map(_KNOWN_LAYER.match, weights))
+    return has_head and all(
+        _KNOWN_LAYER.match(name) for name in weights if name.endswith(".weight")
+    )
 
 
 def _read(context: ExportContext) -> ImportedPolicy:
-    content, weights = context.checkpoint.content, _weights(context.checkpoint)
-    policy, statistics = content if isinstance(content, list | tuple) else (content, None)
+    content, weights = context.checkpoint.content, context.state_dict.renamed(_latest_name)
+    policy = content[0] if isinstance(content, list | tuple) else content
+    weights.ignore(r"base\.action_space\.")  # The policies of 2017 keep it, and act without it.
     convolutional = layers.sequential_layers(weights, "base.main")
     recurrent = any(name.startswith("base.gru.") for name in weights)
     cell = layers.Gru(weights, "base.gru") if recurrent else None
@@ -58,36 +61,34 @@ def _read(context: ExportContext) -> ImportedPolicy:
         setup = TrainingSetup(ImageInput(weights["base.main.0.weight"].shape[1], "first"))
     else:
         width = cell.from_input.in_features if cell else weights["base.actor.0.weight"].shape[1]
-        saved = _normalizer(policy, statistics)
+        saved = _normalizer(policy, weights, context.weights.scope("1."))
         setup = TrainingSetup(VectorInput(width), normalization=Normalization(saved, bool(saved)))
     # A2C, PPO and ACKTR save the same network.
     return build_policy("actor-critic", network, infer_preprocessing(context, setup), mode="greedy")
 
 
-def _tower(weights: layers.Weights, hidden: str, head: str) -> nn.Sequential:
+def _tower(weights: Weights, hidden: str, head: str) -> nn.Sequential:
     tower = [*layers.read_linears(weights, hidden), layers.read_linear(weights, head)]
     return layers.mlp_with_head(tower, nn.Tanh)
 
 
-def _weights(checkpoint: Checkpoint) -> dict[str, Array]:
-    """Under the names of the last layout, without the wrappers that ACKTR puts around layers."""
-    weights = {}
-    for name, array in checkpoint.arrays.items():
-        layer, _, leaf = re.sub(r"\.(module|add_bias)\b", "", name).rpartition(".")
-        layer = next((new for old, new in _RENAMED.items() if re.fullmatch(old, layer)), layer)
-        prefix = "" if layer.startswith(("base.", "dist.")) else "base."
-        weights[f"{prefix}{layer}.{leaf.removeprefix('_')}"] = array
-    return weights
+def _latest_name(name: str) -> str:
+    """A tensor's name in the last layout, without the wrappers that ACKTR puts around layers."""
+    layer, _, leaf = re.sub(r"\.(module|add_bias)\b", "", name).rpartition(".")
+    layer = next((new for old, new in _RENAMED.items() if re.fullmatch(old, layer)), layer)
+    prefix = "" if layer.startswith(("base.", "dist.")) else "base."
+    return f"{prefix}{layer}.{leaf.removeprefix('_')}"
 
 
-def _normalizer(policy: object, statistics: object) -> Normalize | None:
-    if moments := attributes(statistics):
-        return normalizer(moments["mean"], moments["var"])
-    own_filter = attributes((submodules(policy) | attributes(policy)).get("obs_filter"))
-    if not own_filter:
+def _normalizer(policy: object, weights: Weights, statistics: Weights) -> Normalize | None:
+    if "mean" in statistics:
+        statistics.ignore("count$")
+        return normalizer(statistics["mean"], statistics["var"])
+    if not (moments := weights.scope("base.obs_filter.")):
         return None
-    moments = own_filter.get("_buffers", own_filter)
-    return normalizer(moments["mean"], moments["std"] ** 2, epsilon=0, clip=own_filter["clip"])
+    moments.ignore("(count|sum|sum_sqr)$")  # The mean and the deviation were computed from these.
+    clip = attributes((submodules(policy) | attributes(policy))["obs_filter"])["clip"]
+    return normalizer(moments["mean"], moments["std"] ** 2, epsilon=0, clip=clip)
 
 
 IMPORTER = Importer("pytorch-a2c-ppo-acktr", _detect, _read)

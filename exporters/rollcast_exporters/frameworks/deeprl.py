@@ -7,14 +7,14 @@ from torch import nn
 
 from rollcast.policy.distributions import parameter_width
 from rollcast_client.files import read_file
-from rollcast_client.types import Array
 from rollcast_exporters.checkpoint import Checkpoint
 from rollcast_exporters.context import FRAMEWORK_DEFAULT, ExportContext
 from rollcast_exporters.formats.unpickle import unpickle
 from rollcast_exporters.importer import ImportedPolicy, Importer, assumed_activation, build_policy
 from rollcast_exporters.nn import layers
-from rollcast_exporters.nn.layers import Weights, read_linear
+from rollcast_exporters.nn.layers import read_linear
 from rollcast_exporters.nn.networks import ActorCritic, DistributionalHead, QNetwork
+from rollcast_exporters.nn.weights import Weights
 from rollcast_exporters.preprocessing.env import is_on_mujoco
 from rollcast_exporters.preprocessing.infer import infer_preprocessing
 from rollcast_exporters.preprocessing.spec import (
@@ -26,17 +26,19 @@ from rollcast_exporters.preprocessing.spec import (
 from rollcast_exporters.preprocessing.statistics import Normalization
 
 _Q_HEADS = ("fc_head", "fc_advantage", "fc_categorical", "fc_quantiles")
+_NOISE = r".+\.((weight|bias)_(sigma|epsilon)|noise_(in|out_weight|out_bias))$"
 _FIRST_LAYER = re.compile(r"(phi_|actor_)?body\.(conv1|layers\.0)\.weight")
 
 
 def _detect(checkpoint: Checkpoint) -> bool:
-    weights = _weights(checkpoint)
+    weights = _means(checkpoint.state_dict)
     has_head = any(f"{head}.weight" in weights for head in (*_Q_HEADS, "fc_action"))
     return has_head and any(map(_FIRST_LAYER.fullmatch, weights))
 
 
 def _read(context: ExportContext) -> ImportedPolicy:
-    weights = _weights(context.checkpoint)
+    weights = _means(context.state_dict)
+    weights.ignore(_NOISE)
     first = weights[max(filter(_FIRST_LAYER.fullmatch, weights))]  # "phi_" sorts after "actor_".
     if first.ndim == 4:
         setup = TrainingSetup(ImageInput(first.shape[1], "first", "repeat"))
@@ -57,8 +59,8 @@ def _actor_critic(
     weights: Weights, observations: ObservationSetup, context: ExportContext
 ) -> ImportedPolicy:
     critic_inputs, actor_inputs = (
-        weights.get(f"{tower}_body.layers.0.weight", np.empty((0, 0))).shape[1]
-        for tower in ("critic", "actor")
+        weights.shape(name)[1] if name in weights else 0
+        for name in ("critic_body.layers.0.weight", "actor_body.layers.0.weight")
     )
     # DDPG's and TD3's critics are also given the action.
     deterministic = "std" not in weights and actor_inputs > 0 and critic_inputs != actor_inputs
@@ -67,6 +69,7 @@ def _actor_critic(
     body, actor = (_body(weights, name, context, activation) for name in ("phi_body", "actor_body"))
     actor.append(read_linear(weights, "fc_action"))
     if deterministic:
+        weights.ignore(r"(critic_body|fc_critic)(_[12])?\.")
         network = ActorCritic(body, actor.append(nn.Tanh()), actor_gives="action")
         return build_policy("DDPG or TD3", network, observations, mode="greedy")
     critic = _body(weights, "critic_body", context, activation)
@@ -79,9 +82,9 @@ def _actor_critic(
     return build_policy("A2C or PPO", network, observations, mode="sample")
 
 
-def _weights(checkpoint: Checkpoint) -> dict[str, Array]:
+def _means(saved: Weights) -> Weights:
     """A noisy layer plays with its means."""
-    return {name.removesuffix("_mu"): array for name, array in checkpoint.arrays.items()}
+    return saved.renamed(lambda name: name.removesuffix("_mu"))
 
 
 def _body(weights: Weights, name: str, context: ExportContext, activation: str) -> nn.Sequential:
@@ -100,7 +103,7 @@ def _atoms(
     observations: ObservationSetup,
     context: ExportContext,
 ) -> DistributionalHead | None:
-    count = len(weights["fc_value.weight"]) if head == "fc_advantage" else 1
+    count = weights.shape("fc_value.weight")[0] if head == "fc_advantage" else 1
     if head in ("fc_categorical", "fc_quantiles"):
         if space := observations.env.action_space:
             count = len(weights[f"{head}.weight"]) // parameter_width(space)

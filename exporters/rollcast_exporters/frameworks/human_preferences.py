@@ -19,8 +19,9 @@ from rollcast_exporters.context import ExportContext
 from rollcast_exporters.importer import ImportedPolicy, Importer, build_policy
 from rollcast_exporters.nn import layers
 from rollcast_exporters.nn import tf_layers as tf
-from rollcast_exporters.nn.layers import Tensors, Weights
+from rollcast_exporters.nn.layers import Tensors
 from rollcast_exporters.nn.networks import ActorCritic
+from rollcast_exporters.nn.weights import Weights
 from rollcast_exporters.preprocessing.infer import infer_preprocessing
 from rollcast_exporters.preprocessing.spec import ImageInput, ObservationSetup, TrainingSetup
 
@@ -57,20 +58,20 @@ class RewardEnsemble(nn.Module):
 
 
 def _detect(checkpoint: Checkpoint) -> bool:
-    weights = checkpoint.arrays
+    weights = checkpoint.state_dict
     return "pred_0/d1/kernel" in weights or {"model/pi/w", "model/v/w"} <= weights.keys()
 
 
 def _read(context: ExportContext) -> ImportedPolicy:
-    weights = context.checkpoint.arrays
+    weights = context.state_dict
     if not {"model/c1/w", "pred_0/c1/kernel"} & weights.keys():
         raise InvalidInputError(
             "Its MovingDot networks are not supported: only the Atari ones are."
         )
     if "model/c1/w" in weights:
-        return _policy(tf.in_scope(weights, "model/"), context)
+        return _policy(weights.scope("model/"), context)
     scopes = sorted({m[0] for name in weights if (m := re.match(r"pred_\d+/(?=c1/)", name))})
-    network = RewardEnsemble([_predictor(tf.in_scope(weights, scope)) for scope in scopes])
+    network = RewardEnsemble([_predictor(weights.scope(scope)) for scope in scopes])
     return ImportedPolicy(
         kind="reward_model",
         algorithm="reward predictor",
@@ -94,7 +95,7 @@ def _predictor(weights: Weights) -> nn.Module:
     stages: list[nn.Module] = []
     for name, stride in (("c1", 3), ("c2", 2), ("c3", 1), ("c4", 1)):
         stages.append(tf.conv(*tf.weight_and_bias(weights, name), stride=stride))
-        if norm := tf.in_scope(weights, f"{name}_batchnorm/"):
+        if norm := weights.scope(f"{name}_batchnorm/"):
             leaves = (norm[leaf] for leaf in ("gamma", "beta", "moving_mean", "moving_variance"))
             stages.append(layers.batch_norm(*leaves, epsilon=1e-3))
         stages.append(nn.LeakyReLU(0.01))

@@ -8,21 +8,25 @@ from rollcast_exporters.checkpoint import Checkpoint
 from rollcast_exporters.context import FRAMEWORK_DEFAULT, ExportContext
 from rollcast_exporters.importer import ImportedPolicy, Importer, build_policy
 from rollcast_exporters.nn import tf_layers as tf
-from rollcast_exporters.nn.layers import Lambda, Weights
+from rollcast_exporters.nn.layers import Lambda
 from rollcast_exporters.nn.networks import ActorCritic, QNetwork
+from rollcast_exporters.nn.weights import Weights
 from rollcast_exporters.preprocessing.infer import infer_preprocessing
 from rollcast_exporters.preprocessing.spec import ImageInput, TrainingSetup
 
 _COLOUR_CHANNELS = 12
+# The target network, the moving averages that it logs, and its training's settings.
+_TRAINING_ONLY = r"target/|(.+/)?EMA(/|$)|(learning_rate|entropy_beta|explore_factor)$"
 
 
 def _detect(checkpoint: Checkpoint) -> bool:
-    weights = checkpoint.arrays
+    weights = checkpoint.state_dict
     return "conv0/W" in weights and any(f"{head}/W" in weights for head in ("fct", "fctA", "fc-pi"))
 
 
 def _read(context: ExportContext) -> ImportedPolicy:
-    weights = context.checkpoint.arrays
+    weights = context.state_dict
+    weights.ignore(_TRAINING_ONLY)
     channels, is_a3c = weights["conv0/W"].shape[2], "fc-pi/W" in weights
     colour = channels == _COLOUR_CHANNELS
     body = nn.Sequential(
@@ -31,11 +35,8 @@ def _read(context: ExportContext) -> ImportedPolicy:
         tf.read_dense(weights, "fc0"),
         _prelu(weights, "") or nn.LeakyReLU(0.01),
     )
-    heads = [
-        tf.read_dense(weights, n)
-        for n in ("fc-pi", "fc-v", "fct", "fctA", "fctV")
-        if f"{n}/W" in weights
-    ]
+    names = ("fc-pi", "fc-v") if is_a3c else ("fctA", "fctV") if "fctA/W" in weights else ("fct",)
+    heads = [tf.read_dense(weights, name) for name in names if f"{name}/W" in weights]
     network = ActorCritic(body, *heads) if is_a3c else QNetwork(body, *heads)
     image = ImageInput(
         channels, "last", atari_preset="tensorpack-colour" if colour else "tensorpack"
@@ -68,7 +69,7 @@ def _convolutions(weights: Weights) -> nn.Sequential:
 
 
 def _prelu(weights: Weights, scope: str) -> nn.Module | None:
-    slope = weights.get(f"{scope}prelu/alpha", weights.get(f"{scope}alpha"))
+    slope = weights.get(f"{scope}alpha" if f"{scope}alpha" in weights else f"{scope}prelu/alpha")
     return None if slope is None else nn.LeakyReLU(slope.item())
 
 

@@ -54,7 +54,7 @@ def _build(entry_point: str, context: ExportContext) -> nn.Module:
         raise InvalidInputError(
             f"--module takes package.module:factory, and {entry_point!r} is none."
         )
-    weights = state_dict(context.checkpoint.arrays)
+    weights = state_dict(context.state_dict)
     parameters = inspect.signature(factory).parameters.values()
     takes_weights = any(
         each.default is each.empty and each.kind <= each.POSITIONAL_OR_KEYWORD

@@ -69,7 +69,7 @@ def tensor(array: Array) -> Tensor:
 
 def state_dict(weights: Weights) -> Tensors:
     """The arrays as tensors of their own types."""
-    return {name: torch.from_numpy(np.array(array)) for name, array in weights.items()}
+    return {name: torch.from_numpy(np.array(weights[name])) for name in weights}
 
 
 def constant(array: Array) -> nn.Parameter:
@@ -126,7 +126,9 @@ def weight_and_bias(weights: Weights, layer: str) -> tuple[Array, Array]:
 def sequential_layers(weights: Weights, prefix: str) -> list[str]:
     """The layers of a saved `nn.Sequential` that have a weight matrix or kernel, in order."""
     pattern = re.compile(rf"{re.escape(prefix)}\.(\d+)\.weight")
-    found = (m for name in weights if (m := pattern.fullmatch(name)) and weights[name].ndim > 1)
+    found = (
+        m for name, each in weights.items() if (m := pattern.fullmatch(name)) and each.ndim > 1
+    )
     return [f"{prefix}.{index}" for index in sorted(int(match[1]) for match in found)]
 
 

@@ -9,18 +9,14 @@ from torch.nn import functional
 
 from rollcast_client.types import Array
 from rollcast_exporters.nn import layers
-from rollcast_exporters.nn.layers import Activation, Lambda, Recurrent, Weights, constant
+from rollcast_exporters.nn.layers import Activation, Lambda, Recurrent, constant
+from rollcast_exporters.nn.weights import Weights
 
 _MATRICES = ("w", "W", "weights", "kernel")
 _BIASES = ("b", "biases", "bias")
 _DQN_STRIDES = {8: 4, 4: 2, 3: 1}
 
 Pair = tuple[Array, Array]
-
-
-def in_scope(weights: Weights, scope: str) -> dict[str, Array]:
-    """The weights in a scope, by their names within it."""
-    return {name.removeprefix(scope): a for name, a in weights.items() if name.startswith(scope)}
 
 
 def has_layer(weights: Weights, layer: str) -> bool:
@@ -76,9 +72,9 @@ def layer_norm(shift: Array, scale: Array, epsilon: float = 1e-12) -> nn.LayerNo
 def mlp(
     hidden: Sequence[Pair], activation: Activation, norms: Sequence[Pair] = ()
 ) -> nn.Sequential:
-    """Dense layers, each followed by its layer norm, if any, and by the activation."""
+    """Dense layers, each followed by its layer norm, if they have them, and by the activation."""
     blocks = [nn.Sequential(dense(*layer)) for layer in hidden]
-    for block, norm in zip(blocks, norms, strict=False):
+    for block, norm in zip(blocks, norms, strict=True) if norms else ():
         block.append(layer_norm(*norm))
     return layers.mlp(blocks, activation)
 

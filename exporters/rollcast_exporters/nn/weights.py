@@ -1,8 +1,10 @@
 """A checkpoint's tensors by name, with a record of which ones an importer has read."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, ItemsView, Iterator, Mapping, ValuesView
 from copy import copy
+
+import numpy as np
 
 from rollcast_client.types import Array
 
@@ -10,6 +12,7 @@ from rollcast_client.types import Array
 class Weights(Mapping[str, Array]):
     """A mapping in which getting a tensor counts as reading it. Its name and shape are free.
 
+    So are `items` and `values`, or else a loop that picks some tensors would count as reading all.
     `scope` and `renamed` give views that share the record.
     """
 
@@ -32,6 +35,12 @@ class Weights(Mapping[str, Array]):
     def __len__(self) -> int:
         return len(self._saved_names)
 
+    def items(self) -> ItemsView[str, Array]:
+        return {name: self._arrays[saved] for name, saved in self._saved_names.items()}.items()
+
+    def values(self) -> ValuesView[Array]:
+        return dict(self.items()).values()
+
     def shape(self, name: str) -> tuple[int, ...]:
         """A tensor's shape, without reading it."""
         return self._arrays[self._saved_names[name]].shape
@@ -53,7 +62,16 @@ class Weights(Mapping[str, Array]):
             saved for name, saved in self._saved_names.items() if re.match(pattern, name)
         }
 
+    def hand_over(self, arrays: Mapping[str, Array]) -> None:
+        """Leave to another record the tensors that are among `arrays`, in any shape."""
+        handed = {_memory(array) for array in arrays.values()}
+        self._accounted |= {name for name, each in self._arrays.items() if _memory(each) in handed}
+
     @property
     def unread(self) -> list[str]:
         """The saved names of this view's tensors that were neither read nor ignored."""
         return [saved for saved in self._saved_names.values() if saved not in self._accounted]
+
+
+def _memory(array: Array) -> tuple[int, int]:
+    return np.asarray(array).ctypes.data, np.size(array)

@@ -10,7 +10,7 @@ from rollcast.policy.transforms import Normalize
 from rollcast_exporters.context import ExportContext
 from rollcast_exporters.importer import assumed_activation
 from rollcast_exporters.nn import tf_layers as tf
-from rollcast_exporters.nn.layers import Weights
+from rollcast_exporters.nn.weights import Weights
 from rollcast_exporters.preprocessing.env import backend_of, is_on_mujoco
 from rollcast_exporters.preprocessing.infer import infer_preprocessing
 from rollcast_exporters.preprocessing.spec import (

@@ -8,27 +8,28 @@ from rollcast_exporters.context import ExportContext
 from rollcast_exporters.frameworks.baselines.backbones import preprocessing_for, read_body
 from rollcast_exporters.importer import ImportedPolicy, build_policy
 from rollcast_exporters.nn import tf_layers as tf
-from rollcast_exporters.nn.layers import Weights
 from rollcast_exporters.nn.networks import QNetwork
+from rollcast_exporters.nn.weights import Weights
 from rollcast_exporters.preprocessing.spec import ImageInput, VectorInput
 
 _SCOPE = "deepq/q_func/"
+# The target network, and the copies and settings with which it explores by parameter noise.
+_TRAINING_ONLY = r"deepq/((target|perturbed|adaptive)_q_func/|param_noise_(scale|threshold)$)"
 
 
 def detect(checkpoint: Checkpoint) -> bool:
     """Whether the weights hold deepq's Q function."""
-    return bool(tf.in_scope(checkpoint.arrays, _SCOPE))
+    return bool(checkpoint.state_dict.scope(_SCOPE))
 
 
 def read(context: ExportContext) -> ImportedPolicy:
     """Import the online network, with the epsilon that it saved."""
-    saved = context.checkpoint.arrays
-    weights = tf.in_scope(saved, _SCOPE)
+    saved = context.state_dict
+    saved.ignore(_TRAINING_ONLY)
+    weights = saved.scope(_SCOPE)
     body = read_body(weights, context)
-    actions = (
-        tf.in_scope(weights, "action_value/") or weights
-    )  # Its older `mlp` has no inner scope.
-    value_stream = tf.in_scope(weights, "state_value/")
+    actions = weights.scope("action_value/") or weights  # Its older `mlp` has no inner scope.
+    value_stream = weights.scope("state_value/")
     network = QNetwork(body.module, _head(actions), _head(value_stream) if value_stream else None)
     (first, _), *_ = layers = tf.indexed_layers(actions, "fully_connected")
     is_old = context.checkpoint.container in (BUNDLE, ZIPPED_BUNDLE)

@@ -22,7 +22,7 @@ def detect(checkpoint: Checkpoint) -> bool:
 
 def read(context: ExportContext) -> ImportedPolicy:
     """Import the policy, telling its layers apart by their shapes."""
-    parameters = ParameterList(context.checkpoint.content)
+    parameters = ParameterList(context.weights)
     if parameters.is_convolutional:
         network = _convolutional(parameters)
         observations = preprocessing_for(context, ImageInput(parameters.inputs, "last"))

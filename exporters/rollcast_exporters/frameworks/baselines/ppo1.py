@@ -4,47 +4,47 @@ import re
 
 from torch import nn
 
-from rollcast_client.types import Array
 from rollcast_exporters.checkpoint import Checkpoint
 from rollcast_exporters.context import ExportContext
 from rollcast_exporters.frameworks.baselines.backbones import preprocessing_for, running_filter
 from rollcast_exporters.importer import ImportedPolicy, build_policy
 from rollcast_exporters.nn import tf_layers as tf
-from rollcast_exporters.nn.layers import Constant, Weights
+from rollcast_exporters.nn.layers import Constant
 from rollcast_exporters.nn.networks import ActorCritic
+from rollcast_exporters.nn.weights import Weights
 from rollcast_exporters.preprocessing.spec import ImageInput, VectorInput
 
 
 def detect(checkpoint: Checkpoint) -> bool:
     """Whether the weights hold one of ppo1's policy heads."""
-    weights = _weights(checkpoint)
+    weights = _policy(checkpoint.state_dict)
     return any(tf.has_layer(weights, layer) for layer in ("pol/final", "logits", "pol/logits"))
 
 
 def read(context: ExportContext) -> ImportedPolicy:
     """Import the policy, with the observation filter that is part of it."""
-    weights = _weights(context.checkpoint)
+    weights = _policy(context.state_dict)
+    context.state_dict.ignore("oldpi/|adversary/")  # The last policy, and GAIL's discriminator.
     if tf.has_layer(weights, "logits"):
         heads = (tf.read_dense(weights, name) for name in ("logits", "value"))
         network = ActorCritic(tf.nature_cnn(weights, "l", "lin"), *heads)
     else:
-        saved = weights.get("pol/logstd", weights.get("logstd"))
+        saved = weights.get("pol/logstd" if "pol/logstd" in weights else "logstd")
         log_std = None if saved is None else Constant(saved)
-        towers = (_tower(tf.in_scope(weights, scope)) for scope in ("pol/", "vf/"))
+        towers = (_tower(weights.scope(scope)) for scope in ("pol/", "vf/"))
         network = ActorCritic(nn.Identity(), *towers, log_std=log_std)
     name = next(name for name in ("l1", "pol/l1", "pol/fc1") if tf.has_layer(weights, name))
     first, _ = tf.weight_and_bias(weights, name)
-    statistics = running_filter(tf.in_scope(weights, "obfilter/"))
+    statistics = None if first.ndim == 4 else running_filter(weights.scope("obfilter/"))
     size = first.shape[-2]
     network_input = ImageInput(size, "last", "repeat") if first.ndim == 4 else VectorInput(size)
     observations = preprocessing_for(context, network_input, statistics)
     return build_policy("ppo1", network, observations, mode="sample")
 
 
-def _weights(checkpoint: Checkpoint) -> dict[str, Array]:
+def _policy(saved: Weights) -> Weights:
     """In 2017 the scopes were only prefixes, as in `polfc1`."""
-    saved = tf.in_scope(checkpoint.arrays, "pi/")
-    return {re.sub(r"^(pol|vf)(?=fc|final)", r"\1/", name): array for name, array in saved.items()}
+    return saved.scope("pi/").renamed(lambda name: re.sub(r"^(pol|vf)(?=fc|final)", r"\1/", name))
 
 
 def _tower(weights: Weights) -> nn.Sequential:

@@ -10,7 +10,7 @@ from rollcast_client.files import read_file
 from rollcast_exporters.context import ExportContext
 from rollcast_exporters.frameworks.grid_worlds.language import read_json, tokenizer
 from rollcast_exporters.nn import layers
-from rollcast_exporters.nn.layers import Weights
+from rollcast_exporters.nn.weights import Weights
 from rollcast_exporters.preprocessing.infer import infer_preprocessing
 from rollcast_exporters.preprocessing.spec import ObservationSetup, TrainingSetup
 

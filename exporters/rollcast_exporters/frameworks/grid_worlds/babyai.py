@@ -14,7 +14,7 @@ from rollcast.policy.spaces import ActionSpace, Box, Discrete, MultiDiscrete
 from rollcast_exporters.checkpoint import Checkpoint
 from rollcast_exporters.context import ExportContext
 from rollcast_exporters.formats.placeholder import attributes, class_name
-from rollcast_exporters.formats.torch_file import module_weights, submodules
+from rollcast_exporters.formats.torch_file import submodules
 from rollcast_exporters.frameworks.grid_worlds import (
     IMAGE,
     grid_preprocessing,
@@ -25,6 +25,12 @@ from rollcast_exporters.frameworks.grid_worlds.language import TextEncoder
 from rollcast_exporters.importer import ImportedPolicy, Importer
 from rollcast_exporters.nn import layers
 from rollcast_exporters.nn.layers import Tensors
+from rollcast_exporters.nn.weights import Weights
+
+# A second list of the FiLM blocks, the heads of auxiliary losses, and the sizes of its spaces.
+_NOT_IN_THE_POLICY = (
+    r"(controllers|extra_heads|(config\.)?\w*(action|obs)_space)\.|n_utterance_actions$"
+)
 
 
 class BagOfCodes(nn.Module):
@@ -43,9 +49,9 @@ class BagOfCodes(nn.Module):
 class Film(nn.Module):
     """A FiLM block: two convolutions, the second scaled and shifted by the text."""
 
-    def __init__(self, pickled: object, residual: bool) -> None:
+    def __init__(self, pickled: object, weights: Weights, residual: bool) -> None:
         super().__init__()
-        parts = {name: _layer(part) for name, part in submodules(pickled).items()}
+        parts = {name: _layer(pickled, weights, name) for name in submodules(pickled)}
         self.before = nn.Sequential(parts["conv1"], parts["bn1"], nn.ReLU(), parts["conv2"])
         self.scale, self.shift, self.norm = parts["weight"], parts["bias"], parts["bn2"]
         self.residual = residual
@@ -59,20 +65,26 @@ class Film(nn.Module):
 class Network(nn.Module):
     """The `ACModel` of BabyAI or SocialAI, rebuilt from the module that they pickle."""
 
-    def __init__(self, model: object, channels: int, text_key: str | None) -> None:
+    def __init__(
+        self, model: object, weights: Weights, channels: int, text_key: str | None
+    ) -> None:
         super().__init__()
-        weights, parts, settings = module_weights(model), submodules(model), attributes(model)
+        parts, settings = submodules(model), attributes(model)
         self.divisor = 256 if "pixel" in settings["arch"] else 1
+        image, image_weights = parts["image_conv"], weights.scope("image_conv.")
         self.image = nn.Sequential(
-            *(_layer(each, channels) for each in submodules(parts["image_conv"]).values())
+            *(_layer(image, image_weights, name, channels) for name in submodules(image))
         )
         self.text_key = text_key
         if text_key:
             self.text = TextEncoder(weights, "instr_rnn" if "instr_rnn" in parts else "dialog_rnn")
-        self.key = _layer(parts["memory2key"]) if "memory2key" in parts else None
-        films = (part for name, part in parts.items() if name.startswith("FiLM_") and text_key)
-        self.films = nn.ModuleList(Film(film, settings.get("res", False)) for film in films)
-        self.pool, self.memory = _layer(parts["film_pool"]), read_memory(weights)
+        self.key = _layer(model, weights, "memory2key") if "memory2key" in parts else None
+        self.films = nn.ModuleList(
+            Film(part, weights.scope(f"{name}."), settings.get("res", False))
+            for name, part in parts.items()
+            if name.startswith("FiLM_") and text_key
+        )
+        self.pool, self.memory = _layer(model, weights, "film_pool"), read_memory(weights)
         self.state_size = self.memory.state_size if self.memory else 0
         talkers = [f"talker.{index}" for index in submodules(parts.get("talker"))]
         self.heads = nn.ModuleList(read_head(weights, name) for name in ("actor", *talkers))
@@ -108,14 +120,16 @@ def _move_and_speak(logits: list[Tensor]) -> Tensor:
     return torch.cat([move, torch.where(speaks == 1, torch.cat(words, 1), torch.nan)], 1)
 
 
-def _layer(pickled: object, channels: int = 3) -> nn.Module:
+def _layer(parent: object, saved: Weights, child: str, channels: int = 3) -> nn.Module:
     """A torch layer as it was pickled, in evaluation mode whatever mode it was saved in."""
-    found, weights = attributes(pickled), module_weights(pickled)
+    pickled = submodules(parent)[child]
+    found, weights = attributes(pickled), saved.scope(f"{child}.")
     match name := class_name(pickled):
         case "Conv2d":
             stride, padding = found["stride"][0], found["padding"][0]
             return layers.conv(weights["weight"], weights["bias"], stride=stride, padding=padding)
         case "BatchNorm2d":
+            weights.ignore("num_batches_tracked$")
             leaves = (weights[leaf] for leaf in ("weight", "bias", "running_mean", "running_var"))
             return layers.batch_norm(*leaves, epsilon=found["eps"])
         case "Linear":
@@ -135,7 +149,9 @@ def _is_babyai(checkpoint: Checkpoint) -> bool:
 
 
 def _is_socialai(checkpoint: Checkpoint) -> bool:
-    is_status = isinstance(checkpoint.content, dict) and "talker.0.0.weight" in checkpoint.arrays
+    is_status = (
+        isinstance(checkpoint.content, dict) and "talker.0.0.weight" in checkpoint.state_dict
+    )
     return is_status or {"film_pool", "talker"} <= submodules(checkpoint.content).keys()
 
 
@@ -154,7 +170,8 @@ def _read(context: ExportContext) -> ImportedPolicy:
     pixels = "pixel" in settings["arch"]
     usual = (56, 56, 3) if pixels else (7, 7, 3)
     shape = settings["config"]["obs_space"][IMAGE] if "config" in settings else usual
-    network = Network(model, shape[2], text_key)
+    context.weights.ignore(_NOT_IN_THE_POLICY)
+    network = Network(model, context.weights, shape[2], text_key)
     space: ActionSpace = Discrete(n=network.sizes[0])
     choice: ActionDistribution = Categorical()
     if len(network.sizes) > 1:

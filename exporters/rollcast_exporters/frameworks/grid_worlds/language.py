@@ -15,7 +15,8 @@ from rollcast.policy.transforms import Tokenize
 from rollcast_client.files import read_file
 from rollcast_exporters.context import ExportContext
 from rollcast_exporters.formats.errors import parsing
-from rollcast_exporters.nn.layers import Weights, constant, tensor
+from rollcast_exporters.nn.layers import constant, tensor
+from rollcast_exporters.nn.weights import Weights
 
 
 class TextEncoder(nn.Module):

@@ -16,7 +16,8 @@ from rollcast_exporters.frameworks.grid_worlds import (
 from rollcast_exporters.frameworks.grid_worlds.language import TextEncoder
 from rollcast_exporters.importer import ImportedPolicy, Importer, build_policy
 from rollcast_exporters.nn import layers
-from rollcast_exporters.nn.layers import Tensors, Weights
+from rollcast_exporters.nn.layers import Tensors
+from rollcast_exporters.nn.weights import Weights
 
 _CONVOLUTIONS = ["image_conv.0", "image_conv.3", "image_conv.5"]
 
@@ -45,7 +46,7 @@ class Network(nn.Module):
 
 
 def _detect(checkpoint: Checkpoint) -> bool:
-    weights = checkpoint.arrays
+    weights = checkpoint.state_dict
     return (
         layers.sequential_layers(weights, "image_conv") == _CONVOLUTIONS
         and "actor.2.weight" in weights
@@ -53,7 +54,7 @@ def _detect(checkpoint: Checkpoint) -> bool:
 
 
 def _read(context: ExportContext) -> ImportedPolicy:
-    weights = context.checkpoint.arrays
+    weights = context.state_dict
     network, space = Network(weights), Discrete(n=len(weights["actor.2.weight"]))
     text_key = "mission" if network.text else None
     observations = grid_preprocessing(context, Box.image(7, 7, 3), text_key)

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from itertools import zip_longest
+from itertools import pairwise, zip_longest
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from rollcast.errors import InvalidInputError
 from rollcast.policy.distributions import Gaussian, parameter_width
 from rollcast.policy.spaces import ActionSpace, Box, Discrete
 from rollcast.policy.transforms import Normalize, OneHot, Transform
-from rollcast_client.types import Array, Mode
+from rollcast_client.types import Mode
 from rollcast_exporters.checkpoint import Checkpoint, decode
 from rollcast_exporters.context import ExportContext
 from rollcast_exporters.formats.archive import Archive
@@ -29,6 +29,7 @@ from rollcast_exporters.nn import layers
 from rollcast_exporters.nn import tf_layers as tf
 from rollcast_exporters.nn.networks import ActorCritic, QNetwork
 from rollcast_exporters.nn.tf_param_list import ParameterList
+from rollcast_exporters.nn.weights import Weights
 from rollcast_exporters.preprocessing.infer import infer_preprocessing
 from rollcast_exporters.preprocessing.statistics import normalizer
 
@@ -75,13 +76,14 @@ def detect(checkpoint: Checkpoint) -> bool:
 
 def read(context: ExportContext) -> ImportedPolicy:
     """Import a saved model, with its run's side files."""
-    settings, arrays = _open(context.checkpoint)
+    settings, weights = _open(context)
     if "goal_selection_strategy" in settings:
         raise InvalidInputError("Stable Baselines 2's HER is not supported.")
     algorithm = next((name for key, name in _ALGORITHMS.items() if key in settings), "A2C")
     observed = observation_space_of(settings["observation_space"])
     actions = action_space_of(settings["action_space"])
-    saved = _Saved(settings, ParameterList(arrays), actions, context)
+    normalizes = bool(settings.get("normalize_observations"))
+    saved = _Saved(settings, ParameterList(_layers(weights, normalizes)), actions, context)
     builders = {"DQN": _dqn, "SAC": _sac, "TD3": _deterministic, "DDPG": _deterministic}
     network = builders.get(algorithm, _actor_critic)(saved)
     choice = Gaussian(squashed=True) if algorithm == "SAC" else None
@@ -89,8 +91,8 @@ def read(context: ExportContext) -> ImportedPolicy:
     final_steps: list[Transform] = []
     if isinstance(observed, Discrete):
         final_steps.append(OneHot(classes=observed.n))
-    if settings.get("normalize_observations"):
-        final_steps.append(_own_statistics(arrays, settings))
+    if normalizes:
+        final_steps.append(_own_statistics(weights, settings))
     setup = read_zoo_setup(context, observed, used_vec_normalize=None)
     observations = infer_preprocessing(context, replace(setup, final_steps=final_steps))
     # As its zoo plays.
@@ -101,22 +103,41 @@ def read(context: ExportContext) -> ImportedPolicy:
     )
 
 
-def _open(checkpoint: Checkpoint) -> tuple[Mapping[str, Any], list[Array]]:
+def _open(context: ExportContext) -> tuple[Mapping[str, Any], Weights]:
+    checkpoint = context.checkpoint
     if isinstance(archive := checkpoint.content, Archive):
         _, named = decode(archive["parameters"], str(checkpoint), checkpoint.size_limit)
-        return SB3Data(archive), [named[name] for name in json.loads(archive["parameter_list"])]
+        ordered = {name: named[name] for name in json.loads(archive["parameter_list"])} | named
+        return SB3Data(archive), context.track(ordered)
     settings, parameters = checkpoint.content
-    ordered = parameters.values() if isinstance(parameters, dict) else parameters
-    return settings, [np.asarray(array) for array in ordered]
+    if not isinstance(parameters, dict):
+        parameters = {f"parameter {index}": each for index, each in enumerate(parameters)}
+    context.weights.ignore()  # The settings' spaces and noise, and the parameters tracked below.
+    return settings, context.track({name: np.asarray(each) for name, each in parameters.items()})
+
+
+def _layers(weights: Weights, normalizes: bool) -> Weights:
+    """The parameters without single numbers, and without DDPG's running sums."""
+    # An epsilon, an entropy coefficient, or a count.
+    numbers = {name for name in weights if not weights.shape(name)}
+    weights.renamed(lambda name: name if name in numbers else None).ignore()
+    others = numbers.union(_running_sums(weights) if normalizes else ())
+    return weights.renamed(lambda name: None if name in others else name)
+
+
+def _running_sums(weights: Weights) -> list[str]:
+    """They are DDPG's only parameters in float64."""
+    return [name for name, array in weights.items() if array.dtype == np.float64]
 
 
 def _actor_critic(saved: _Saved) -> nn.Module:
-    parameters, body = saved.parameters, saved.parameters.image_body()
-    hidden, _ = parameters.hidden(until=lambda width: width == 1)
+    parameters, shapes = saved.parameters, saved.parameters.shapes
+    body = parameters.image_body()
+    hidden = parameters.hidden(until=lambda width: width == 1)
     cell, activation = parameters.lstm(), saved.activation("tanh") if hidden else nn.Tanh
     if cell:
         body.append(tf.mlp(hidden, activation))
-        hidden, _ = parameters.hidden(until=lambda width: width == 1)
+        hidden = parameters.hidden(until=lambda width: width == 1)
     plan = saved.policy_arguments.get("net_arch")
     if plan and cell:
         plan = plan[plan.index("lstm") + 1 :]
@@ -126,8 +147,14 @@ def _actor_critic(saved: _Saved) -> nn.Module:
         own = [layer for layer, user in zip(hidden, owners, strict=True) if user in (owner, "both")]
         return tf.mlp(own, activation)
 
-    critic, actor = (tower(owner).append(parameters.dense()) for owner in ("vf", "pi"))
+    value, head = parameters.dense(), parameters.dense()
+    critic, actor = tower("vf").append(value), tower("pi").append(head)
     log_std = parameters.log_std() if isinstance(saved.actions, Box) else None
+    # Every policy has a head of Q values, which only ACER's training uses.
+    parameters.skip([(value.in_features, head.out_features), (head.out_features,)])
+    parameters.skip(shapes[: len(shapes) - len(parameters.shapes)])  # The last or averaged policy.
+    if saved.settings.get("using_gail"):
+        parameters.skip_layers()  # The discriminator.
     return ActorCritic(body, actor, critic, cell=cell, log_std=log_std)
 
 
@@ -140,37 +167,72 @@ def _owners(net_arch: list[Any]) -> list[str]:
 
 
 def _dqn(saved: _Saved) -> nn.Module:
-    parameters, count = saved.parameters, parameter_width(saved.actions)
+    parameters, shapes = saved.parameters, saved.parameters.shapes
+    # The online network comes first. Then the target network, and two copies for parameter noise.
+    size = len(shapes) // (4 if saved.settings.get("param_noise") else 2)
+    online = shapes[:size] if shapes[:size] == shapes[size : 2 * size] else shapes
+    dense = _matrices(online)[parameters.is_convolutional :]
+    is_dueling = len(dense) > 1 and dense[-1][1] == 1
+    # Both streams have the same hidden layers, but over images the actions' stream has none.
+    depth = 0 if parameters.is_convolutional else len(dense) // (2 if is_dueling else 1) - 1
     body, activation = parameters.image_body(), saved.activation("relu")
-    head = parameters.tower(lambda width: width == count, activation).append(parameters.dense())
-    # What follows is the dueling stream if it ends in one number, and otherwise the target network.
-    following = parameters.tower(lambda width: width in (1, count), activation)
-    value_stream = following.append(parameters.dense()) if parameters.next_width() == 1 else None
+    head, value_stream = parameters.tower(depth, activation).append(parameters.dense()), None
+    if is_dueling:
+        value_stream = parameters.tower(len(dense) - depth - 2, activation)
+        value_stream.append(parameters.dense())
+    while parameters.skip(online):
+        pass
     return QNetwork(body, head, value_stream, also_as_logits=True)
 
 
 def _sac(saved: _Saved) -> nn.Module:
-    body, mean = _continuous_actor(saved)
-    log_std = nn.Sequential(saved.parameters.dense(), nn.Hardtanh(-20, 2))
-    return ActorCritic(body, mean, log_std=log_std)
+    body, (mean, log_std) = _continuous_actor(saved, heads=2)
+    return ActorCritic(body, mean, log_std=nn.Sequential(log_std, nn.Hardtanh(-20, 2)))
 
 
 def _deterministic(saved: _Saved) -> nn.Module:
     assert isinstance(saved.actions, Box)
-    body, head = _continuous_actor(saved)
+    body, (head,) = _continuous_actor(saved, heads=1)
     actor = nn.Sequential(head, layers.Squash(*saved.actions.bounds))
     return ActorCritic(body, actor, actor_gives="action")
 
 
-def _continuous_actor(saved: _Saved) -> tuple[nn.Sequential, nn.Linear]:
-    parameters, count = saved.parameters, parameter_width(saved.actions)
+def _continuous_actor(saved: _Saved, heads: int) -> tuple[nn.Sequential, list[nn.Linear]]:
+    parameters = saved.parameters
+    depth = _actor_depth(_matrices(parameters.shapes), parameter_width(saved.actions), heads)
     body = parameters.image_body()
-    body.append(parameters.tower(lambda width: width == count, saved.activation("relu")))
-    return body, parameters.dense()
+    body.append(parameters.tower(depth - parameters.is_convolutional, saved.activation("relu")))
+    outputs = [parameters.dense() for _ in range(heads)]
+    parameters.skip_layers()  # The critics, and the target networks.
+    return body, outputs
 
 
-def _own_statistics(arrays: list[Array], settings: Mapping[str, Any]) -> Normalize:
-    """DDPG's running sums, which are its only parameters in float64."""
-    total, squares, count, *_ = (array for array in arrays if array.dtype == np.float64)
+def _actor_depth(dense: list[tuple[int, ...]], actions: int, heads: int) -> int:
+    """How many of the dense layers come before the actor's heads."""
+    widths = [outputs for _, outputs in dense]
+    depths = [
+        depth
+        for depth in range(len(dense))
+        if widths[depth] == actions
+        and dense[depth : depth + heads] == [dense[depth]] * heads
+        and all(first[1] == second[0] for first, second in pairwise(dense[: depth + 1]))
+    ]
+    if len(depths) > 1:
+        # A hidden layer is as wide as the actions. The critic comes next, with the same layers.
+        depths = [d for d in depths if widths[d + heads : 2 * d + heads + 1] == [*widths[:d], 1]]
+    if len(depths) != 1:
+        raise InvalidInputError(
+            f"Cannot tell where the actor ends among layers of the widths {widths}. "
+            "Write the network in torch and give --module."
+        )
+    return depths[0]
+
+
+def _matrices(shapes: list[tuple[int, ...]]) -> list[tuple[int, ...]]:
+    return [shape for shape, bias in pairwise(shapes) if len(shape) == 2 and bias == shape[1:]]
+
+
+def _own_statistics(weights: Weights, settings: Mapping[str, Any]) -> Normalize:
+    total, squares, count = (weights[name] for name in _running_sums(weights)[:3])
     variance = np.maximum(squares / count - (total / count) ** 2, 0.01)
     return normalizer(total / count, variance, epsilon=0, clip=settings["observation_range"][1])
