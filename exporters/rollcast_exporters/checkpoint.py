@@ -15,6 +15,7 @@ from rollcast_client.files import read_file
 from rollcast_client.types import Array
 from rollcast_exporters.formats import compressed, flax_file, hdf5_file, numpy_file, torch_file
 from rollcast_exporters.formats.archive import ZIP_MAGIC, Archive, SizeLimit
+from rollcast_exporters.formats.onnx_file import merge_external_data
 from rollcast_exporters.formats.safetensors_file import SAFETENSORS_START, read_safetensors
 from rollcast_exporters.formats.tf_bundle import INDEX, read_bundle
 from rollcast_exporters.formats.unpickle import unpickle
@@ -67,6 +68,8 @@ class Checkpoint:
 def open_checkpoint(path: Path, max_bytes: int) -> Checkpoint:
     """Read a checkpoint, which may unpack to `max_bytes` at most."""
     data, size_limit = read_file(path), SizeLimit(max_bytes)
+    if _ONNX_START.match(data):
+        data = merge_external_data(data, path, size_limit)
     if path.suffix == INDEX:  # The index holds a checksum of every tensor, so it stands for all.
         container = BUNDLE
         content = read_bundle(lambda end: read_file(path.with_suffix(end)), str(path), size_limit)

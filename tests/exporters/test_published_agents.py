@@ -94,7 +94,7 @@ def test_a_godot_output_can_be_declared_as_logits(checkpoints, published, tmp_pa
     feed = {"obs": observation[None], "state_ins": np.zeros(1, np.float32)}
     (raw,) = onnxruntime.InferenceSession(file).run(["output"], feed)
     policy = published("godot/crosstheroad/model.onnx")
-    assert policy.agent().act(observation) == pytest.approx(raw[0], abs=1e-5)
+    assert policy.agent().act(observation) == pytest.approx(raw[0].clip(-1, 1), abs=1e-5)
     assert (
         exported(file, tmp_path, settings={"output": "logits"}).agent().act(observation)
         == raw.argmax()

@@ -1,8 +1,9 @@
 """Godot's ONNX files, and any other whose inputs and outputs are matched to roles by name."""
 
-from collections.abc import Collection, Mapping
+import re
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from math import prod
 
 import onnx
 import torch
@@ -32,6 +33,11 @@ UNSEEDED_NOTE = "The graph samples inside itself, so seeds do not control its sa
 
 _ROLES = (*ACTION_OUTPUTS, "log_std", "value")
 _GODOT_STATE = {"state_ins", "state_outs"}
+_DIRECTION = re.compile(
+    r"^(in|out|input|output|prev|next|new)_|_(in|out|input|output|prev|next|new)(?=_|$)"
+    r"|(?<=^[hc])_?[0n]$"
+)
+_MEMORY = re.compile(r"^[hc]x?$|hidden|cell|state|mem|rnn|lstm|gru|recurrent")
 
 
 class Network(nn.Module):
@@ -66,13 +72,15 @@ def _read(context: ExportContext, unused: Collection[str] = ()) -> ImportedPolic
     model: onnx.ModelProto = context.checkpoint.content
     if any(entry.key == METADATA_KEY for entry in model.metadata_props):
         raise InvalidInputError(f"{context.checkpoint} is a Rollcast policy file already.")
-    pairs = (pair.partition(":") for pair in context.setting("state", "").split(",") if pair)
-    states = {given: returned for given, _, returned in pairs}
     specs = input_specs(model)
+    if named := _state_by_name(model, [name for name in specs if name not in unused]):
+        context.assume("state", named, "these inputs and outputs are named like memory")
+    pairs = (pair.partition(":") for pair in context.setting("state", named).split(",") if pair)
+    states = {given: returned for given, _, returned in pairs}
     if unknown := states.keys() - specs.keys():
         raise InvalidInputError(f"The graph has no input {min(unknown)!r}. It has: {list(specs)}.")
     observed = {name: spec for name, spec in specs.items() if name not in (*states, *unused)}
-    observations = infer_preprocessing(context, _training_setup(observed, context))
+    observations = infer_preprocessing(context, _training_setup(observed, context, bool(states)))
     taken = (*states.values(), *unused)
     spare = {each.name: each for each in model.graph.output if each.name not in taken}
     roles = _roles(spare, observations.env.action_space, context)
@@ -83,6 +91,36 @@ def _read(context: ExportContext, unused: Collection[str] = ()) -> ImportedPolic
         context.note(UNSEEDED_NOTE)
         imported = replace(imported, choice=GraphSampled(), unchecked=(*random, "action"))
     return replace(imported, finish=network.graph.splice)
+
+
+def _read_godot(context: ExportContext) -> ImportedPolicy:
+    imported = _read(context, unused=_GODOT_STATE)  # Its state is only ever passed through.
+    space = imported.action_space
+    if not isinstance(space, Box) or (space.low, space.high) != (None, None):
+        return imported
+    reason = (
+        "Godot RL's plugin clamps continuous actions to ±1; for discrete ones, set output=logits"
+    )
+    if not context.assume("clamp", True, reason):
+        return imported
+    return replace(imported, action_space=space.model_copy(update={"low": -1.0, "high": 1.0}))
+
+
+def _state_by_name(model: onnx.ModelProto, inputs: Sequence[str]) -> str:
+    """The `IN:OUT` pairs whose names differ only as h_in and h_out do, or h0 and hn."""
+    pairs, specs = [], input_specs(model)
+    for name in inputs:
+        stem = _DIRECTION.sub("", name.lower())
+        matching = [
+            each.name
+            for each in model.graph.output
+            if _DIRECTION.sub("", each.name.lower()) == stem
+            and specs[name].size % prod(d.dim_value or 1 for d in each.type.tensor_type.shape.dim)
+            == 0
+        ]
+        if _MEMORY.search(stem) and len(matching) == 1:
+            pairs.append(f"{name}:{matching[0]}")
+    return ",".join(pairs) if len(pairs) < len(inputs) else ""
 
 
 def _roles(
@@ -105,14 +143,22 @@ def _roles(
     return {role: name for role, name in roles.items() if name}
 
 
-def _training_setup(observed: Mapping[str, InputSpec], context: ExportContext) -> TrainingSetup:
+def _training_setup(
+    observed: Mapping[str, InputSpec], context: ExportContext, has_state: bool
+) -> TrainingSetup:
     if len(observed) > 1:
         spaces = Dict(spaces={name: spec.space for name, spec in observed.items()})
         return TrainingSetup(spaces, observation_space=spaces)
     (space,) = (spec.space for spec in observed.values())
     shape = space.shape
-    if len(shape) == 1 and space.dtype.startswith("float"):
-        return TrainingSetup(VectorInput(shape[0]))
+    # Further axes of size 1, such as a sequence's, only wrap a vector.
+    if (
+        shape
+        and prod(shape) == shape[-1]
+        and (len(shape) == 1 or has_state)
+        and space.dtype.startswith("float")
+    ):
+        return TrainingSetup(VectorInput(shape[-1]))
     if shape[1:2] == (84,) and isinstance(backend_of(context, guess_env_id(context)), AtariBackend):
         image = ImageInput(shape[2], "last") if shape[0] == 84 else ImageInput(shape[0], "first")
         return TrainingSetup(image)
@@ -127,8 +173,5 @@ def tensor_names(checkpoint: Checkpoint) -> set[str]:
     return {value.name for value in (*model.graph.input, *model.graph.output)}
 
 
-# A Godot graph's state is only ever passed through.
-GODOT = Importer(
-    "godot", lambda each: tensor_names(each) >= _GODOT_STATE, partial(_read, unused=_GODOT_STATE)
-)
+GODOT = Importer("godot", lambda each: tensor_names(each) >= _GODOT_STATE, _read_godot)
 IMPORTER = Importer("onnx", lambda each: bool(tensor_names(each)), _read)

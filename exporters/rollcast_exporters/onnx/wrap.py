@@ -3,9 +3,10 @@
 Run, the layer asks ONNX Runtime about the original, one row at a time. Exported, it leaves one
 placeholder node, which `splice` replaces with the graph. So whatever adapts a wrapped graph is
 written in torch, and the export check compares the result with the original file.
+A graph that is right only for a batch of one is spliced inside a Scan over the rows.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from math import prod
 from typing import NamedTuple
 
@@ -22,6 +23,7 @@ from rollcast_exporters.nn.layers import Tensors
 from rollcast_exporters.onnx.convert import OPSET
 
 _DOMAIN, _PREFIX = "rollcast", "source/"
+_PROBE_ROWS = 7
 _RANDOM_OPERATORS = ("Bernoulli", "Multinomial", "RandomNormal", "RandomUniform")
 
 
@@ -54,13 +56,15 @@ class WrappedOnnx(nn.Module):
         super().__init__()
         self.inputs, self.outputs = input_specs(model), list(dict.fromkeys(outputs))
         self._model = _extract(model, self.outputs)
+        for each in self._model.graph.input:
+            each.type.tensor_type.shape.dim[self.inputs[each.name].batch_axis].dim_param = "batch"
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4
         self._session = onnxruntime.InferenceSession(self._model.SerializeToString(), options)
         blanks = {
             name: torch.from_numpy(spec.space.spec.example()) for name, spec in self.inputs.items()
         }
-        self._examples = self._run_row(blanks)
+        self._examples = self._run(blanks)
 
     def width(self, output: str) -> int:
         return self._examples[output].numel()
@@ -75,16 +79,10 @@ class WrappedOnnx(nn.Module):
             for dtype in [getattr(torch, spec.space.dtype)]
         }
         if not torch.compiler.is_exporting():
-            rows = [
-                self._run_row({k: v[row : row + 1] for k, v in inputs.items()})
-                for row in range(count)
-            ]
-            return {
-                name: torch.stack([row[name].flatten() for row in rows]) for name in self.outputs
-            }
+            return self._run_rows(inputs)
         results = torch.onnx.ops.symbolic_multi_out(
             f"{_DOMAIN}::Foreign",
-            list(self._oriented(inputs).values()),
+            list(inputs.values()),
             dtypes=[example.dtype for example in self._examples.values()],
             shapes=[(count, example.numel()) for example in self._examples.values()],
             version=1,
@@ -101,18 +99,18 @@ class WrappedOnnx(nn.Module):
         graph = onnx.compose.add_prefix_graph(theirs.graph, _PREFIX)
         nodes = list(ours.graph.node)
         position, placeholder = next(each for each in enumerate(nodes) if each[1].domain == _DOMAIN)
-        entering = [
-            helper.make_node("Identity", [outer], [_PREFIX + name])
-            for outer, name in zip(placeholder.input, self.inputs, strict=True)
-        ]
+        if (batch_axes := self._find_batch_axes()) is None:
+            running = self._row_by_row(graph, placeholder.input)
+        else:
+            running = self._batched(graph, placeholder.input, batch_axes)
         leaving = []
         for outer, (name, example) in zip(placeholder.output, self._examples.items(), strict=True):
             shape = f"{_PREFIX}{name}/flat"
             graph.initializer.append(
                 onnx.numpy_helper.from_array(np.array([-1, example.numel()]), shape)
             )
-            leaving.append(helper.make_node("Reshape", [_PREFIX + name, shape], [outer]))
-        nodes[position : position + 1] = [*entering, *graph.node, *leaving]
+            leaving.append(helper.make_node("Reshape", [_rows(name), shape], [outer]))
+        nodes[position : position + 1] = [*running, *leaving]
         ours.graph.ClearField("node")
         ours.graph.ClearField("value_info")
         ours.graph.node.extend(nodes)
@@ -123,20 +121,98 @@ class WrappedOnnx(nn.Module):
         ours.ir_version = max(ours.ir_version, theirs.ir_version)
         return ours
 
+    def _batched(
+        self, graph: onnx.GraphProto, inputs: Sequence[str], batch_axes: Mapping[str, int]
+    ) -> list[onnx.NodeProto]:
+        """Nodes that run `graph` once for all rows, and put each output's batch axis first."""
+        entering = [
+            _move_axis(outer, _PREFIX + name, len(spec.space.shape) + 1, 0, spec.batch_axis)
+            for outer, (name, spec) in zip(inputs, self.inputs.items(), strict=True)
+        ]
+        leaving = [
+            _move_axis(_PREFIX + name, _rows(name), example.ndim, batch_axes[name], 0)
+            for name, example in self._examples.items()
+        ]
+        return [*entering, *graph.node, *leaving]
+
+    def _row_by_row(self, graph: onnx.GraphProto, inputs: Sequence[str]) -> list[onnx.NodeProto]:
+        """A node that runs `graph` for one row at a time. Servers refuse Loop, but allow Scan."""
+        rows, entering = [], []
+        for name, spec in self.inputs.items():
+            row, axis = f"{_PREFIX}{name}/row", f"{_PREFIX}{name}/axis"
+            element_type = helper.np_dtype_to_tensor_dtype(np.dtype(spec.space.dtype))
+            rows.append(helper.make_tensor_value_info(row, element_type, None))
+            entering += [
+                helper.make_node("Constant", [], [axis], value_ints=[spec.batch_axis]),
+                helper.make_node("Unsqueeze", [row, axis], [_PREFIX + name]),
+            ]
+        results = [
+            helper.make_tensor_value_info(
+                _PREFIX + name, helper.np_dtype_to_tensor_dtype(example.numpy().dtype), None
+            )
+            for name, example in self._examples.items()
+        ]
+        body = helper.make_graph([*entering, *graph.node], "row", rows, results)
+        outputs = list(map(_rows, self.outputs))
+        return [helper.make_node("Scan", inputs, outputs, body=body, num_scan_inputs=len(rows))]
+
+    def _find_batch_axes(self) -> dict[str, int] | None:
+        """Each output's batch axis; None if a batch does not give what its rows give alone."""
+        random = np.random.default_rng(0)
+        inputs = {
+            name: torch.from_numpy(
+                random.uniform(0, 2, (_PROBE_ROWS, *spec.space.shape)).astype(spec.space.dtype)
+            )
+            for name, spec in self.inputs.items()
+        }
+        try:
+            alone, together = self._run_rows(inputs), self._run(inputs)
+        except Exception:  # ONNX Runtime's errors have no base class of their own.
+            return None
+        axes = {}
+        for name, batch in together.items():
+            sizes = zip(batch.shape, self._examples[name].shape, strict=False)
+            axes[name] = next((axis for axis, (a, b) in enumerate(sizes) if a != b), 0)
+            if batch.numel() != alone[name].numel():
+                return None
+            rows = batch.movedim(axes[name], 0).reshape(alone[name].shape).double()
+            is_same = torch.allclose(rows, alone[name].double(), 1e-3, 1e-5, equal_nan=True)
+            if not (is_same or is_random(self._model, name)):
+                return None
+        return axes
+
+    def _run_rows(self, inputs: Tensors) -> Tensors:
+        count = len(next(iter(inputs.values())))
+        rows = [self._run({k: v[row : row + 1] for k, v in inputs.items()}) for row in range(count)]
+        return {name: torch.stack([row[name].flatten() for row in rows]) for name in self.outputs}
+
     def _oriented(self, inputs: Tensors) -> Tensors:
         return {name: x.movedim(0, self.inputs[name].batch_axis) for name, x in inputs.items()}
 
-    def _run_row(self, inputs: Tensors) -> Tensors:
+    def _run(self, inputs: Tensors) -> Tensors:
         feed = {name: x.contiguous().numpy() for name, x in self._oriented(inputs).items()}
         results = self._session.run(self.outputs, feed)
         return dict(zip(self.outputs, map(torch.from_numpy, results), strict=True))
 
 
+def _rows(output: str) -> str:
+    return f"{_PREFIX}{output}/rows"
+
+
+def _move_axis(source: str, result: str, rank: int, old: int, new: int) -> onnx.NodeProto:
+    if old == new:
+        return helper.make_node("Identity", [source], [result])
+    order = list(range(rank))
+    order.insert(new, order.pop(old))
+    return helper.make_node("Transpose", [source], [result], perm=order)
+
+
 def _input_spec(value: onnx.ValueInfoProto) -> InputSpec:
     tensor = value.type.tensor_type
     sizes = [dimension.dim_value for dimension in tensor.shape.dim]
-    open_axes = [axis for axis, size in enumerate(sizes) if size <= 0] or [0]
-    if len(open_axes) > 1 or sizes[open_axes[0] :][:1] > [1] or not sizes:
+    open_axes = [axis for axis, size in enumerate(sizes) if size <= 0]
+    open_axes = open_axes or [axis for axis, size in enumerate(sizes[:2]) if size == 1][:1]
+    if len(open_axes) != 1:
         raise InvalidInputError(
             f"The input {value.name!r} has shape {[size or 'any' for size in sizes]}. It needs one "
             "batch axis, of any size or of 1, and fixed sizes otherwise."

@@ -11,7 +11,7 @@ from typing import Any
 
 from rollcast.errors import MissingPackageError
 from rollcast.local.options import AnyPath, Callbacks
-from rollcast.policy.file import NoManifestError, NotOnnxError
+from rollcast.policy.file import ExternalDataError, NoManifestError, NotOnnxError
 from rollcast.policy.policy import Policy
 from rollcast.settings import DEFAULT_CHECKPOINT_BYTES, AllowList
 from rollcast.utils.tempdir import temp_dir
@@ -57,10 +57,10 @@ def load_policy(
 ) -> Policy:
     """Load a policy file, or export anything else as a checkpoint."""
     if path.suffix == ".onnx":  # Another tool's model is exported, but a damaged one is an error.
-        with suppress(NoManifestError):
+        with suppress(ExternalDataError, NoManifestError):
             return Policy.load(path)
     elif path.is_file():
-        with suppress(NoManifestError, NotOnnxError):
+        with suppress(ExternalDataError, NoManifestError, NotOnnxError):
             return Policy.load(path)
     stages = Callbacks(on_stage=lambda stage: callbacks.on_stage(f"{path.name}: {stage}"))
     with temp_dir() as folder:

@@ -28,6 +28,10 @@ class NoManifestError(InvalidInputError):
     """The file is ONNX, but not yet a policy file."""
 
 
+class ExternalDataError(InvalidInputError):
+    """The file is ONNX with weights in other files, which only an export merges."""
+
+
 def version_of(data: bytes) -> str:
     """A policy's version: the start of its file's SHA-256."""
     return hashlib.sha256(data).hexdigest()[:_VERSION_DIGITS]
@@ -56,8 +60,8 @@ def parse_model(data: bytes, label: str) -> onnx.ModelProto:
             f"{label} is not an ONNX file, or is truncated. "
             "If it is a checkpoint, run `rollcast export` on it first."
         )
-    if any(each.data_location == each.EXTERNAL for each in _every(onnx.TensorProto, model)):
-        raise InvalidInputError(
+    if external_tensors(model):
+        raise ExternalDataError(
             f"{label} keeps weights in other files (ONNX external data). Save it as one file."
         )
     return model
@@ -84,6 +88,11 @@ def read_manifest(data: bytes, label: str) -> Manifest:
         return Manifest.model_validate(document)
     except ValidationError as error:
         raise from_validation(error, f"{label} has a bad manifest") from None
+
+
+def external_tensors(model: onnx.ModelProto) -> list[onnx.TensorProto]:
+    """The tensors whose values are in other files, in subgraphs and functions too."""
+    return [each for each in _every(onnx.TensorProto, model) if each.data_location == each.EXTERNAL]
 
 
 def operators_in(model: onnx.ModelProto) -> set[str]:
