@@ -1,5 +1,7 @@
 """The engine that infers the recipe and the pipeline, without a network or an export."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from stable_baselines3.common.env_util import make_vec_env
@@ -21,11 +23,12 @@ PONG = "PongNoFrameskip-v4"
 
 
 def weights_only(context, shape):
-    return TrainingSetup(ImageInput(shape[0], "first") if shape[1:] else VectorInput(*shape))
+    target = ImageInput(shape[0], "first") if shape[1:] else VectorInput(*shape)
+    return TrainingSetup(target, time_evidence="the framework can append it")
 
 
 def recorded_space(context, shape):
-    space = Box.image(*shape) if shape[1:] else Box(shape=shape)
+    space = Box.image(*shape) if shape[1:] else Box(shape=shape, low=0, high=1)
     return read_zoo_setup(context, space, used_vec_normalize=False)
 
 
@@ -114,7 +117,7 @@ def test_saved_statistics_show_a_timestep_inside_a_stack_and_can_be_dropped(infe
     saved = normalizer(np.zeros(4), np.ones(4))
 
     def declare(context, shape):
-        return TrainingSetup(VectorInput(*shape), normalization=Normalization(saved, used=True))
+        return replace(weights_only(context, shape), normalization=Normalization(saved, used=True))
 
     stack = FrameStack(frames=2, axis="last")
     assert infer(declare, "Pendulum-v1", (8,))[1] == (Timestep(), saved, stack)

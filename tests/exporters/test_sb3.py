@@ -199,7 +199,12 @@ def test_an_atari_model_with_no_side_files_plays_as_under_the_librarys_wrappers(
     theirs = VecFrameStack(make_atari_env("PongNoFrameskip-v4", seed=1), 4)
     model = make(PPO, theirs, "CnnPolicy", n_steps=64)
     policy = export_model(model, tmp_path, env="PongNoFrameskip-v4", settings={"max_steps": 60})
-    assert assumed(policy) == {"atari_wrapper": "true", "frame_stack": "4", "normalize": "false"}
+    assert assumed(policy) == {
+        "atari_wrapper": "true",
+        "frame_stack": "4",
+        "normalize": "false",
+        "stack_padding": "zeros",
+    }
 
     theirs.seed(1)
     ours, agent = make_env(policy), policy.agent(mode="greedy", outputs=["value"])

@@ -62,7 +62,11 @@ def _read(context: ExportContext) -> ImportedPolicy:
     else:
         width = cell.from_input.in_features if cell else weights["base.actor.0.weight"].shape[1]
         saved = _normalizer(policy, weights, context.weights.scope("1."))
-        setup = TrainingSetup(VectorInput(width), normalization=Normalization(saved, bool(saved)))
+        setup = TrainingSetup(
+            VectorInput(width),
+            time_evidence="the framework has --add-timestep",
+            normalization=Normalization(saved, bool(saved)),
+        )
     # A2C, PPO and ACKTR save the same network.
     return build_policy("actor-critic", network, infer_preprocessing(context, setup), mode="greedy")
 

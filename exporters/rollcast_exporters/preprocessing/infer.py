@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from rollcast.envs.backends.atari import AtariBackend
+from rollcast.envs.backends.atari import AtariBackend, id_settings
 from rollcast.envs.backends.base import EnvBackend
 from rollcast.envs.backends.retro import RetroBackend
 from rollcast.policy.recipe import Recipe
@@ -16,6 +16,7 @@ from rollcast_exporters.preprocessing.env import (
     guess_env_id,
     resolve_env,
 )
+from rollcast_exporters.preprocessing.given import given_steps, with_given_steps
 from rollcast_exporters.preprocessing.pipeline import infer_pipeline
 from rollcast_exporters.preprocessing.spec import (
     ImageInput,
@@ -29,9 +30,13 @@ from rollcast_exporters.preprocessing.statistics import load_statistics
 def infer_preprocessing(context: ExportContext, setup: TrainingSetup) -> ObservationSetup:
     """Complete what an importer knows with the environment's sizes and the user's settings."""
     statistics = load_statistics(context, setup.normalization)
+    given = given_steps(context)
     recipe, frame_steps = _infer_recipe(context, setup)
     env = resolve_env(context, recipe)
-    env = replace(env, steps=env.steps + frame_steps)
+    if given is None:
+        env = replace(env, steps=env.steps + frame_steps)
+    else:
+        setup = with_given_steps(context, setup, env, given)
     return infer_pipeline(context, setup, env, statistics)
 
 
@@ -48,7 +53,9 @@ def _infer_recipe(
     if isinstance(target, ImageInput) and isinstance(backend, RetroBackend):
         return presets.retro_recipe(env_id, target.actions), presets.GRAY_FRAME
     if preset := _atari_preset(context, setup, backend):
-        return preset.apply(recipe), preset.steps
+        if preset.keeps_env_skip:
+            recipe = _with_env_skip(context, setup, recipe, preset.config.frame_skip)
+        return recipe.model_copy(update={"atari": preset.config}), preset.steps
     shape = _unexplained_shape(setup)
     if shape is not None and (context.env or env_id or "").startswith(("MiniGrid-", "BabyAI-")):
         wrappers = (*recipe.wrappers, presets.grid_view(shape))
@@ -56,14 +63,33 @@ def _infer_recipe(
     return recipe, ()
 
 
+def _with_env_skip(
+    context: ExportContext, setup: TrainingSetup, recipe: Recipe, wrapper_skip: int
+) -> Recipe:
+    """An id that skips frames itself goes on doing so, under the wrapper's own skip."""
+    # An id in the file's name is only a guess, so --env comes before it.
+    trained_on = setup.recipe.id or context.env or recipe.id or ""
+    skip = id_settings(trained_on).get("frameskip", 1)
+    if skip == 1 or "frameskip" in recipe.arguments:
+        return recipe
+    skip = skip if isinstance(skip, int) else list(skip)
+    if not (setup.recipe.id and setup.atari_wrapper):
+        frames = skip * wrapper_skip if isinstance(skip, int) else "several times as many"
+        reason = (
+            f"{trained_on} skips frames itself, so make_atari_env trains at {frames} frames a "
+            f"decision; for {wrapper_skip}, as under AtariPreprocessing, set it to 1"
+        )
+        context.assume("env.frameskip", str(skip), reason)
+    return recipe.model_copy(update={"arguments": recipe.arguments | {"frameskip": skip}})
+
+
 def _atari_preset(
     context: ExportContext, setup: TrainingSetup, backend: EnvBackend | None
 ) -> presets.AtariPreset | None:
     target, is_atari = setup.network_input, isinstance(backend, AtariBackend)
-    # A network over frames is taken to play Atari, unless its environment is another.
-    default = (
-        target.atari_preset if isinstance(target, ImageInput) and (is_atari or not backend) else ""
-    )
+    # A network over frames is taken to play Atari, unless something shows another game.
+    may_be_atari = is_atari or not (backend or "pipeline" in context.overrides)
+    default = target.atari_preset if isinstance(target, ImageInput) and may_be_atari else ""
     if not (is_atari or default or setup.atari_wrapper):
         return None
     shape, size = _unexplained_shape(setup) or (), presets.FRAME_SIZE

@@ -6,8 +6,12 @@ time, normalisation, channels first, the frame stack, and normalisation of the w
 
 from collections.abc import Mapping
 from math import prod
+from typing import Literal
+
+import numpy as np
 
 from rollcast.errors import InvalidInputError
+from rollcast.policy.arrays import ArraySpec
 from rollcast.policy.pipeline import InputPipeline, Pipeline
 from rollcast.policy.spaces import Box, Dict, Discrete, LeafSpace, Space, leaves
 from rollcast.policy.transforms import (
@@ -22,6 +26,7 @@ from rollcast.policy.transforms import (
 from rollcast_client.types import OBSERVATION
 from rollcast_exporters.context import FRAMEWORK_DEFAULT, ExportContext
 from rollcast_exporters.preprocessing.env import EnvInfo
+from rollcast_exporters.preprocessing.given import EXAMPLE
 from rollcast_exporters.preprocessing.presets import ATARI_SCREEN
 from rollcast_exporters.preprocessing.spec import (
     ImageInput,
@@ -31,6 +36,9 @@ from rollcast_exporters.preprocessing.spec import (
     VectorInput,
 )
 from rollcast_exporters.preprocessing.statistics import Statistics
+
+Axis = Literal["first", "last"]
+Target = LeafSpace | VectorInput | ImageInput | None
 
 
 def infer_pipeline(
@@ -46,6 +54,9 @@ def infer_pipeline(
         statistics = dict.fromkeys(inputs, statistics[OBSERVATION])
     if unknown := statistics.keys() - inputs.keys():
         raise InvalidInputError(f"The saved statistics are another agent's: they cover {unknown}.")
+    is_given = "pipeline" in context.overrides
+    if is_given and isinstance(setup.steps, Mapping) and (unknown := setup.steps.keys() - inputs):
+        raise InvalidInputError(f"The pipeline names {unknown}, but the inputs are {list(inputs)}.")
     if builder.time_input and OBSERVATION not in inputs:
         raise InvalidInputError(f"{builder.time_input} needs an input named {OBSERVATION!r}.")
     pipeline = (builder.build(name, keys, statistics.get(name)) for name, keys in inputs.items())
@@ -68,16 +79,24 @@ class _PipelineBuilder:
         wanted = _shape_of(target)
         steps = [*self.env.steps, *(own.get(name, ()) if isinstance(own, Mapping) else own)]
 
-        def shape() -> tuple[int, ...]:
+        def output() -> ArraySpec:
             so_far = InputPipeline(keys=keys, steps=tuple(steps))
-            return Pipeline(self.space, [so_far]).outputs[OBSERVATION].shape
+            return Pipeline(self.space, [so_far]).outputs[OBSERVATION]
 
-        if isinstance(target, VectorInput) and isinstance(self.space, Discrete):
+        def shape() -> tuple[int, ...]:
+            return output().shape
+
+        is_flat = isinstance(target, VectorInput) or (
+            isinstance(target, Box) and len(target.shape) == 1 and len(shape()) > 1
+        )
+        if isinstance(target, VectorInput) and isinstance(self.space, Discrete) and not shape():
             steps.append(OneHot(classes=self.space.n))
-        elif isinstance(target, VectorInput) and len(shape()) != 1:
+        elif is_flat and len(shape()) != 1:
             steps.append(Reshape(shape=(prod(shape()),)))
         elif wanted and len(wanted) == 2 and shape()[2:] == (1,):  # Gray without its channel axis.
             steps.append(Reshape(shape=shape()[:2]))
+        elif isinstance(target, ImageInput) and len(shape()) == 2:
+            steps.append(Reshape(shape=(*shape(), 1)))
         self._infer_from_sizes(shape(), statistics)
         if self.time_input and name == OBSERVATION:
             steps.append(self._time_step())
@@ -86,14 +105,25 @@ class _PipelineBuilder:
             steps.append(statistics.step)
             statistics = None
         channels_first = _is_channels_first(target)
-        if channels_first and (wanted is None or frame[:2] == wanted[1:] != frame[1:]):
+        has_own_axis = False
+        if channels_first and _needs_transpose(frame, wanted):
             steps.append(Transpose(axes=(2, 0, 1)))
+        elif wanted and wanted != frame and _is_stack_of(wanted, frame):
+            steps.append(Reshape(shape=(1, *wanted[1:])))
+            has_own_axis = True
         if self.frames > 1:
-            steps.append(self._frame_stack(channels_first))
+            axis: Axis = "first" if channels_first or has_own_axis else "last"
+            padding = self._padding(target, has_own_axis)
+            steps.append(FrameStack(frames=self.frames, axis=axis, padding=padding))
         if wanted is not None and shape() != wanted:
             raise InvalidInputError(
                 f"The network takes {target}, but {self.env.recipe.id or 'the game'} gives it the "
-                f"shape {list(shape())}. Check --env, or --set frame_stack."
+                f"shape {list(shape())}. {self._advice(frame, wanted)}"
+            )
+        if _is_unit_image(target) and output().dtype == np.uint8 and not statistics:
+            raise InvalidInputError(
+                "The network takes pixels no larger than 1, but would be given bytes. Give the "
+                "steps of training with --set pipeline, such as {step: scale, divisor: 255}."
             )
         if statistics and target and not statistics.fits(shape()):
             raise InvalidInputError(
@@ -145,15 +175,20 @@ class _PipelineBuilder:
             return image.model_copy(update={"either_layout": True})
         if not isinstance(target, Box) or (self.frames == 1 and not timed):
             return target
+        has_own_axis = len(target.shape) > 1 and target.shape[0] == self.frames > 1
+        if has_own_axis and self.setup.stack_padding != "zeros":
+            low, high = (bound[0, ..., : bound.shape[-1] - timed] for bound in target.bounds)
+            return Box.between(low, high, target.dtype)
         width = target.shape[-1] // self.frames - timed
         low, high = (bound[..., :width] for bound in target.bounds)
         return Box.between(low, high, target.dtype)
 
     def _infer_from_sizes(self, frame: tuple[int, ...], statistics: Statistics | None) -> None:
-        """One number to spare is the time, and a multiple of the frame's size is a frame stack."""
+        """A multiple of the frame's size is a frame stack. One number to spare may be the time."""
         context, target, size = self.context, self.target, prod(frame)
         if isinstance(target, ImageInput):
-            self.frames = context.setting("frame_stack", target.channels // prod(frame[2:]))
+            channels = frame[0] if _has_channels_first(frame) else prod(frame[2:])
+            self.frames = context.setting("frame_stack", target.channels // channels)
             return
         if isinstance(target, VectorInput):
             total, emitted = target.width, str(size)
@@ -165,14 +200,16 @@ class _PipelineBuilder:
         # Statistics from inside the stack show the width of one frame.
         width = len(statistics.step.mean) if statistics else total
         has_spare = frame == (width - 1,) and total % (self.frames * width) == 0
+        evidence = self.setup.time_evidence
         if (
             has_spare
+            and evidence
             and not self.time_input
-            and context.assume(self.setup.time_input, True, reason)
+            and context.assume(self.setup.time_input, True, f"{reason}, and {evidence}")
         ):
             self.time_input = self.setup.time_input
         frames, remainder = divmod(total, size + bool(self.time_input))
-        if frames > 1 and not remainder and self.frames == 1:
+        if frames > 1 and not remainder and self.frames == 1 and _may_be_stack(target, frames):
             self.frames = context.assume("frame_stack", frames, reason)
 
     def _time_step(self) -> Transform:
@@ -186,26 +223,82 @@ class _PipelineBuilder:
         )
         return TimeFeature(horizon=self.context.assume("time_horizon", horizon, reason))
 
-    def _frame_stack(self, channels_first: bool) -> FrameStack:
-        target, known = self.target, self.setup.stack_padding
-        default: Padding = known or (target.padding if isinstance(target, ImageInput) else "zeros")
-        padding = self.context.setting("stack_padding", default, choices=("zeros", "repeat"))
+    def _padding(self, target: Target, has_own_axis: bool) -> Padding:
+        """Gymnasium's stack repeats the first observation, and a vector wrapper's holds zeros."""
+        known, reason = self.setup.stack_padding, FRAMEWORK_DEFAULT
+        default: Padding = target.padding if isinstance(target, ImageInput) else "zeros"
+        by_frame, by_element = _bounds_repeat(target, self.frames)
+        if has_own_axis or (by_frame and not by_element):
+            default, reason = "repeat", "the input is laid out as by FrameStackObservation"
+        elif by_element and not by_frame:
+            known = known or "zeros"
+        elif isinstance(target, Box):
+            reason = "VecFrameStack pads so; after FrameStackObservation, set it to repeat"
         if not known:
-            self.context.assume("stack_padding", default, FRAMEWORK_DEFAULT)
-        return FrameStack(
-            frames=self.frames,
-            axis="first" if channels_first else "last",
-            padding=padding,
+            self.context.assume("stack_padding", default, reason)
+        return self.context.setting("stack_padding", known or default, choices=("zeros", "repeat"))
+
+    def _advice(self, frame: tuple[int, ...], wanted: tuple[int, ...]) -> str:
+        if len(frame) == 3:
+            return f"Check --env, or give the wrappers of training as steps or a file: {EXAMPLE}."
+        if prod(wanted) <= prod(frame):
+            return "Check --env, --set frame_stack and --set pipeline."
+        return (
+            f"Check --env. If one extra input is the time, --set {self.setup.time_input}=true; if "
+            "frames were stacked, --set frame_stack=N. If a wrapper added something else, such as "
+            "the last action, give an environment that has the wrapper, or leave --env out and "
+            "let the game send the whole observation."
         )
 
 
-def _shape_of(target: LeafSpace | VectorInput | ImageInput | None) -> tuple[int, ...] | None:
+def _bounds_repeat(target: Target, frames: int) -> tuple[bool, bool]:
+    """Whether a vector's bounds repeat frame by frame, and whether element by element.
+
+    Gymnasium's flattened stack has the first order and VecFrameStack the second.
+    Where the bounds cannot tell, both hold.
+    """
+    if not isinstance(target, Box) or len(target.shape) != 1 or target.shape[0] % frames:
+        return True, True
+    by_frame, by_element = (
+        np.reshape(target.bounds, s) for s in [(2, frames, -1), (2, -1, frames)]
+    )
+    return bool((by_frame == by_frame[:, :1]).all()), bool(
+        (by_element == by_element[..., :1]).all()
+    )
+
+
+def _may_be_stack(target: Target, frames: int) -> bool:
+    return any(_bounds_repeat(target, frames))
+
+
+def _is_stack_of(wanted: tuple[int, ...], frame: tuple[int, ...]) -> bool:
+    """Whether frames lie along a first axis of their own. A gray one may lose its channel axis."""
+    return wanted[1:] == frame or (frame[2:] == (1,) and wanted[1:] == frame[:2])
+
+
+def _has_channels_first(frame: tuple[int, ...]) -> bool:
+    return len(frame) == 3 and frame[0] < min(frame[1:])
+
+
+def _needs_transpose(frame: tuple[int, ...], wanted: tuple[int, ...] | None) -> bool:
+    if wanted is None:
+        return not _has_channels_first(frame)
+    return len(frame) == 3 and frame[:2] == wanted[1:] != frame[1:]
+
+
+def _is_unit_image(target: Target) -> bool:
+    if not isinstance(target, Box) or len(target.shape) < 2:
+        return False
+    return target.dtype.startswith("float") and target.high == 1
+
+
+def _shape_of(target: Target) -> tuple[int, ...] | None:
     if isinstance(target, ImageInput | None):
         return None
     return (target.width,) if isinstance(target, VectorInput) else target.spec.shape
 
 
-def _is_channels_first(target: LeafSpace | VectorInput | ImageInput | None) -> bool:
+def _is_channels_first(target: Target) -> bool:
     if isinstance(target, Box):
         return (
             target.dtype == "uint8"

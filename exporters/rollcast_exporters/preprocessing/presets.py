@@ -2,8 +2,6 @@
 
 from typing import NamedTuple
 
-import gymnasium as gym
-
 from rollcast.policy.recipe import AtariConfig, GridView, Recipe, RepeatAction
 from rollcast.policy.spaces import Box
 from rollcast.policy.transforms import Crop, Grayscale, Resize, ToUint8, Transform
@@ -30,13 +28,6 @@ class AtariPreset(NamedTuple):
     """What makes an environment id of a game's name."""
     keeps_env_skip: bool = False
     """Whether an id that skips frames itself goes on doing so, under the preset's own skip."""
-
-    def apply(self, recipe: Recipe) -> Recipe:
-        """The recipe with this preset's way of driving the emulator."""
-        arguments, spec = dict(recipe.arguments), gym.registry.get(recipe.id or "")
-        if self.keeps_env_skip and spec and (skip := spec.kwargs.get("frameskip", 1)) != 1:
-            arguments.setdefault("frameskip", skip if isinstance(skip, int) else list(skip))
-        return recipe.model_copy(update={"atari": self.config, "arguments": arguments})
 
 
 ATARI_PRESETS = {

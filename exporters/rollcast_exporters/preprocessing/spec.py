@@ -57,6 +57,8 @@ class TrainingSetup:
     time_input: Literal["timestep", "time_feature"] = "timestep"
     """How the framework tells a network the time, when it does."""
     has_time_input: bool = False
+    time_evidence: str = ""
+    """Why one spare input would be the time. Without evidence, it is not taken for that."""
     time_horizon: int | None = None
     """The time feature's horizon, if it is not the environment's step limit."""
     default_time_horizon: int = 1000

@@ -44,6 +44,11 @@ def load_statistics(context: ExportContext, known: Normalization) -> dict[str, S
     if used is None and not found:
         used = context.assume("normalize", False, known.assumption)
     if not context.setting("normalize", used is not False):
+        if found and "normalize" not in context.overrides:
+            context.note(
+                "The statistics with the checkpoint are left out, since training did not "
+                "normalise observations. To apply them, --set normalize=true."
+            )
         return {}
     if not found:
         raise InvalidInputError(
@@ -54,7 +59,7 @@ def load_statistics(context: ExportContext, known: Normalization) -> dict[str, S
         )
     if isinstance(found, Normalize):
         return {OBSERVATION: Statistics((len(found.mean),), found)}
-    return _read_statistics(context, found)
+    return statistics_in(context.read_data(found), found)
 
 
 def normalizer(
@@ -72,8 +77,8 @@ def normalizer(
     )
 
 
-def _read_statistics(context: ExportContext, path: Path) -> dict[str, Statistics]:
-    content = context.read_data(path)
+def statistics_in(content: Any, path: Path) -> dict[str, Statistics]:
+    """The statistics in the content of the file at `path`, by observation key."""
     match saved := attributes(content) or content:
         case {"mean": _, "var": _}:
             return {OBSERVATION: _statistics(saved)}

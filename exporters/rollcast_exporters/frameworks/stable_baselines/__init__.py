@@ -4,12 +4,14 @@ from rollcast_exporters.checkpoint import Checkpoint
 from rollcast_exporters.context import ExportContext
 from rollcast_exporters.formats.archive import Archive
 from rollcast_exporters.frameworks.stable_baselines import sb2, zoo
+from rollcast_exporters.frameworks.stable_baselines.saved import WEIGHTS_FILE, is_unpacked
 from rollcast_exporters.importer import ImportedPolicy, Importer
 
 
 def _detect_sb3(checkpoint: Checkpoint) -> bool:
-    content = checkpoint.content
-    return isinstance(content, Archive) and "data" in content and "policy.pth" in content
+    if isinstance(content := checkpoint.content, Archive):
+        return "data" in content and WEIGHTS_FILE in content
+    return isinstance(content, dict) and is_unpacked(checkpoint.path)
 
 
 def _read_sb3(context: ExportContext) -> ImportedPolicy:

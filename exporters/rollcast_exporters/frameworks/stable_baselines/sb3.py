@@ -2,6 +2,8 @@
 
 import re
 import warnings
+from dataclasses import replace
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -19,13 +21,14 @@ from rollcast_exporters.frameworks.stable_baselines.saved import SavedModel
 from rollcast_exporters.frameworks.stable_baselines.sb3_networks import SUPPORTED, network_for
 from rollcast_exporters.frameworks.stable_baselines.zoo import read_zoo_setup
 from rollcast_exporters.importer import ImportedPolicy
-from rollcast_exporters.nn.layers import Weights, sequential_layers, state_dict
+from rollcast_exporters.nn.layers import Weights, activation_named, sequential_layers, state_dict
 from rollcast_exporters.preprocessing.infer import infer_preprocessing
 
 _POLICY_MODULES = re.compile(
     r"stable_baselines3\.(common|a2c|ppo|dqn|sac|td3)\.policies"
     r"|sb3_contrib\.(ars|qrdqn|tqc|common\.maskable|common\.recurrent)\.policies"
 )
+_TARGET_NETWORKS = r"\w+_target\."
 _TRAINING_ARGUMENTS = (
     "optimizer_class",
     "optimizer_kwargs",
@@ -37,11 +40,16 @@ _TRAINING_ARGUMENTS = (
 
 def read(context: ExportContext) -> ImportedPolicy:
     """Import a saved model, with its run's side files."""
-    saved = SavedModel(context.checkpoint)
+    saved = SavedModel(context)
     algorithm, network = network_for(_rebuild_policy(saved, context), saved)
     setup = read_zoo_setup(
-        context, saved.observation_space, used_vec_normalize=saved.used_vec_normalize()
+        context,
+        saved.observation_space,
+        used_vec_normalize=saved.used_vec_normalize(),
+        last_seen=saved.get("_last_obs"),
     )
+    if not saved.may_have_time_feature():
+        setup = replace(setup, time_evidence="")
     observations = infer_preprocessing(context, setup)
     return ImportedPolicy(
         algorithm=algorithm,
@@ -61,7 +69,7 @@ def _rebuild_policy(saved: SavedModel, context: ExportContext) -> BasePolicy:
     policy_class = _policy_class(origin, context)
     weights = _modernised(saved.weights)
     arguments = {
-        name: _with_classes(value, context)
+        name: _argument(name, value, context)
         for name, value in saved.get("policy_kwargs", {}).items()
         if name not in _TRAINING_ARGUMENTS
     }
@@ -92,15 +100,38 @@ def _policy_class(origin: str, context: ExportContext) -> type[BasePolicy]:
     return found
 
 
+def _argument(name: object, value: Any, context: ExportContext) -> Any:
+    """One of the policy's arguments. A setting can stand for an activation that is code."""
+    if not (isinstance(name, str) and "activation" in name and origin_of(value)):
+        return _with_classes(value, context)
+    try:
+        return _with_classes(value, context)
+    except InvalidInputError as error:
+        if given := context.setting("activation", ""):
+            return activation_named(given)
+        raise InvalidInputError(
+            f"{error} Or say what {name} makes, as in --set activation=leaky_relu:0.1."
+        ) from None
+
+
 def _with_classes(value: Any, context: ExportContext) -> Any:
     """`value`, with real classes for the placeholders of layers and feature extractors."""
     if isinstance(value, dict):
-        return {key: _with_classes(item, context) for key, item in value.items()}
+        return {key: _argument(key, item, context) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return type(value)(_with_classes(item, context) for item in value)
     origin = origin_of(value)
     if not origin:
         return value
+    if origin == "functools.partial":
+        function, args, keywords = _with_classes(value.state[:3], context)
+        return partial(function, *args, **keywords or {})
+    if origin.startswith("cloudpickle."):
+        raise InvalidInputError(
+            f"The policy_kwargs of {context.checkpoint} hold a lambda or a local function, and "
+            "Rollcast runs no code from checkpoints. Save the model again with a class or a "
+            "functools.partial in its place."
+        )
     module, _, name = origin.rpartition(".")
     library = torch.nn if module.startswith("torch.nn.modules") else torch_layers
     found = getattr(library, name, None) if module.startswith(library.__name__) else None
@@ -128,13 +159,14 @@ def _unshare_layers(weights: dict[str, Array]) -> None:
     shared = sequential_layers(weights, "mlp_extractor.shared_net")
     if not shared:
         return
-    before = {
-        name: weights.pop(name) for name in list(weights) if name.startswith("mlp_extractor.")
+    old_names = {
+        f"{tower}.{2 * position}.{leaf}": f"{layer}.{leaf}"
+        for tower in ("mlp_extractor.policy_net", "mlp_extractor.value_net")
+        for position, layer in enumerate(shared + sequential_layers(weights, tower))
+        for leaf in ("weight", "bias")
     }
-    for tower in ("mlp_extractor.policy_net", "mlp_extractor.value_net"):
-        for position, layer in enumerate(shared + sequential_layers(before, tower)):
-            for leaf in ("weight", "bias"):
-                weights[f"{tower}.{2 * position}.{leaf}"] = before[f"{layer}.{leaf}"]
+    moved = {name: weights.pop(name) for name in set(old_names.values())}
+    weights |= {new: moved[old] for new, old in old_names.items()}
 
 
 def _layer_sizes(weights: Weights) -> list[int] | dict[str, list[int]]:
@@ -150,12 +182,12 @@ def _layer_sizes(weights: Weights) -> list[int] | dict[str, list[int]]:
     return (widths("q_net.q_net") or widths("quantile_net.quantile_net"))[:-1]
 
 
-def _load(policy: BasePolicy, weights: Weights, context: ExportContext) -> None:
-    result = policy.load_state_dict(state_dict(weights), strict=False)
-    misfits = [
-        name for name in (*result.missing_keys, *result.unexpected_keys) if "_target" not in name
-    ]
-    if misfits:
+def _load(policy: BasePolicy, arrays: Weights, context: ExportContext) -> None:
+    weights = context.track(arrays)
+    weights.ignore(_TARGET_NETWORKS)
+    wanted = {name: weights[name] for name in policy.state_dict() if name in weights}
+    missing = policy.load_state_dict(state_dict(wanted), strict=False).missing_keys
+    if misfits := [name for name in missing if not re.match(_TARGET_NETWORKS, name)]:
         raise InvalidInputError(
             f"The network in {context.checkpoint} is not supported: its weights do not fit "
             f"{type(policy).__name__}, starting with {misfits[0]}."

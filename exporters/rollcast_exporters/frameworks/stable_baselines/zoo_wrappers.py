@@ -11,7 +11,7 @@ from rollcast.policy.transforms import Grayscale, Resize, ToUint8, Transform, Ze
 from rollcast_exporters.context import ExportContext
 from rollcast_exporters.preprocessing.env import guess_env_id
 from rollcast_exporters.preprocessing.presets import atari_wrapper
-from rollcast_exporters.preprocessing.spec import TrainingSetup
+from rollcast_exporters.preprocessing.spec import Padding, TrainingSetup
 
 _VELOCITIES = {
     "CartPole": (1, 3),
@@ -24,10 +24,12 @@ _VELOCITIES = {
 # Step limits of environments that the zoo trained on and that are rarely installed.
 _HORIZONS = {"PandaStack": 100, "Panda|Fetch": 50, "ReacherBullet": 150}
 _FOREVER = 2**62
+_PADDINGS: dict[str, Padding] = {"reset": "repeat", "zero": "zeros"}
 _TRAINING_ONLY = re.compile(r".*(Reward|Monitor|OnSuccess|ActionNoise|Record|CheckNan).*")
 _SUPPORTED = (
-    "AtariWrapper, FrameSkip, GrayscaleObservation, MaskVelocityWrapper, ResizeObservation, "
-    "TimeFeatureWrapper, TimeLimit, VecFrameStack, and MiniGrid's FlatObsWrapper and ImgObsWrapper"
+    "AtariWrapper, FlattenObservation, FrameSkip, FrameStackObservation, GrayscaleObservation, "
+    "MaskVelocityWrapper, ResizeObservation, TimeFeatureWrapper, TimeLimit, VecFrameStack, and "
+    "MiniGrid's FlatObsWrapper and ImgObsWrapper"
 )
 
 
@@ -42,7 +44,15 @@ def with_wrapper(
         case "TimeFeatureWrapper":
             return _with_time_feature(setup, arguments, context.env or recipe.id or "")
         case "VecFrameStack":
-            return replace(setup, frame_stack=int(arguments["n_stack"]))
+            return replace(setup, frame_stack=int(arguments["n_stack"]), stack_padding="zeros")
+        case "FrameStackObservation" | "FrameStack":
+            frames = arguments.get("num_stack") or arguments["stack_size"]
+            padding = _PADDINGS.get(str(arguments.get("padding_type", "reset")))
+            if padding is None or setup.frame_stack > 1:
+                raise InvalidInputError(
+                    f"{name} is supported as the only stack, with the padding 'reset' or 'zero'."
+                )
+            return replace(setup, frame_stack=int(frames), stack_padding=padding)
         case "FrameSkip":
             wrappers = (*recipe.wrappers, RepeatAction(frames=arguments.get("skip", 4)))
             recipe = recipe.model_copy(update={"wrappers": wrappers})
@@ -51,7 +61,7 @@ def with_wrapper(
         case "MaskVelocityWrapper":
             game = str(recipe.id or guess_env_id(context)).partition("-")[0]
             steps = [ZeroIndices(indices=_VELOCITIES[game])]
-        case "ResizeObservation":
+        case "ResizeObservation" | "YAMLCompatResizeObservation":
             shape = arguments["shape"]
             height, width = (shape, shape) if isinstance(shape, int) else shape
             steps = [Resize(height=height, width=width)]
@@ -61,15 +71,20 @@ def with_wrapper(
             steps = [Grayscale(weights=(0.2125, 0.7154, 0.0721)), ToUint8()]
         case "FlatObsWrapper" | "ImgObsWrapper":
             pass  # The network's size says which, and of which MiniGrid version.
+        case "FlattenObservation":
+            pass  # The network's shape shows it.
         case _ if _TRAINING_ONLY.fullmatch(name):
             context.note(f"{name} only shaped training, so it is left out. Returns are raw.")
         case _ if context.setting("ignore_unknown_wrappers", False):
             context.note(f"{name} is left out: the game must apply it.")
+        case _ if context.setting("pipeline", ""):
+            context.note(f"{name} is left out: the given pipeline stands for it.")
         case _:
             raise InvalidInputError(
                 f"The run used the wrapper {dotted_name}, which is not supported. These are: "
                 f"{_SUPPORTED}. If your game applies it itself, "
-                "use --set ignore_unknown_wrappers=true."
+                "use --set ignore_unknown_wrappers=true; if it only changes observations, "
+                "give the steps of all such wrappers with --set pipeline."
             )
     assert not isinstance(setup.steps, Mapping)
     return replace(setup, recipe=recipe, steps=[*setup.steps, *steps])

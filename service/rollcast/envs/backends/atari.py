@@ -28,10 +28,10 @@ class AtariBackend(EnvBackend):
     max_envs = 8
 
     def resolve_id(self, env_id: str) -> str | None:
-        return env_id if _settings(env_id) else None
+        return env_id if id_settings(env_id) else None
 
     def make(self, env_id: str, recipe: Recipe, render_mode: str | None) -> Env:
-        config, settings = recipe.atari or AtariConfig(), _settings(env_id)
+        config, settings = recipe.atari or AtariConfig(), id_settings(env_id)
         if config.frame_skip > 1:
             settings["frameskip"] = 1  # Otherwise an id that skips by itself would skip twice.
         if config.sticky is not None:
@@ -59,7 +59,7 @@ def is_rom_file(env_id: str) -> bool:
     return path.suffix in _ROM_SUFFIXES and (path.name != env_id or not bundled_rom(path.stem))
 
 
-def _settings(env_id: str) -> dict[str, Any]:
+def id_settings(env_id: str) -> dict[str, Any]:
     """The emulator's settings that an id stands for; none if it is not an Atari id."""
     if env_id.endswith(_ROM_SUFFIXES):
         return {"game": Path(env_id).stem}
