@@ -1,10 +1,20 @@
 """Finding the checkpoint that a user means by a path or a Hugging Face address."""
 
+import glob
 import re
-from collections.abc import Collection
-from pathlib import Path
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from functools import partial
+from pathlib import Path, PurePosixPath
 
-from rollcast.errors import InvalidInputError, NotFoundError, UnavailableError, format_error
+from rollcast.errors import (
+    InvalidInputError,
+    NotFoundError,
+    RollcastError,
+    UnavailableError,
+    did_you_mean,
+    format_error,
+)
 from rollcast_exporters.formats.tf_bundle import INDEX, index_of
 from rollcast_exporters.frameworks import load_importers
 from rollcast_exporters.importer import Importer
@@ -17,6 +27,10 @@ _SIDE_FILES = r"\..*|.*\.(ya?ml|json|txt|csv|md)"
 # A path has already lost one of the two slashes.
 _ADDRESS = re.compile(r"hf:/+(?P<repo>[^/@]+/[^/@]+)(@(?P<revision>[^/]+))?/?(?P<file>.*)")
 _IGNORED_FILES = ["*.mp4", "*.gif", "*.png", "*tfevents*", "*replay_buffer*", "*metrics.zip"]
+# What follows a checkpoint's name in those of its parts: a saver's suffix, weights or a folder.
+_PARTS = r"(\.index|\.zip|\.pkl|[._]data[^/]*|/.*)?"
+_SETTINGS_FILES = r".*\.(ya?ml|json|txt)|.*(stats|statistics|norm).*\.(pkl|npz)"
+_MAX_SIDE_FILE_BYTES = 1 << 26
 
 
 def locate(path: Path) -> Path:
@@ -44,21 +58,72 @@ def download(checkpoint: str) -> Path:
     address = _ADDRESS.fullmatch(checkpoint)
     if not address or ".." in address["file"].split("/"):
         raise InvalidInputError("Name a repository as hf://owner/repo, or hf://owner/repo/file.")
-    from huggingface_hub import snapshot_download
     from huggingface_hub.errors import RepositoryNotFoundError, RevisionNotFoundError
 
-    repo = address["repo"]
+    repo, file = address["repo"], address["file"].rstrip("/")
     try:
-        folder = snapshot_download(
-            repo, revision=address["revision"], ignore_patterns=_IGNORED_FILES
-        )
+        return Path(_fetch(repo, address["revision"], file), file)
+    except RollcastError:
+        raise
     except (RepositoryNotFoundError, RevisionNotFoundError):
         raise NotFoundError(
             f"The Hub has no such repository or revision of {repo}. A private one needs HF_TOKEN."
         ) from None
     except Exception as error:
         raise UnavailableError(f"Cannot download {repo}: {format_error(error)}") from error
-    return Path(folder, address["file"])
+
+
+def needed_files(file: str, sizes: Mapping[str, int]) -> list[str]:
+    """Of a repository's files, those that make up `file` and those that may be its side files."""
+    importers = load_importers().values()
+    own = re.escape(re.sub(r"\.(index|meta|data-\d+-of-\d+)$", "", file)) + _PARTS
+    if not (parts := [name for name in sizes if re.fullmatch(own, name)]):
+        return []
+    side = "|".join([_SETTINGS_FILES, *(name for each in importers for name in each.side_files)])
+    known = _checkpoint_pattern(importers)
+    paths = list(map(PurePosixPath, sizes))
+    side_files = [path for path in paths if re.fullmatch(side, path.name)]
+    with_checkpoints = {
+        path.parent for path in {*paths} - {*side_files} if re.fullmatch(known, path.name)
+    }
+    above = PurePosixPath(file).parents
+    return parts + [
+        str(path)
+        for path in side_files
+        if sizes[str(path)] <= _MAX_SIDE_FILE_BYTES
+        # A neighbouring folder with checkpoints of its own is another run.
+        and (
+            path.parent in above
+            or (path.parent.parent in above and path.parent not in with_checkpoints)
+        )
+    ]
+
+
+def _fetch(repo: str, revision: str | None, file: str) -> str:
+    """Download what `file` needs, or with none the repository. Returns its folder in the cache."""
+    from huggingface_hub import HfApi, RepoFile, snapshot_download
+
+    snapshot = partial(snapshot_download, repo, revision=revision, ignore_patterns=_IGNORED_FILES)
+    if not file:
+        return str(snapshot())
+    try:
+        tree = list(HfApi().list_repo_tree(repo, revision=revision, recursive=True))
+    except Exception:
+        with suppress(Exception):  # Without the Hub, an earlier download still serves.
+            cached = str(snapshot(allow_patterns=glob.escape(file), local_files_only=True))
+            if locate(Path(cached, file)).exists():
+                return cached
+        raise
+    sizes = {entry.path: entry.size for entry in tree if isinstance(entry, RepoFile)}
+    if not (needed := needed_files(file, sizes)):
+        raise NotFoundError(f"{repo} has no file {file}.{did_you_mean(file, sizes)}")
+    return str(snapshot(allow_patterns=[glob.escape(name) for name in needed]))
+
+
+def _checkpoint_pattern(importers: Collection[Importer]) -> str:
+    return "|".join(
+        [_CHECKPOINT_FILES, *(name for each in importers for name in each.checkpoint_files)]
+    )
 
 
 def _in_folder(folder: Path, importers: Collection[Importer]) -> Path:
@@ -79,9 +144,7 @@ def _in_folder(folder: Path, importers: Collection[Importer]) -> Path:
 def _list_files(folder: Path, importers: Collection[Importer]) -> tuple[list[Path], list[Path]]:
     """The files that are not side files, and those of them that are named like checkpoints."""
     side = "|".join([_SIDE_FILES, *(name for each in importers for name in each.side_files)])
-    known = "|".join(
-        [_CHECKPOINT_FILES, *(name for each in importers for name in each.checkpoint_files)]
-    )
+    known = _checkpoint_pattern(importers)
     files = [
         path
         for path in sorted(folder.iterdir())

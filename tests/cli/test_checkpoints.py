@@ -36,6 +36,7 @@ def hub(run, tmp_path):
         "ppo-CartPole-v1.zip": (run / "rl_model_1024_steps.zip").read_bytes(),
         "vec_normalize.pkl": (run / "rl_model_vecnormalize_1024_steps.pkl").read_bytes(),
         "replay.mp4": b"large",
+        "agent.bin": (run / "rl_model_1024_steps.zip").read_bytes(),
     }
     digests = {name: hashlib.sha1(data).hexdigest() for name, data in files.items()}
     tree = [
@@ -47,7 +48,7 @@ def hub(run, tmp_path):
     class Hub(BaseHTTPRequestHandler):
         def do_HEAD(self):
             path = urlsplit(self.path).path
-            name, status = path.rpartition("/")[2], 200 if "/lab/pole" in path else 404
+            name, status = path.rpartition("/")[2], 404 if "/lab/nothing" in path else 200
             asked.add(name)
             body = files.get(name) or json.dumps(tree if "/tree/" in path else about).encode()
             self.send_response_only(status)
@@ -100,3 +101,13 @@ def test_export_takes_a_repository_with_its_side_files_and_not_its_videos(hub, t
     assert (manifest["environment"]["id"], "replay.mp4" in asked) == ("CartPole-v1", False)
     missing = rollcast("export", "hf://lab/nothing", "-o", tmp_path / "b.onnx", env=variables)
     assert "no such repository" in missing.stderr
+
+
+def test_one_file_is_fetched_with_its_side_files_and_the_repository_names_its_game(hub, tmp_path):
+    variables, asked = hub
+    command = "export", "hf://lab/CartPole-v1-ppo-seed1/agent.bin", "-o", tmp_path / "a.onnx"
+    manifest = rollcast_json(*command, env=variables)
+    assert manifest["environment"]["id"] == "CartPole-v1"
+    assert manifest["provenance"]["read"] == ["vec_normalize.pkl"]
+    assert "ppo-CartPole-v1.zip" not in asked
+    assert rollcast_json(*command, env=variables | {"HF_HUB_OFFLINE": "1"}) == manifest

@@ -28,6 +28,7 @@ from rollcast_exporters.context import ExportContext
 _CONTACT_FORCES = 84
 _HUMANOID_INPUTS = 376
 _NO_ENVIRONMENT = "none"
+_HUB_FOLDER = re.compile(r"models--.+?--(?P<repo>.+)")  # A repository in the Hub's cache.
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class EnvInfo:
 
 
 def guess_env_id(context: ExportContext) -> str | None:
-    """An id in the name of the checkpoint or its folder, where many training scripts put it."""
+    """An id in the name of the checkpoint, its folder or its Hub repository."""
     return _guess(
         context, lambda name: re.findall(r"(?=((?<![A-Za-z0-9])[A-Za-z][\w-]*?-v\d+))", name)
     )
@@ -66,7 +67,9 @@ def guess_atari_id(context: ExportContext, suffix: str) -> str | None:
 def _guess(context: ExportContext, candidates_in: Callable[[str], list[str]]) -> str | None:
     # A link may be better named than its target, as in the Hub's cache, or worse.
     paths = context.checkpoint.path.absolute(), context.checkpoint.path.resolve()
-    for name in (part for path in paths for part in (path.name, path.parent.name)):
+    names = [part for path in paths for part in (path.name, path.parent.name)]
+    names += [found["repo"] for part in paths[0].parts if (found := _HUB_FOLDER.fullmatch(part))]
+    for name in names:
         spellings = (prefix + found for found in candidates_in(name) for prefix in ("", "ALE/"))
         if env_id := next((each for each in spellings if _is_known(context, each)), None):
             if context.env:
