@@ -121,6 +121,24 @@ def test_each_agent_of_a_recurrent_graph_for_one_row_has_its_own_memory(
         np.testing.assert_allclose(found, expected, rtol=0, atol=1e-5)
 
 
+def test_memory_under_other_names_is_pointed_out_and_can_be_set(tmp_path):
+    model = onnx.parser.parse_model(
+        """<ir_version: 8, opset_import: ["" : 13]>
+        g (float[1,1,4] x, float[2,1,4] a) => (float[1,2] logits, float[2,1,4] b)
+        <int64[2] flat = {1,8}, float[8,2] w = {0,0, 0,0, 0,1, 0,0, 0,0, 0,0, 0,0, 0,0}> {
+            b = Add(a, x)
+            row = Reshape(b, flat)
+            logits = MatMul(row, w)
+        }"""
+    )
+    onnx.save(model, file := tmp_path / "theirs.onnx")
+    notes = exported(file, tmp_path).manifest.provenance.notes
+    assert any("--set state=IN:OUT" in note for note in notes)
+    agents = exported(file, tmp_path, env="CartPole-v1", settings={"state": "a:b"}).agents(2)
+    agents.act([[0, 0, 3, 0], [0, 0, -3, 0]])
+    assert agents.act([[0, 0, -1, 0], [0, 0, 1, 0]]).tolist() == [1, 0]
+
+
 def test_godots_continuous_actions_are_clamped_as_by_its_plugin(checkpoints, tmp_path):
     file = checkpoints / "published/godot/ballchase/BallChase.onnx"
     session = onnxruntime.InferenceSession(file)

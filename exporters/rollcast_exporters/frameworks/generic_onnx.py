@@ -80,10 +80,16 @@ def _read(context: ExportContext, unused: Collection[str] = ()) -> ImportedPolic
     if unknown := states.keys() - specs.keys():
         raise InvalidInputError(f"The graph has no input {min(unknown)!r}. It has: {list(specs)}.")
     observed = {name: spec for name, spec in specs.items() if name not in (*states, *unused)}
-    observations = infer_preprocessing(context, _training_setup(observed, context, bool(states)))
+    observations = infer_preprocessing(context, _training_setup(observed, context))
     taken = (*states.values(), *unused)
     spare = {each.name: each for each in model.graph.output if each.name not in taken}
     roles = _roles(spare, observations.env.action_space, context)
+    left_over = [name for name in spare if name not in roles.values()]
+    if len(observed) > 1 and left_over:
+        context.note(
+            f"The inputs {list(observed)} are taken for observations, and the outputs "
+            f"{left_over} are left out. For memory, --set state=IN:OUT."
+        )
     inputs = dict(zip((declared.name for declared in observations.pipeline), observed, strict=True))
     network = Network(model, inputs, roles, states)
     imported = build_custom_policy(model.producer_name or "unknown", network, observations, context)
@@ -114,13 +120,16 @@ def _state_by_name(model: onnx.ModelProto, inputs: Sequence[str]) -> str:
         matching = [
             each.name
             for each in model.graph.output
-            if _DIRECTION.sub("", each.name.lower()) == stem
-            and specs[name].size % prod(d.dim_value or 1 for d in each.type.tensor_type.shape.dim)
-            == 0
+            if _DIRECTION.sub("", each.name.lower()) == stem and _may_update(each, specs[name])
         ]
         if _MEMORY.search(stem) and len(matching) == 1:
             pairs.append(f"{name}:{matching[0]}")
     return ",".join(pairs) if len(pairs) < len(inputs) else ""
+
+
+def _may_update(output: onnx.ValueInfoProto, given: InputSpec) -> bool:
+    """Whether an output's fixed sizes allow it to be the next value of an input."""
+    return given.size % prod(axis.dim_value or 1 for axis in output.type.tensor_type.shape.dim) == 0
 
 
 def _roles(
@@ -143,19 +152,17 @@ def _roles(
     return {role: name for role, name in roles.items() if name}
 
 
-def _training_setup(
-    observed: Mapping[str, InputSpec], context: ExportContext, has_state: bool
-) -> TrainingSetup:
+def _training_setup(observed: Mapping[str, InputSpec], context: ExportContext) -> TrainingSetup:
     if len(observed) > 1:
         spaces = Dict(spaces={name: spec.space for name, spec in observed.items()})
         return TrainingSetup(spaces, observation_space=spaces)
     (space,) = (spec.space for spec in observed.values())
     shape = space.shape
-    # Further axes of size 1, such as a sequence's, only wrap a vector.
+    # Further axes of size 1, such as a sequence's, only wrap the environment's vector.
     if (
         shape
         and prod(shape) == shape[-1]
-        and (len(shape) == 1 or has_state)
+        and (len(shape) == 1 or context.env)
         and space.dtype.startswith("float")
     ):
         return TrainingSetup(VectorInput(shape[-1]))
