@@ -18,6 +18,7 @@ from hypothesis.extra import numpy as arrays
 from rollcast import RollcastError
 from rollcast.errors import LimitError
 from rollcast_exporters.checkpoint import decode
+from rollcast_exporters.formats import hdf5_file
 from rollcast_exporters.formats.archive import SizeLimit
 from rollcast_exporters.locate import locate
 
@@ -41,6 +42,7 @@ def as_hdf5(content):
 def as_keras(content):
     with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
         archive.writestr("config.json", "{}")
+        archive.writestr("metadata.json", '{"keras_version": "3.0.0"}')
         archive.writestr("model.weights.h5", as_hdf5(content))
     return buffer.getvalue()
 
@@ -171,3 +173,11 @@ def test_a_folder_gives_its_one_checkpoint(name, tmp_path):
     for each in (name, "train.py"):
         (tmp_path / each).touch()
     assert locate(tmp_path) == tmp_path / name
+
+
+def test_an_hdf5_file_on_which_the_library_loops_forever_is_refused(monkeypatch):
+    monkeypatch.setattr(hdf5_file, "_CPU_SECONDS", 1)
+    damaged = bytearray(as_hdf5(WEIGHTS))
+    damaged[damaged.index(b"GCOL") + 24] = 100  # The length of the first text in the heap.
+    with pytest.raises(RollcastError, match="never finished"):
+        decoded(bytes(damaged))

@@ -1,7 +1,13 @@
 """HDF5 files, and the `.keras` zip that holds one."""
 
 import io
+import json
+import resource
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import suppress
 from math import prod
+from multiprocessing import get_context
 from typing import Any
 
 import h5py
@@ -16,6 +22,7 @@ from rollcast_exporters.formats.names import natural_order
 HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
 KERAS_WEIGHTS = "model.weights.h5"
 
+_CPU_SECONDS, _BYTES_PER_SECOND = 10, 1 << 20
 # Any other filter would make the library look for a plugin to load.
 _FILTERS = {
     h5py.h5z.FILTER_DEFLATE,
@@ -34,9 +41,17 @@ class Group(dict[str, Any]):
 
 
 def read_hdf5(data: bytes, label: str, size_limit: SizeLimit) -> Group:
-    """The root group. A file that refers to other files is refused."""
-    with parsing(label, "HDF5 file"), h5py.File(io.BytesIO(data), "r") as file:
-        return _Reader(label, size_limit).group(file)
+    """The root group. A file that refers to other files is refused.
+
+    One wrong byte can make the HDF5 library loop forever, so a process of its own reads the file.
+    """
+    seconds = _CPU_SECONDS + len(data) // _BYTES_PER_SECOND
+    with parsing(label, "HDF5 file"), ProcessPoolExecutor(1, get_context("fork")) as pool:
+        try:
+            root, size_limit.left = pool.submit(_read, data, label, size_limit, seconds).result()
+        except BrokenProcessPool:
+            raise ValueError("the HDF5 library crashed on it, or never finished") from None
+    return root
 
 
 def read_keras_archive(archive: Archive, size_limit: SizeLimit) -> Group:
@@ -44,7 +59,15 @@ def read_keras_archive(archive: Archive, size_limit: SizeLimit) -> Group:
     root = read_hdf5(archive[KERAS_WEIGHTS], archive.label, size_limit)
     with parsing(archive.label, "Keras file"):
         root.attributes["model_config"] = archive["config.json"].decode()
+        root.attributes["keras_version"] = json.loads(archive["metadata.json"])["keras_version"]
     return root
+
+
+def _read(data: bytes, label: str, size_limit: SizeLimit, seconds: int) -> tuple[Group, int]:
+    with suppress(ValueError):  # The limit is lower already.
+        resource.setrlimit(resource.RLIMIT_CPU, (seconds, seconds))
+    with h5py.File(io.BytesIO(data), "r") as file:
+        return _Reader(label, size_limit).group(file), size_limit.left
 
 
 class _Reader:
