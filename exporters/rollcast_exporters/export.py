@@ -39,6 +39,7 @@ def export_checkpoint(
     settings: Mapping[str, object] | None = None,
     allow_modules: Sequence[str] = (),
     allow_folders: Sequence[AnyPath] = (),
+    allow_torchscript: bool = False,
     max_bytes: int = DEFAULT_CHECKPOINT_BYTES,
     on_stage: Callable[[str], None] = lambda stage: None,
 ) -> Manifest:
@@ -51,6 +52,11 @@ def export_checkpoint(
     on_stage("Reading the checkpoint")
     opened = open_checkpoint(locate(download(str(checkpoint))), max_bytes)
     importer = torch_module.importer_for(module) if module else detect(opened, framework)
+    if importer.runs_code and not allow_torchscript:
+        raise InvalidInputError(
+            f"{opened} is TorchScript, which is code, and Rollcast runs no code from checkpoints "
+            "unless you allow it. If you trust the file, give --allow-torchscript."
+        )
     context = ExportContext(opened, env, settings, allow_modules, allow_folders)
     return _export(context, importer, Path(output), on_stage)
 

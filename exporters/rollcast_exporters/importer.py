@@ -86,6 +86,8 @@ class Importer:
     """Where in a run's folder it saves checkpoints during training."""
     accepts: Callable[[Checkpoint], bool] = lambda checkpoint: False
     """Whether it reads, when --framework names it, a file that `detect` cannot be sure of."""
+    runs_code: bool = False
+    """Whether `read` runs the checkpoint's TorchScript, which the user must allow."""
 
 
 def build_policy(

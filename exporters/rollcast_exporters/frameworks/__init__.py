@@ -7,18 +7,24 @@ from rollcast_exporters.checkpoint import Checkpoint
 from rollcast_exporters.frameworks import (
     a2c_ppo_acktr,
     baselines,
+    brax,
     cleanrl,
     deeprl,
     generic_onnx,
     human_preferences,
+    keras,
     stable_baselines,
     tensorpack,
+    torchscript,
     unity,
 )
 from rollcast_exporters.frameworks.grid_worlds import babyai, rl_starter
 from rollcast_exporters.importer import Importer
 
 _BUILT_IN = (
+    torchscript.IMPORTER,
+    keras.IMPORTER,
+    brax.IMPORTER,
     stable_baselines.SB3,
     a2c_ppo_acktr.IMPORTER,
     stable_baselines.SB2,

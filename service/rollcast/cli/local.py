@@ -35,6 +35,9 @@ _set_option = env_option(
     metavar="KEY=VALUE",
     help="Override an assumption that the export makes.",
 )
+_torchscript_option = env_option(
+    "--allow-torchscript", is_flag=True, help="Load a TorchScript checkpoint, which is code."
+)
 _reward_model_option = env_option("--reward-model", type=PATH, help="Also run this reward model.")
 _watch_option = env_option("--watch", is_flag=True, help="Show the video in a window.")
 
@@ -46,6 +49,7 @@ _watch_option = env_option("--watch", is_flag=True, help="Show the video in a wi
 @env_option("--framework", help="The framework that wrote it. By default, it is detected.")
 @env_option("--module", metavar="MODULE:FACTORY", help="A function that builds your own network.")
 @_set_option
+@_torchscript_option
 @env_option(
     "--max-checkpoint-bytes", default=DEFAULT_CHECKPOINT_BYTES, help="The maximum unpacked size."
 )
@@ -81,6 +85,7 @@ def inspect(file: Path, as_json: bool) -> None:
 @env_option("--compare", type=PATH, multiple=True, help="Another policy, to show side by side.")
 @_reward_model_option
 @_set_option
+@_torchscript_option
 @_watch_option
 @json_option
 def render(
@@ -113,6 +118,7 @@ def render(
 )
 @_reward_model_option
 @_set_option
+@_torchscript_option
 @env_option("--plot", type=PATH, help="Plot return against training step, as PNG, SVG or PDF.")
 @json_option
 def evaluate(

@@ -30,7 +30,8 @@ def export(
 ) -> Policy:
     """Export a checkpoint to the policy file `output`, and return that policy.
 
-    `options` are `env`, `framework`, `module` and `settings`, as in `export_checkpoint`.
+    `options` are `env`, `framework`, `module`, `settings` and `allow_torchscript`, as in
+    `export_checkpoint`.
     """
     callbacks.on_stage("Loading torch")
     with needs_export_extra(f"Exporting {checkpoint} to a policy file"):
@@ -54,6 +55,8 @@ def load_policy(
     settings: Mapping[str, object] | None,
     allow_list: AllowList,
     callbacks: Callbacks,
+    *,
+    allow_torchscript: bool = False,
 ) -> Policy:
     """Load a policy file, or export anything else as a checkpoint."""
     if path.suffix == ".onnx":  # Another tool's model is exported, but a damaged one is an error.
@@ -66,7 +69,13 @@ def load_policy(
     with temp_dir() as folder:
         file = folder / "policy.onnx"
         policy = export(
-            path, file, env=env, settings=settings, allow_list=allow_list, callbacks=stages
+            path,
+            file,
+            env=env,
+            settings=settings,
+            allow_list=allow_list,
+            callbacks=stages,
+            allow_torchscript=allow_torchscript,
         )
     for each in policy.manifest.provenance.assumed:
         callbacks.on_notice(f"{path.name}: assumed {each.key}={each.value} ({each.reason})")

@@ -54,8 +54,8 @@ def render(
     """Play a policy into the video `output`, side by side with those in `compare`.
 
     Each policy is a policy file, a checkpoint or "random". `options` are the fields of `EvalSpec`
-    and `TableOutputs`, the `settings` of `export`, and `reward_model`, `allow_list`, `limits` and
-    `callbacks`.
+    and `TableOutputs`, the `settings` and `allow_torchscript` of `export`, and `reward_model`,
+    `allow_list`, `limits` and `callbacks`.
     """
     outputs = VideoOutputs(output=output, poster=poster)
     files = [Path(each) for each in (policy, *compare)]
@@ -114,6 +114,7 @@ def _run_job(
     reserved: Sequence[Path] = (),
     reward_model: AnyPath | None = None,
     settings: Mapping[str, object] | None = None,
+    allow_torchscript: bool = False,
     allow_list: AllowList = AllowList(),
     limits: Limits = Limits(),
     callbacks: Callbacks = Callbacks(),
@@ -127,7 +128,9 @@ def _run_job(
     _check_outputs([*files, *reserved], outputs, tables)
     allow_list = allow_list.with_own_env(spec.env)
     loaded = {
-        name: load_policy(file, spec.env, settings, allow_list, callbacks)
+        name: load_policy(
+            file, spec.env, settings, allow_list, callbacks, allow_torchscript=allow_torchscript
+        )
         for name, file in zip(names, files, strict=True)
         if str(file) != RANDOM or file.is_file()
     }
