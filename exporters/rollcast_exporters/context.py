@@ -17,12 +17,10 @@ from rollcast.settings import AllowList
 from rollcast_client.files import read_file
 from rollcast_client.types import Array
 from rollcast_exporters.checkpoint import Checkpoint, decode
-from rollcast_exporters.nn.weights import Weights
+from rollcast_exporters.nn.weights import Weights, listed
 from rollcast_exporters.tensors import TARGET_NETWORK, TRAINING_LOGS
 
 FRAMEWORK_DEFAULT = "the framework's default; weights do not record it"
-
-_MAX_LISTED = 12
 
 Value = TypeVar("Value", bound=bool | int | float | str)
 
@@ -99,10 +97,9 @@ class ExportContext:
     def check_all_read(self) -> None:
         """Refuse the export if a tensor was neither read nor ignored."""
         if unread := [name for each in (self.weights, *self._tracked) for name in each.unread]:
-            more = f" and {len(unread) - _MAX_LISTED} more" if len(unread) > _MAX_LISTED else ""
             raise InvalidInputError(
                 f"{self.checkpoint} holds tensors that Rollcast cannot place in the network, so "
-                f"the export could be wrong: {', '.join(unread[:_MAX_LISTED])}{more}. "
+                f"the export could be wrong: {listed(unread)}. "
                 "Write the network in torch and give --module."
             )
 

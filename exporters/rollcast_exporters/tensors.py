@@ -15,7 +15,7 @@ TRAINING_LOGS = (
     r"|episodes?|iterations?|updates?|frames|epsilon|rng_state)(_history|_list|_log)?(\.\d+)*$"
 )
 """The names of counters and logged arrays that are saved beside a state dict."""
-TARGET_NETWORK = r"(?i)([\w.]+[_.])?target[_.]"
+TARGET_NETWORK = r"(?i)([\w.]+[_.])?target(_\w+)?\."
 """The start of the names of a target network's tensors."""
 
 _MAX_DEPTH = 200

@@ -81,8 +81,10 @@ class ParameterList:
 
     def next_width(self) -> int:
         """Of the dense layer that comes next; 0 if something else does."""
-        is_dense = self._next_ranks(2) == [2, 1] and not self._lstm_arrays()
-        return self.shapes[1][0] if is_dense else 0
+        if self._next_ranks(2) != [2, 1] or self._lstm_arrays():
+            return 0
+        (_, width), bias = self.shapes[:2]
+        return width if bias == (width,) else 0
 
     def _lstm_arrays(self) -> int:
         for ranks, recurrent in (([2, 2, 1], 1), ([2, 1, 1, 2, 1, 1, 1, 1, 1], 3)):

@@ -1,12 +1,14 @@
 """A checkpoint's tensors by name, with a record of which ones an importer has read."""
 
 import re
-from collections.abc import Callable, ItemsView, Iterator, Mapping, ValuesView
+from collections.abc import Callable, ItemsView, Iterator, Mapping, Sequence, ValuesView
 from copy import copy
 
 import numpy as np
 
 from rollcast_client.types import Array
+
+_MAX_LISTED = 12
 
 
 class Weights(Mapping[str, Array]):
@@ -75,3 +77,9 @@ class Weights(Mapping[str, Array]):
 
 def _memory(array: Array) -> tuple[int, int]:
     return np.asarray(array).ctypes.data, np.size(array)
+
+
+def listed(names: Sequence[str]) -> str:
+    """Tensors' names for a message: the first few, and how many more there are."""
+    more = f" and {len(names) - _MAX_LISTED} more" if len(names) > _MAX_LISTED else ""
+    return ", ".join(names[:_MAX_LISTED]) + more or "no tensors"

@@ -38,6 +38,12 @@ _set_option = env_option(
 _torchscript_option = env_option(
     "--allow-torchscript", is_flag=True, help="Load a TorchScript checkpoint, which is code."
 )
+_framework_option = env_option(
+    "--framework", help="The framework that wrote the checkpoint. By default, it is detected."
+)
+_module_option = env_option(
+    "--module", metavar="MODULE:FACTORY", help="A function that builds your own network."
+)
 _reward_model_option = env_option("--reward-model", type=PATH, help="Also run this reward model.")
 _watch_option = env_option("--watch", is_flag=True, help="Show the video in a window.")
 
@@ -46,8 +52,8 @@ _watch_option = env_option("--watch", is_flag=True, help="Show the video in a wi
 @click.argument("checkpoint", help="A file, a training run's folder, or hf://owner/repo.")
 @env_option("--output", "-o", type=PATH, required=True, help="The policy file to write.")
 @env_option("--env", help="The environment's id.")
-@env_option("--framework", help="The framework that wrote it. By default, it is detected.")
-@env_option("--module", metavar="MODULE:FACTORY", help="A function that builds your own network.")
+@_framework_option
+@_module_option
 @_set_option
 @_torchscript_option
 @env_option(
@@ -84,6 +90,8 @@ def inspect(file: Path, as_json: bool) -> None:
 @click.argument("policy", type=PATH, help="A policy file, a checkpoint, or random.")
 @env_option("--compare", type=PATH, multiple=True, help="Another policy, to show side by side.")
 @_reward_model_option
+@_framework_option
+@_module_option
 @_set_option
 @_torchscript_option
 @_watch_option
@@ -117,6 +125,8 @@ def render(
     "policies", nargs=-1, required=True, help="Policy files, checkpoints, their folders, or random."
 )
 @_reward_model_option
+@_framework_option
+@_module_option
 @_set_option
 @_torchscript_option
 @env_option("--plot", type=PATH, help="Plot return against training step, as PNG, SVG or PDF.")

@@ -55,16 +55,13 @@ def load_policy(
     settings: Mapping[str, object] | None,
     allow_list: AllowList,
     callbacks: Callbacks,
-    *,
-    allow_torchscript: bool = False,
+    **options: Any,
 ) -> Policy:
-    """Load a policy file, or export anything else as a checkpoint."""
-    if path.suffix == ".onnx":  # Another tool's model is exported, but a damaged one is an error.
-        with suppress(ExternalDataError, NoManifestError):
-            return Policy.load(path)
-    elif path.is_file():
-        with suppress(ExternalDataError, NoManifestError, NotOnnxError):
-            return Policy.load(path)
+    """Load a policy file, or export anything else as a checkpoint, with `export`'s `options`."""
+    if policy := _policy_file(path):
+        for option in filter(options.get, ("framework", "module")):
+            callbacks.on_notice(f"{path.name} is a policy file, so --{option} does not apply to it")
+        return policy
     stages = Callbacks(on_stage=lambda stage: callbacks.on_stage(f"{path.name}: {stage}"))
     with temp_dir() as folder:
         file = folder / "policy.onnx"
@@ -75,10 +72,12 @@ def load_policy(
             settings=settings,
             allow_list=allow_list,
             callbacks=stages,
-            allow_torchscript=allow_torchscript,
+            **options,
         )
     for each in policy.manifest.provenance.assumed:
         callbacks.on_notice(f"{path.name}: assumed {each.key}={each.value} ({each.reason})")
+    for note in policy.manifest.provenance.notes:
+        callbacks.on_notice(f"{path.name}: {note}")
     if warning := policy.manifest.warning:
         callbacks.on_notice(f"{path.name}: warning: {warning}")
     return policy
@@ -123,6 +122,16 @@ def needs_export_extra(needed_by: str) -> Iterator[None]:
         yield
     except ModuleNotFoundError as error:
         raise MissingPackageError.for_extra(needed_by, "export") from error
+
+
+def _policy_file(path: Path) -> Policy | None:
+    if path.suffix == ".onnx":  # Another tool's model is exported, but a damaged one is an error.
+        with suppress(ExternalDataError, NoManifestError):
+            return Policy.load(path)
+    elif path.is_file():
+        with suppress(ExternalDataError, NoManifestError, NotOnnxError):
+            return Policy.load(path)
+    return None
 
 
 def _policies_in(folder: Path) -> list[Path]:

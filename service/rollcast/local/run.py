@@ -54,8 +54,8 @@ def render(
     """Play a policy into the video `output`, side by side with those in `compare`.
 
     Each policy is a policy file, a checkpoint or "random". `options` are the fields of `EvalSpec`
-    and `TableOutputs`, the `settings` and `allow_torchscript` of `export`, and `reward_model`,
-    `allow_list`, `limits` and `callbacks`.
+    and `TableOutputs`, the `framework`, `module`, `settings` and `allow_torchscript` of `export`,
+    and `reward_model`, `allow_list`, `limits` and `callbacks`.
     """
     outputs = VideoOutputs(output=output, poster=poster)
     files = [Path(each) for each in (policy, *compare)]
@@ -113,6 +113,8 @@ def _run_job(
     *,
     reserved: Sequence[Path] = (),
     reward_model: AnyPath | None = None,
+    framework: str | None = None,
+    module: str | None = None,
     settings: Mapping[str, object] | None = None,
     allow_torchscript: bool = False,
     allow_list: AllowList = AllowList(),
@@ -127,9 +129,16 @@ def _run_job(
     spec = validate(JobSpec, fields | {"reward_model": names[-1] if reward_model else None})
     _check_outputs([*files, *reserved], outputs, tables)
     allow_list = allow_list.with_own_env(spec.env)
+    reader = {"framework": framework, "module": module}  # Not for the reward model.
     loaded = {
         name: load_policy(
-            file, spec.env, settings, allow_list, callbacks, allow_torchscript=allow_torchscript
+            file,
+            spec.env,
+            settings,
+            allow_list,
+            callbacks,
+            allow_torchscript=allow_torchscript,
+            **(reader if file in policies else {}),
         )
         for name, file in zip(names, files, strict=True)
         if str(file) != RANDOM or file.is_file()
