@@ -252,6 +252,34 @@ def test_cleanrls_td3_is_saved_with_its_critics(tmp_path):
     assert read(saved((actor, critic, critic), tmp_path / "m.pt"))[1].algorithm == "DDPG or TD3"
 
 
+def test_deeprls_noise_and_its_critics_of_actions_are_ignored(tmp_path):
+    def body(inputs):
+        return nn.ModuleDict({"layers": nn.ModuleList([nn.Linear(inputs, 8)])})
+
+    noise = ["weight_sigma", "weight_epsilon", "bias_sigma", "bias_epsilon", "noise_in"]
+    noisy = {f"fc_head.{leaf}": B for leaf in (*noise, "noise_out_weight", "noise_out_bias")}
+    noisy |= {"fc_head.weight_mu": np.zeros((2, 8)), "fc_head.bias_mu": np.array([1.0, 2])}
+    imported, _ = read(saved(state(body=body(4)) | noisy, tmp_path / "m.model"))
+    assert outputs(imported, np.ones((1, 4)))["q_values"].tolist() == [[1, 2]]
+    critics = {f"critic_body_{n}": body(5) for n in "12"} | {"fc_critic_1": nn.Linear(8, 1)}
+    td3 = state(actor_body=body(3), fc_action=nn.Linear(8, 2), **critics)
+    assert read(saved(td3, tmp_path / "m.model"))[1].algorithm == "DDPG or TD3"
+
+
+@pytest.mark.parametrize(
+    ("scope", "extras"),
+    [
+        ("acktr_model/", "KFAC/vFv:0 KFAC_STATS/concat:0 acktr_model/pi/w/Momentum:0"),
+        ("acer_model/", "acer_model/pi/w/ExponentialMovingAverage:0"),
+        ("pi/", "oldpi/pi/w:0 adversary/fully_connected/weights:0"),
+    ],
+)
+def test_what_only_baselines_training_needs_is_ignored(scope, extras):
+    names = (f"{scope}{layer}/{leaf}:0" for layer in ("pi/mlp_fc0", "pi", "vf") for leaf in "wb")
+    content = dict(zip(names, tower(4, 8, 2) + tower(8, 1), strict=True))
+    assert read(holding(content | dict.fromkeys(extras.split(), B)))[1].framework == "baselines"
+
+
 def tower(*sizes):
     """Dense layers as TensorFlow saves them."""
     shapes = (shape for pair in pairwise(sizes) for shape in (pair, pair[1:]))
@@ -308,6 +336,31 @@ def test_an_sb2_actor_whose_layers_are_as_wide_as_its_actions(
     found = outputs(imported, x)
     action = np.tanh(found["mean"]) if "mean" in found else found["action"]
     np.testing.assert_allclose(action, np.tanh(through(x, actor)), atol=1e-5)
+
+
+def test_an_sb2_ddpg_with_its_running_sums_after_its_targets(tmp_path):
+    actor, critic = tower(3, 8, 2), tower(3, 8) + tower(10, 1)
+    sums = [np.full(3, 4.0), np.full(3, 26.0), np.float64(2)]
+    settings = {"nb_rollout_steps": 1, "normalize_observations": True, "observation_range": (-5, 5)}
+    parameters = 2 * (actor + critic) + sums
+    imported = read_sb2(tmp_path, 3, gym.spaces.Box(-1, 1, (2,)), parameters, **settings)
+    step = imported.observations.pipeline[0].steps[-1]
+    assert (step.mean, step.deviation, step.clip) == ((2, 2, 2), (3, 3, 3), 5)
+
+
+def test_an_sb2_dqn_over_images_has_hidden_layers_in_its_value_stream_alone(tmp_path):
+    kernels = [np.zeros(shape, np.float32) for shape in ((8, 8, 4, 2), (1, 2, 1, 1))]
+    dense, q, value = tower(800, 6), tower(6, 6), tower(6, 6, 6, 1)
+    settings = {
+        "observation_space": gym.spaces.Box(0, 255, (84, 84, 4), np.uint8),
+        "action_space": gym.spaces.Discrete(6),
+        "policy": None,
+        "prioritized_replay": False,
+    }
+    (tmp_path / "m.pkl").write_bytes(pickle.dumps((settings, 2 * (kernels + dense + q + value))))
+    found = outputs(read(tmp_path / "m.pkl")[0], np.zeros((1, 84, 84, 4), np.uint8))["q_values"]
+    advantages, baseline = (through(np.maximum(dense[1], 0), stream) for stream in (q, value))
+    np.testing.assert_allclose(found[0], advantages - advantages.mean() + baseline, atol=1e-5)
 
 
 def test_an_sb2_actor_whose_end_cannot_be_told_is_refused(tmp_path):

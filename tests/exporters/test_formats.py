@@ -17,13 +17,10 @@ from rollcast_exporters.checkpoint import decode, open_checkpoint
 from rollcast_exporters.formats.archive import Archive, SizeLimit
 from rollcast_exporters.formats.placeholder import attributes, origin_of
 from rollcast_exporters.formats.tf_bundle import read_bundle
-from rollcast_exporters.formats.torch_file import (
-    module_weights,
-    read_torch_archive,
-    read_torch_stream,
-)
+from rollcast_exporters.formats.torch_file import read_torch_archive, read_torch_stream
 from rollcast_exporters.formats.unpickle import unpickle
 from rollcast_exporters.formats.yaml_file import read_settings
+from rollcast_exporters.tensors import named_tensors
 from tests.support import policies
 from tests.support.bundles import bundle_parts
 
@@ -81,7 +78,7 @@ def test_torch_tensors_and_their_views_come_back_equal(shape, dtype, zipped):
 @pytest.mark.parametrize("zipped", [True, False])
 def test_a_whole_pickled_module_gives_its_state_dict(zipped):
     module = torch.nn.Sequential(torch.nn.Linear(2, 3), torch.nn.BatchNorm1d(3))
-    found = module_weights(read_torch_bytes(saved_by_torch(module, zipped), zipped))
+    found = named_tensors(read_torch_bytes(saved_by_torch(module, zipped), zipped), "module")
     np.testing.assert_equal(
         found, {name: each.numpy() for name, each in module.state_dict().items()}
     )

@@ -125,6 +125,11 @@ def test_a_factory_that_loads_all_it_is_given_gets_the_state_dict_alone(load):
     assert "obs.running_mean" in note
 
 
+def test_tensors_in_bfloat16_reach_a_factory(load):
+    load({"policy_net": ONLINE, "half": torch.ones(2, dtype=torch.bfloat16)}, "from_policy_net")
+    assert received["half"].tolist() == [1, 1]
+
+
 def test_one_tensor_is_assumed_to_be_logits_unless_it_is_set_to_be_q_values(load):
     imported, provenance = load(ONLINE)
     assert (assumed(provenance), imported.choice) == ({"output": "logits"}, Categorical())

@@ -67,16 +67,6 @@ def submodules(module: object) -> dict[str, Any]:
     return dict(attributes(module).get("_modules", {}))
 
 
-def module_weights(module: object, prefix: str = "", *, depth: int = 32) -> dict[str, Array]:
-    """What `state_dict()` would have returned for a module that was pickled whole."""
-    found = attributes(module)
-    own = {**found.get("_parameters", {}), **found.get("_buffers", {})}
-    weights = {prefix + name: value for name, value in own.items() if isinstance(value, np.ndarray)}
-    for name, child in submodules(module).items() if depth else ():
-        weights |= module_weights(child, f"{prefix}{name}.", depth=depth - 1)
-    return weights
-
-
 def _tensor(
     storage: Array, offset: int, shape: tuple[int, ...], strides: tuple[int, ...], *_: object
 ) -> Array:

@@ -26,6 +26,7 @@ from rollcast_exporters.preprocessing.spec import (
 from rollcast_exporters.preprocessing.statistics import Normalization
 
 _Q_HEADS = ("fc_head", "fc_advantage", "fc_categorical", "fc_quantiles")
+# What a noisy layer explores with.
 _NOISE = r".+\.((weight|bias)_(sigma|epsilon)|noise_(in|out_weight|out_bias))$"
 _FIRST_LAYER = re.compile(r"(phi_|actor_)?body\.(conv1|layers\.0)\.weight")
 
@@ -69,7 +70,7 @@ def _actor_critic(
     body, actor = (_body(weights, name, context, activation) for name in ("phi_body", "actor_body"))
     actor.append(read_linear(weights, "fc_action"))
     if deterministic:
-        weights.ignore(r"(critic_body|fc_critic)(_[12])?\.")
+        weights.ignore(r"(critic_body|fc_critic)(_[12])?\.")  # They value actions, not states.
         network = ActorCritic(body, actor.append(nn.Tanh()), actor_gives="action")
         return build_policy("DDPG or TD3", network, observations, mode="greedy")
     critic = _body(weights, "critic_body", context, activation)

@@ -88,7 +88,8 @@ def _hand_over(call: Callable[[Tensors], nn.Module], context: ExportContext) -> 
             raise
         module = call(own)  # It may load all that it is given as one state dict.
     held = {_values(each) for each in module.state_dict().values() if isinstance(each, Tensor)}
-    if unused := [name for name in unused if _values(_tensor(weights, name)) not in held]:
+    saved = state_dict({name: weights[name] for name in unused})
+    if unused := [name for name, each in saved.items() if _values(each) not in held]:
         # Those that are not layers come first: they may be statistics that the policy needs.
         unused.sort(key=lambda name: name.endswith(("weight", "kernel", "bias")))
         context.note(
@@ -109,10 +110,6 @@ def _numbers(content: object, prefix: str) -> Tensors:
         for key, value in entries
         if isinstance(value, np.number | np.bool_ | float)
     }
-
-
-def _tensor(weights: Weights, name: str) -> Tensor:
-    return torch.from_numpy(np.array(weights[name]))
 
 
 def _values(tensor: Tensor) -> int:

@@ -14,7 +14,7 @@ from torch.nn import functional
 from rollcast.errors import InvalidInputError
 from rollcast_client.types import Array
 
-Weights = Mapping[str, Array]
+Arrays = Mapping[str, Array]
 Tensors = dict[str, Tensor]
 Activation = Callable[[], nn.Module]
 
@@ -67,9 +67,13 @@ def tensor(array: Array) -> Tensor:
     return torch.from_numpy(np.array(array, np.float32, order="C"))
 
 
-def state_dict(weights: Weights) -> Tensors:
-    """The arrays as tensors of their own types."""
-    return {name: torch.from_numpy(np.array(weights[name])) for name in weights}
+def state_dict(weights: Arrays) -> Tensors:
+    """The arrays as tensors of their own types, or as float32 where NumPy lacks the type."""
+    arrays = {name: np.array(weights[name]) for name in weights}
+    return {
+        name: tensor(array) if array.dtype.kind == "V" else torch.from_numpy(array)
+        for name, array in arrays.items()
+    }
 
 
 def constant(array: Array) -> nn.Parameter:
@@ -118,12 +122,12 @@ def prelu(slopes: Array) -> nn.PReLU:
     return layer
 
 
-def weight_and_bias(weights: Weights, layer: str) -> tuple[Array, Array]:
+def weight_and_bias(weights: Arrays, layer: str) -> tuple[Array, Array]:
     """The two arrays of a layer, under torch's names."""
     return weights[f"{layer}.weight"], weights[f"{layer}.bias"]
 
 
-def sequential_layers(weights: Weights, prefix: str) -> list[str]:
+def sequential_layers(weights: Arrays, prefix: str) -> list[str]:
     """The layers of a saved `nn.Sequential` that have a weight matrix or kernel, in order."""
     pattern = re.compile(rf"{re.escape(prefix)}\.(\d+)\.weight")
     found = (
@@ -132,12 +136,12 @@ def sequential_layers(weights: Weights, prefix: str) -> list[str]:
     return [f"{prefix}.{index}" for index in sorted(int(match[1]) for match in found)]
 
 
-def read_linear(weights: Weights, layer: str) -> nn.Linear:
+def read_linear(weights: Arrays, layer: str) -> nn.Linear:
     """The linear layer that was saved under a name, with or without a bias."""
     return linear(weights[f"{layer}.weight"], weights.get(f"{layer}.bias"))
 
 
-def read_linears(weights: Weights, prefix: str) -> list[nn.Linear]:
+def read_linears(weights: Arrays, prefix: str) -> list[nn.Linear]:
     """The linear layers of a saved `nn.Sequential`, in order."""
     return [read_linear(weights, name) for name in sequential_layers(weights, prefix)]
 
@@ -152,7 +156,7 @@ def mlp_with_head(layers: Sequence[nn.Module], activation: Activation) -> nn.Seq
     return mlp(layers[:-1], activation).append(layers[-1])
 
 
-def nature_cnn(weights: Weights, layers: Iterable[str]) -> nn.Sequential:
+def nature_cnn(weights: Arrays, layers: Iterable[str]) -> nn.Sequential:
     """The three convolutions and the dense layer of the Atari DQN, channels first."""
     *convolutions, dense = layers
     strided = zip(convolutions, (4, 2, 1), strict=True)
@@ -203,7 +207,7 @@ class Squash(nn.Module):
 class _Cell(nn.Module):
     """One step of a recurrent layer in plain operations, which export at any batch size."""
 
-    def __init__(self, weights: Weights, prefix: str, layer: int = 0) -> None:
+    def __init__(self, weights: Arrays, prefix: str, layer: int = 0) -> None:
         """Reads torch's names, for a cell (`weight_ih`) or a sequence layer (`weight_ih_l0`)."""
         super().__init__()
         end = "" if f"{prefix}.weight_ih" in weights else f"_l{layer}"
@@ -244,7 +248,7 @@ class LstmCell(_Cell):
 class PackedLstm(Recurrent):
     """One step of an LSTM, whose state is the hidden vector and then the cell."""
 
-    def __init__(self, weights: Weights, prefix: str) -> None:
+    def __init__(self, weights: Arrays, prefix: str) -> None:
         super().__init__()
         self.cell = LstmCell(weights, prefix)
         self.state_size = 2 * self.cell.state_size

@@ -21,7 +21,7 @@ from rollcast_exporters.frameworks.stable_baselines.saved import SavedModel
 from rollcast_exporters.frameworks.stable_baselines.sb3_networks import SUPPORTED, network_for
 from rollcast_exporters.frameworks.stable_baselines.zoo import read_zoo_setup
 from rollcast_exporters.importer import ImportedPolicy
-from rollcast_exporters.nn.layers import Weights, activation_named, sequential_layers, state_dict
+from rollcast_exporters.nn.layers import Arrays, activation_named, sequential_layers, state_dict
 from rollcast_exporters.preprocessing.infer import infer_preprocessing
 
 _POLICY_MODULES = re.compile(
@@ -140,7 +140,7 @@ def _with_classes(value: Any, context: ExportContext) -> Any:
     return context.own_class(origin)
 
 
-def _modernised(saved: Weights) -> dict[str, Array]:
+def _modernised(saved: Arrays) -> dict[str, Array]:
     """Weights under today's names."""
     weights = dict(saved)
     if "value_net.weight" in saved:
@@ -169,7 +169,7 @@ def _unshare_layers(weights: dict[str, Array]) -> None:
     weights |= {new: moved[old] for new, old in old_names.items()}
 
 
-def _layer_sizes(weights: Weights) -> list[int] | dict[str, list[int]]:
+def _layer_sizes(weights: Arrays) -> list[int] | dict[str, list[int]]:
     """`net_arch` as the weights have it: its defaults and its meaning changed between versions."""
 
     def widths(prefix: str) -> list[int]:
@@ -182,7 +182,7 @@ def _layer_sizes(weights: Weights) -> list[int] | dict[str, list[int]]:
     return (widths("q_net.q_net") or widths("quantile_net.quantile_net"))[:-1]
 
 
-def _load(policy: BasePolicy, arrays: Weights, context: ExportContext) -> None:
+def _load(policy: BasePolicy, arrays: Arrays, context: ExportContext) -> None:
     weights = context.track(arrays)
     weights.ignore(_TARGET_NETWORKS)
     wanted = {name: weights[name] for name in policy.state_dict() if name in weights}
