@@ -19,7 +19,7 @@ def run(arguments, variables):
     look_up, status = environ.__getitem__, 0
 
     def watched(self, name):
-        looked_up.add(name)
+        looked_up.add(os.fsdecode(name))  # Starting a subprocess looks PATH up as bytes.
         return look_up(self, name)
 
     with (
