@@ -55,15 +55,16 @@ INPUT = layer("InputLayer", "x", batch_input_shape=[None, 4])
 def read(tmp_path):
     """Saves layers as Keras 1 did, and imports them. With `outputs`, the model is functional."""
 
-    def read(layers, outputs=(), env=None, **settings):
+    def read(layers, outputs=(), env=None, weights_only=False, **settings):
         configs = [config for config, _ in layers]
         model = {"class_name": "Sequential", "config": configs}
         if outputs:
             ends = {"input_layers": [["x", 0, 0]], "output_layers": [[o, 0, 0] for o in outputs]}
             model = {"class_name": "Model", "config": {"layers": configs, **ends}}
         with h5py.File(tmp_path / "model.h5", "w") as file:
-            file.attrs.update(model_config=np.bytes_(json.dumps(model)), keras_version=b"1.2.2")
-            weights = file.create_group("model_weights")
+            if not weights_only:
+                file.attrs.update(model_config=np.bytes_(json.dumps(model)), keras_version=b"1.2.2")
+            weights = file if weights_only else file.create_group("model_weights")
             weights.attrs["layer_names"] = np.array([each["name"] for each in configs], "S")
             for config, arrays in layers:
                 group = weights.create_group(config["name"])
@@ -146,6 +147,12 @@ def test_any_other_lambda_is_refused_until_the_user_names_it(read):
         read(layers, actions=2)
     run, _ = read(layers, actions=2, **{"lambda.odd": "identity"})
     assert_close(run()["q_values"], affine(affine(X, 6), 2))
+
+
+def test_a_lambda_that_samples_is_no_dueling_head(read):
+    layers = [INPUT, dense("m", 4, 2, after="x"), dense("s", 4, 1, after="x")]
+    with pytest.raises(RollcastError, match=r"'a' \(Lambda\) is code"):
+        read([*layers, code("a", b"random_normal", after="ms")], "a", actions="continuous")
 
 
 def test_the_mean_is_told_from_the_deviation_and_the_value(read):

@@ -48,7 +48,7 @@ def normalised_actor():
     normalization.adapt(episode(3) * [1, 2, 3] + 1)
     x = keras.Input((3,))
     features = layers.LayerNormalization()(layers.Dense(5, "elu")(normalization(x)))
-    return keras.Model(x, layers.Dense(2, "tanh")(layers.PReLU()(features)) * 2.0)
+    return keras.Model(x, 2.0 * layers.Dense(2, "tanh")(layers.PReLU()(features)))
 
 
 def windows():

@@ -12,16 +12,16 @@ import torch
 from torch import Tensor, nn
 
 from rollcast.errors import InvalidInputError, format_error
-from rollcast.policy.pipeline import Pipeline
 from rollcast_client.files import read_file
 from rollcast_client.types import OBSERVATION
 from rollcast_exporters.checkpoint import TORCHSCRIPT
 from rollcast_exporters.context import ExportContext
 from rollcast_exporters.frameworks.whole_model import (
     Head,
+    input_spec,
     output_number,
-    pixel_scale,
     whole_model_policy,
+    with_pixel_scale,
 )
 from rollcast_exporters.importer import ImportedPolicy, Importer
 from rollcast_exporters.onnx.convert import OPSET
@@ -36,13 +36,12 @@ _ACTIVATIONS |= {"Tanh": "tanh", "Sigmoid": "sigmoid"}
 class Scripted(nn.Module):
     """Run, it asks the original module about each row. Exported, it is that module's graph."""
 
-    def __init__(self, module: Any, graph: WrappedOnnx, pixel_scale: float) -> None:
+    def __init__(self, module: Any, graph: WrappedOnnx) -> None:
         super().__init__()
-        self.graph, self.pixel_scale = graph, pixel_scale
+        self.graph = graph
         self._run = partial(_outputs, module)  # torch.export takes no scripted submodule.
 
     def forward(self, x: Tensor) -> list[Tensor]:
-        x = x / self.pixel_scale
         if torch.compiler.is_exporting():
             return list(self.graph({OBSERVATION: x}).values())
         rows = [self._run(row) for row in x.split(1)]
@@ -54,10 +53,8 @@ def _read(context: ExportContext) -> ImportedPolicy:
         data = io.BytesIO(read_file(context.checkpoint.path))
         module = torch.jit.load(data, map_location="cpu").eval()
     context.weights.ignore()  # Torch has loaded them itself.
-    network_input = _network_input(module)
-    observations = infer_preprocessing(context, TrainingSetup(network_input))
-    specs = Pipeline(observations.observation_space, observations.pipeline).outputs
-    example = torch.ones(1, *specs[OBSERVATION].shape)
+    observations = infer_preprocessing(context, TrainingSetup(_network_input(module)))
+    example = torch.ones(1, *input_spec(observations).shape)
     outputs = _outputs(module, example)
     names = list(outputs)
     deciding = names[output_number(context, "action_output", names, names[0]) or 0]
@@ -83,8 +80,7 @@ def _read(context: ExportContext) -> ImportedPolicy:
         has_value=value is not None,
     )
     graph = WrappedOnnx(model, kept)
-    scale = pixel_scale(context) if isinstance(network_input, ImageInput) else 1
-    scripted = Scripted(module, graph, scale)
+    scripted = with_pixel_scale(context, Scripted(module, graph), observations)
     imported = whole_model_policy(context, "TorchScript module", scripted, head, observations)
     return replace(imported, finish=graph.splice, compared_with="original_file")
 

@@ -9,7 +9,9 @@ import numpy as np
 from torch import Tensor, nn
 
 from rollcast.errors import InvalidInputError
+from rollcast.policy.arrays import ArraySpec
 from rollcast.policy.distributions import EpsilonGreedy
+from rollcast.policy.pipeline import Pipeline
 from rollcast.policy.spaces import ActionSpace, Box, Discrete, MultiBinary
 from rollcast_client.types import OBSERVATION
 from rollcast_exporters.context import ExportContext
@@ -87,12 +89,21 @@ def output_number(context: ExportContext, key: str, names: Sequence[str], usual:
     return names.index(name) if name in names else None
 
 
-def pixel_scale(context: ExportContext) -> float:
-    """What pixels are divided by before they reach the model."""
+def input_spec(observations: ObservationSetup) -> ArraySpec:
+    """The type and shape of one input of the model."""
+    return Pipeline(observations.observation_space, observations.pipeline).outputs[OBSERVATION]
+
+
+def with_pixel_scale(
+    context: ExportContext, model: nn.Module, observations: ObservationSetup
+) -> nn.Module:
+    """The model, after a division if it takes bytes: pixels, or a console's memory."""
+    if input_spec(observations).dtype != np.uint8:
+        return model
     reason = "the model does not record what pixels are divided by"
     if not 0 < (scale := _number(context.choose("pixel_scale", ("255", "1"), reason))) < inf:
         raise InvalidInputError("--set pixel_scale takes a positive number.")
-    return scale
+    return nn.Sequential(Lambda(lambda x: x / scale), model)
 
 
 def _space_without_env(context: ExportContext, head: Head) -> ActionSpace:

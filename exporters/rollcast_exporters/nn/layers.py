@@ -81,6 +81,11 @@ def constant(array: Array) -> nn.Parameter:
     return nn.Parameter(tensor(array), requires_grad=False)
 
 
+def outputs_first(kernel: Array) -> Array:
+    """A kernel of Keras or Flax, whose last axes are inputs and outputs, in torch's layout."""
+    return np.moveaxis(kernel, (-1, -2), (0, 1)) if kernel.ndim > 1 else kernel
+
+
 def linear(weight: Array, bias: Array | None = None) -> nn.Linear:
     """A linear layer, whose `weight` is [out, in]."""
     outputs, inputs = weight.shape

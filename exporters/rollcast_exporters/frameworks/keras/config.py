@@ -134,6 +134,8 @@ def _call(layer: Any, place: SavedLayer, arguments: list[Any], keywords: Any) ->
         kind, arguments = config["node_def"]["op"], list(arguments)
         for position, value in (config.get("constants") or {}).items():
             arguments.insert(int(position), value)
+    if kind in ("cast", "Cast") and (config | keywords)["dtype"] == "float32":
+        kind = "Identity"
     kind = _OLD_KINDS.get(kind, kind)
     call = Call(_name(layer), kind, config | keywords, arguments, place.variables())
     # A custom class may have a built-in one's name.
@@ -147,7 +149,9 @@ def _call(layer: Any, place: SavedLayer, arguments: list[Any], keywords: Any) ->
 def _leaves(nest: Any) -> Iterator[Any]:
     """The references and constants in nested lists and dicts."""
     match nest:
-        case [str(), int(), *_] | [int() | float(), *_]:
+        case [str(), int(), *_]:
+            yield nest
+        case [_, *_] if all(isinstance(item, int | float) for item in nest):
             yield nest
         case {"class_name": "__tuple__", "config": {"value": items}} | [*items]:
             for item in items:

@@ -57,10 +57,12 @@ def stand_in(
 
 
 def _dueling_part(call: Call, widths: Sequence[int], users: Sequence[Call]) -> str | None:
-    code = _code(call)
+    if b"random" in (code := _code(call)):  # It samples from a mean and a deviation.
+        return None
     baseline = next((name for name in _BASELINES if name.encode() in code), None)
     is_split = list(call.config.get("output_shape") or ())[-1:] == [widths[0] - 1]
-    if not users and (sorted(widths)[:-1] == [1] or (len(widths) == 1 and is_split)):
+    is_pair = len(widths) == 2 and min(widths) == 1 < max(widths)
+    if not users and (is_pair or (len(widths) == 1 and is_split)):
         return f"dueling_{baseline or 'sum'}"
     if len(widths) > 1 or not users or {user.kind for user in users} - {"Add", "Subtract"}:
         return None

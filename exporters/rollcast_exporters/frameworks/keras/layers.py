@@ -148,6 +148,8 @@ class LayerBuilder:
 
     def _arithmetic(self, operation: Callable[[Tensor, Tensor], Tensor]) -> nn.Module:
         arguments = self.call.arguments
+        if len(arguments) < 2:
+            raise self.call.refusal("has operands that Rollcast cannot find")
         constants = [None if isinstance(each, Call) else layers.tensor(each) for each in arguments]
 
         def apply(*inputs: Tensor) -> Tensor:
@@ -161,7 +163,7 @@ class LayerBuilder:
         if config.get("groups", 1) != 1 or set(config.get("dilation_rate", [1])) != {1}:
             raise self.call.refusal("is grouped or dilated")
         if config.get("dim_ordering") != "th":
-            kernel = kernel.transpose(3, 2, 0, 1)
+            kernel = layers.outputs_first(kernel)
         kernel = kernel[..., ::-1, ::-1] if self.flips_kernels() else kernel
         layer = layers.conv(kernel, self._next_if("use_bias"))
         layer.stride = tuple(config["strides"])

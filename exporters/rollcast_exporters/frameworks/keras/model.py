@@ -24,11 +24,10 @@ from rollcast_exporters.frameworks.keras.saved import saved_model
 from rollcast_exporters.frameworks.whole_model import (
     Head,
     output_number,
-    pixel_scale,
     whole_model_policy,
+    with_pixel_scale,
 )
 from rollcast_exporters.importer import ImportedPolicy
-from rollcast_exporters.nn.layers import Lambda
 from rollcast_exporters.preprocessing.infer import infer_preprocessing
 from rollcast_exporters.preprocessing.spec import ImageInput, TrainingSetup, VectorInput
 
@@ -91,7 +90,8 @@ def read_model(context: ExportContext, root: Group, config: Any) -> ImportedPoli
         has_value=value is not None,
     )
     observations = infer_preprocessing(context, TrainingSetup(_network_input(model)))
-    return whole_model_policy(context, "Keras model", model, head, observations)
+    scaled = model if builder.scales_input else with_pixel_scale(context, model, observations)
+    return whole_model_policy(context, "Keras model", scaled, head, observations)
 
 
 def _roles(
@@ -126,6 +126,11 @@ def _before_passing(call: Call) -> Call:
     return _before_passing(call.inputs[0]) if call.kind in _PASSING else call
 
 
+def _is_first(call: Call) -> bool:
+    """Whether it takes the observation's own numbers, and nothing else."""
+    return len(call.inputs) == 1 and _before_passing(call.inputs[0]).kind == INPUT
+
+
 def _network_input(model: Model) -> ImageInput | VectorInput:
     if not model.is_image:
         return VectorInput(prod(model.shape))
@@ -151,9 +156,7 @@ class _ModelBuilder:
         is_image = len(shape) == 3 and any(call.kind == "Conv2D" for call in self._calls)
         self.model, self.numbers = Model(shape, is_image), {inputs[0]: 0}
         self._blanks = [torch.zeros(1, *shape)]
-        if is_image and not any(self._scales_pixels(call, code=False) for call in self._calls):
-            scale = pixel_scale(context)
-            self._add(inputs[0], Lambda(lambda x: x / scale), nn.Identity(), [0])
+        self.scales_input = any(call.kind in _SCALINGS and _is_first(call) for call in self._calls)
         for call in self._calls:
             if call.kind != INPUT:
                 self._add(call, *self._modules(call), [self.numbers[c] for c in call.inputs])
@@ -171,15 +174,11 @@ class _ModelBuilder:
         is_last = call.kind == "Lambda" and len(call.inputs) == 1 and not self.users(call)
         return is_last and activation_of(_before_passing(call.inputs[0])) == "tanh"
 
-    def _scales_pixels(self, call: Call, *, code: bool) -> bool:
-        kinds = ("Lambda",) if code else _SCALINGS
-        is_first = len(call.inputs) == 1 and _before_passing(call.inputs[0]).kind == INPUT
-        return self.model.is_image and call.kind in kinds and is_first
-
     def _modules(self, call: Call) -> tuple[nn.Module, nn.Module]:
         context = self._context
-        if self._scales_pixels(call, code=True) or self.scales_actions(call):
-            key = "action_scale" if self.scales_actions(call) else "pixel_scale"
+        scales_pixels = call.kind == "Lambda" and self.model.is_image and _is_first(call)
+        if scales_pixels or self.scales_actions(call):
+            key = "pixel_scale" if scales_pixels else "action_scale"
             context.note(f"The Lambda layer {call.name} is never run. {key} takes its place.")
             return nn.Identity(), nn.Identity()
         if call.kind == "Lambda":
@@ -210,3 +209,5 @@ class _ModelBuilder:
         except (RuntimeError, TypeError) as error:
             raise call.refusal(f"does not fit its inputs ({format_error(error)})") from error
         self.numbers[call] = len(self._blanks) - 1
+        checkpoint = self._context.checkpoint
+        checkpoint.size_limit.spend(self._blanks[-1].nbytes, str(checkpoint))
