@@ -19,6 +19,7 @@ from rollcast_exporters.frameworks import (
     unity,
 )
 from rollcast_exporters.frameworks.grid_worlds import babyai, rl_starter
+from rollcast_exporters.frameworks.trainers import rl_games, rsl_rl, skrl, tianshou
 from rollcast_exporters.importer import Importer
 
 _BUILT_IN = (
@@ -35,6 +36,10 @@ _BUILT_IN = (
     babyai.SOCIALAI,
     rl_starter.IMPORTER,
     deeprl.IMPORTER,
+    rsl_rl.IMPORTER,
+    rl_games.IMPORTER,
+    skrl.IMPORTER,
+    tianshou.IMPORTER,
     cleanrl.IMPORTER,
     unity.IMPORTER,
     generic_onnx.GODOT,

@@ -1,0 +1,1 @@
+"""rsl_rl, rl_games, skrl and Tianshou: trainers that save torch state dicts."""

@@ -1,0 +1,170 @@
+"""The layers and the network that these trainers' state dicts describe."""
+
+import re
+from collections.abc import Iterable
+from itertools import count, takewhile
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rollcast.errors import InvalidInputError
+from rollcast.policy.session import NEXT_STATE
+from rollcast_client.types import OBSERVATION, Array
+from rollcast_exporters.nn import layers
+from rollcast_exporters.nn.layers import Activation, Recurrent, Tensors
+from rollcast_exporters.nn.networks import ActorCritic, DistributionalHead, QNetwork
+from rollcast_exporters.nn.weights import Weights
+
+
+class Chain(Recurrent):
+    """Layers in order, of which any may be recurrent. Their states lie end to end."""
+
+    def __init__(self, parts: Iterable[nn.Module]) -> None:
+        super().__init__()
+        self.parts = nn.ModuleList(parts)
+        self._sizes: list[int] = [getattr(part, "state_size", 0) for part in self.parts]
+        self.state_size = sum(self._sizes)
+
+    def forward(self, x: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        states, start = [], 0
+        for part, size in zip(self.parts, self._sizes, strict=True):
+            if isinstance(part, Recurrent):
+                x, own = part(x, state[:, start : start + size])
+                states += [own] if size else []
+                start += size
+            else:
+                x = part(x)
+        return x, torch.cat(states, 1) if states else state
+
+
+class ChainedActorCritic(ActorCritic):
+    """An actor and a critic that may each have a memory.
+
+    The critic follows the actor's body if that is `shared`, or else reads the observation itself.
+    """
+
+    def __init__(
+        self,
+        body: Chain,
+        actor: nn.Module,
+        critic: Chain | None = None,
+        *,
+        shared: bool = False,
+        log_std: nn.Module | None = None,
+        actor_gives: Literal["logits", "action"] = "logits",
+    ) -> None:
+        super().__init__(body, actor, critic, log_std=log_std, actor_gives=actor_gives)
+        self._shared, self._split = shared, body.state_size
+        self.state_size = body.state_size + (critic.state_size if critic else 0)
+
+    def forward(self, inputs: Tensors, state: Tensor | None) -> Tensors:
+        observation = inputs[OBSERVATION].float()
+        state = observation[:, :0] if state is None else state
+        features, body_state = self.body(observation, state[:, : self._split])
+        states, head = [body_state], self.actor(features)
+        outputs: Tensors = {
+            self.output: layers.bernoulli_as_pairs(head) if self.bernoulli else head
+        }
+        if self.log_std is not None:
+            outputs["log_std"] = self.log_std(features).expand_as(head)
+        if self.critic is not None:
+            source = features if self._shared else observation
+            outputs["value"], critic_state = self.critic(source, state[:, self._split :])
+            states.append(critic_state)
+        if self.state_size:
+            outputs[NEXT_STATE] = torch.cat([each for each in states if each.shape[1]], 1)
+        return outputs
+
+
+class ChainedQNetwork(nn.Module):
+    """A `QNetwork` whose body may have a memory."""
+
+    def __init__(
+        self,
+        body: Chain,
+        head: nn.Module,
+        value_stream: nn.Module | None = None,
+        atoms: DistributionalHead | None = None,
+    ) -> None:
+        super().__init__()
+        self.body, self.state_size = body, body.state_size
+        self.heads = QNetwork(nn.Identity(), head, value_stream, atoms=atoms)
+
+    def forward(self, inputs: Tensors, state: Tensor | None) -> Tensors:
+        features, state = self.body(inputs[OBSERVATION].float(), state)
+        outputs: Tensors = self.heads({OBSERVATION: features}, None)
+        return outputs if state is None else outputs | {NEXT_STATE: state}
+
+
+class Affine(nn.Module):
+    """Multiplies by `scale`, and then adds `shift`."""
+
+    def __init__(self, scale: Array | float, shift: Array | float = 0.0) -> None:
+        super().__init__()
+        self.scale, self.shift = layers.constant(np.ravel(scale)), layers.constant(np.ravel(shift))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x * self.scale + self.shift
+
+
+def half(head: nn.Module, index: Literal[0, 1]) -> nn.Sequential:
+    """The first or second half of what a head gives."""
+    return nn.Sequential(head, layers.Lambda(lambda x: x.chunk(2, 1)[index]))
+
+
+def read_rnn(weights: Weights, prefix: str) -> list[nn.Module]:
+    """Each layer of a saved `nn.LSTM` or `nn.GRU`, for a `Chain`. Empty if there is none."""
+    cells: list[nn.Module] = []
+    for index in takewhile(lambda index: f"{prefix}.weight_hh_l{index}" in weights, count()):
+        end = f"_l{index}"
+        own = weights.renamed(lambda name: name.removesuffix(end))  # noqa: B023
+        rows, size = own.shape(f"{prefix}.weight_hh")
+        if rows not in (3 * size, 4 * size):
+            raise InvalidInputError(f"The recurrent layer {prefix} is neither an LSTM nor a GRU.")
+        cells.append((layers.Gru if rows == 3 * size else layers.PackedLstm)(own, prefix))
+    return cells
+
+
+def read_norm(weights: Weights, layer: str) -> nn.Module:
+    """The batch norm or layer norm that was saved under a name."""
+    scale, shift = layers.weight_and_bias(weights, layer)
+    if f"{layer}.running_mean" not in weights:
+        return layers.layer_norm(scale, shift)
+    weights.ignore(re.escape(f"{layer}.num_batches_tracked"))
+    moments = (weights[f"{layer}.running_{name}"] for name in ("mean", "var"))
+    return layers.batch_norm(scale, shift, *moments, epsilon=1e-5, images=False)
+
+
+def read_sequential(
+    weights: Weights, prefix: str, activation: Activation, *, activated: bool = False
+) -> nn.Sequential:
+    """A saved `nn.Sequential` of linear layers and norms, with an activation in each gap.
+
+    If it is `activated`, its last linear layer has an activation too.
+    """
+    pattern = re.compile(rf"{re.escape(prefix)}\.(\d+)\.weight")
+    indices = sorted(int(match[1]) for name in weights if (match := pattern.fullmatch(name)))
+    parts, previous, is_pending = nn.Sequential(), -1, False
+    for index in indices:
+        if index > previous + 1 and is_pending:
+            parts.append(activation())
+            is_pending = False
+        layer, previous = f"{prefix}.{index}", index
+        if (rank := len(weights.shape(f"{layer}.weight"))) == 2:
+            parts.append(layers.read_linear(weights, layer))
+            is_pending = True
+        elif rank == 1 and f"{layer}.bias" in weights:
+            parts.append(read_norm(weights, layer))
+        else:
+            raise InvalidInputError(
+                f"The layer {layer} is neither linear nor a norm. "
+                "Write the network in torch and give --module."
+            )
+    return parts.append(activation()) if activated and is_pending else parts
+
+
+def output_width(head: nn.Module) -> int:
+    """The outputs of a head's last linear layer."""
+    return [part for part in head.modules() if isinstance(part, nn.Linear)][-1].out_features

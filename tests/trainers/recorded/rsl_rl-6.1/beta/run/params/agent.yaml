@@ -1,0 +1,31 @@
+num_steps_per_env: 4
+save_interval: 100
+clip_actions: null
+algorithm:
+  class_name: PPO
+  num_learning_epochs: 1
+  num_mini_batches: 1
+  rnd_cfg: null
+obs_groups:
+  actor: !!python/tuple
+  - policy
+  critic: !!python/tuple
+  - policy
+actor:
+  class_name: MLPModel
+  obs_normalization: false
+  distribution_cfg:
+    class_name: BetaDistribution
+    action_range: !!python/tuple
+    - -0.5
+    - 2.0
+  hidden_dims: !!python/tuple
+  - 6
+  - 4
+  activation: elu
+critic:
+  class_name: MLPModel
+  obs_normalization: false
+  hidden_dims: !!python/tuple
+  - 4
+  activation: tanh
