@@ -10,6 +10,7 @@ from rollcast_exporters.frameworks import (
     brax,
     cleanrl,
     deeprl,
+    generic,
     generic_onnx,
     human_preferences,
     keras,
@@ -44,6 +45,7 @@ _BUILT_IN = (
     unity.IMPORTER,
     generic_onnx.GODOT,
     generic_onnx.IMPORTER,
+    generic.IMPORTER,
 )
 
 

@@ -1,0 +1,324 @@
+"""What a network's last layers mean: logits, Q values, or continuous actions."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from math import isfinite, prod
+
+import numpy as np
+from torch import Tensor, nn
+from torch.nn.functional import softplus
+
+from rollcast.errors import InvalidInputError
+from rollcast.policy.distributions import EpsilonGreedy, Gaussian, parameter_width
+from rollcast.policy.spaces import ActionSpace, Box, Discrete
+from rollcast_client.types import Array
+from rollcast_exporters.context import ExportContext
+from rollcast_exporters.frameworks.generic.blocks import pick
+from rollcast_exporters.frameworks.generic.known import Known
+from rollcast_exporters.frameworks.generic.saved_layers import UnknownNetworkError, role_of, words
+from rollcast_exporters.frameworks.generic.wiring import Wiring
+from rollcast_exporters.importer import ImportedPolicy, build_policy, discrete_space
+from rollcast_exporters.nn import layers
+from rollcast_exporters.nn.networks import ActorCritic, DistributionalHead, QNetwork
+from rollcast_exporters.nn.weights import Weights
+from rollcast_exporters.preprocessing.spec import ObservationSetup
+
+_TINY = 1e-6
+STD_FORMS: dict[str, Callable[[Tensor], Tensor]] = {
+    "log": lambda x: x.clamp(-20, 2),
+    "unclipped_log": lambda x: x,
+    "softplus": lambda x: (softplus(x) + _TINY).log(),
+    "plain": lambda x: x.clamp(min=_TINY).log(),
+    "log_variance": lambda x: x / 2,
+    "softplus_variance": lambda x: (softplus(x) + _TINY).log() / 2,
+    "variance": lambda x: x.clamp(min=_TINY).log() / 2,
+}
+"""From what a network gives to the logarithm of the standard deviation."""
+
+_MIN_ATOMS = 8  # A smaller multiple of the actions is likelier to be the wrong environment.
+_C51_ATOMS = 51
+_SUPPORT = r"supports?|atoms|z|z_atoms"
+_SCALE = r"action_scale|max_action|act_limit|action_(bound|limit|high|max)"
+
+
+@dataclass(frozen=True)
+class Parts:
+    """A network's modules. The actor, the critic and the spread all follow the body."""
+
+    body: nn.Module
+    actor: nn.Module
+    critic: nn.Module | None
+    spread: nn.Module | None
+
+
+def fits(width: int, space: ActionSpace) -> bool:
+    """Whether a last layer of this width can choose an action in the space."""
+    count, remainder = divmod(width, parameter_width(space))
+    is_distribution = isinstance(space, Discrete) and count >= _MIN_ATOMS
+    return not remainder and (count == 1 or is_distribution or (count, type(space)) == (2, Box))
+
+
+class Heads:
+    """Completes a network with the meaning of its outputs."""
+
+    def __init__(
+        self,
+        context: ExportContext,
+        weights: Weights,
+        known: Known,
+        wiring: Wiring,
+        observations: ObservationSetup,
+    ) -> None:
+        self._context, self._weights, self._known = context, weights, known
+        self._wiring, self._observations = wiring, observations
+        self._width = wiring.path[-1].outputs
+        self._final = known.activations.get(wiring.path[-1].name)
+        self._words = {word for layer in wiring.path for word in words(layer.name)}
+
+    def policy(self, parts: Parts) -> ImportedPolicy:
+        """The policy that the parts make."""
+        space = self._observations.env.action_space or self._space_without_env()
+        if self._wiring.spread and not isinstance(space, Box):
+            raise UnknownNetworkError(f"its actions are continuous, and the game takes {space}")
+        count = parameter_width(space)
+        if not fits(self._width, space) and self._width != count * self._saved_atoms():
+            raise UnknownNetworkError(
+                f"it has {self._width} outputs, and the game takes {space}; check --env"
+            )
+        if isinstance(space, Box):
+            return self._continuous(parts, space)
+        return self._discrete(parts, space, self._width // count)
+
+    def _loose(self, pattern: str) -> str | None:
+        """The name of a tensor of no layer, by a pattern for its last part."""
+        found = (name for name in self._weights if re.fullmatch(pattern, name.rpartition(".")[2]))
+        return next((name for name in found if role_of(name) not in ("critic", "q")), None)
+
+    def _saved_atoms(self) -> int:
+        if support := self._loose(_SUPPORT):
+            return prod(self._weights.shape(support))
+        return self._wiring.value.layers[-1].outputs if self._wiring.value else 1
+
+    def _saved_std(self) -> str | None:
+        """The name of a standard deviation that no observation changes."""
+        for name in self._weights:
+            is_loose = not name.endswith((".weight", ".bias")) and "scale" not in name
+            fitting = prod(self._weights.shape(name)) in (1, self._width)
+            if is_loose and fitting and role_of(name) == "std":
+                return name
+        return None
+
+    def _space_without_env(self) -> ActionSpace:
+        context, known, head = self._context, self._known, self._wiring.path[-1]
+        actions = context.setting("actions", "")
+        if re.fullmatch(r"[1-9]\d*(,[1-9]\d*)*", actions):
+            return discrete_space(tuple(map(int, actions.split(","))))
+        is_continuous = self._wiring.spread or self._saved_std() or head.role == "mean"
+        is_continuous = is_continuous or known.squash or "squash" in context.overrides
+        if actions == "continuous" or (not actions and (is_continuous or self._final == "tanh")):
+            return Box(shape=(self._width,))
+        is_discrete = known.output or "output" in context.overrides or self._final == "softmax"
+        if not actions and (is_discrete or head.role == "advantage"):
+            return Discrete(n=self._width // self._saved_atoms())
+        raise InvalidInputError(
+            f"{context.checkpoint} does not say what its {self._width} outputs are. Give --env, "
+            f"or --set actions={self._width} for a choice among so many actions, "
+            "or --set actions=continuous."
+        )
+
+    def _discrete(self, parts: Parts, space: ActionSpace, atoms: int) -> ImportedPolicy:
+        context, value = self._context, self._wiring.value
+        actor, critic = parts.actor, parts.critic
+        if self._final not in (None, "identity", "softmax"):
+            actor = nn.Sequential(actor, layers.activation_named(str(self._final))())
+        if atoms == 1 and self._output(space) == "logits":
+            if value and value.layers[-1].outputs > 1:
+                raise UnknownNetworkError("its critic gives a distribution, but its actor does not")
+            network = ActorCritic(parts.body, actor, critic)
+            return self._finish("policy gradient", network, space)
+        is_dueling = any(layer.role == "advantage" for layer in self._wiring.path)
+        if (critic is None and is_dueling and atoms > 1) or (
+            value and value.layers[-1].outputs not in (1, atoms)
+        ):
+            raise UnknownNetworkError("its value stream does not fit its advantages")
+        if critic is not None and value and value.layers[-1].outputs < atoms:
+            critic = nn.Sequential(critic, layers.Lambda(lambda x: x.expand(-1, atoms)))
+        head = self._atoms(atoms) if atoms > 1 else None
+        name = "dueling " * (critic is not None) + "distributional " * (atoms > 1) + "DQN"
+        choice = EpsilonGreedy(epsilon=context.setting("epsilon", 0.0))
+        return self._finish(name, QNetwork(parts.body, actor, critic, atoms=head), space, choice)
+
+    def _output(self, space: ActionSpace) -> str:
+        context, choices = self._context, ("logits", "q_values")
+        if not isinstance(space, Discrete):
+            return context.setting("output", "logits", choices=choices[:1])
+        if known := self._known.output or ("logits" if self._final == "softmax" else None):
+            return context.setting("output", known, choices=choices)
+        path = context.checkpoint.path
+        found = self._words | set(words(f"{path.parent.name} {path.stem}"))
+        head, has_value = self._wiring.path[-1], self._wiring.value is not None
+        says_q = any(re.fullmatch(r"\w*(dqn|duel|rainbow)\w*|q|qnet\w*", word) for word in found)
+        says_logits = found & {"actor", "ppo", "reinforce", "pg", "pi", "affine", "logits"}
+        if head.role == "advantage" or (has_value and "a" in self._words):
+            guess = "q_values"
+        elif head.role == "actor" and has_value:
+            guess = "logits"
+        else:
+            guess = "logits" if not says_q and (says_logits or has_value) else "q_values"
+        reason = "guessed from names; the greedy action is the same either way"
+        return context.assume("output", guess, reason, choices=choices)
+
+    def _atoms(self, count: int) -> DistributionalHead:
+        context = self._context
+        if name := self._loose(_SUPPORT):
+            support = self._weights[name].ravel().astype(float)
+            low, high = float(support[0]), float(support[-1])
+            if not np.allclose(support, np.linspace(low, high, count), atol=(high - low) / 1e3):
+                raise UnknownNetworkError(f"its support, {name}, is not evenly spaced")
+            return DistributionalHead(count, (low, high))
+        kinds = ("categorical", "quantiles")[:: 1 if count % 10 == _C51_ATOMS % 10 else -1]
+        reason = f"each action has {count} outputs"
+        if pick(context, "distribution", None, kinds, reason) == "quantiles":
+            return DistributionalHead(count)
+        reason = "the support was not saved; it changes Q values, but not actions"
+        low, high = context.assume("v_min", -10.0, reason), context.assume("v_max", 10.0, reason)
+        return DistributionalHead(count, (low, high))
+
+    def _continuous(self, parts: Parts, space: Box) -> ImportedPolicy:
+        context, known, wiring = self._context, self._known, self._wiring
+        count, mean, critic = prod(space.shape), parts.actor, parts.critic
+        if wiring.value and wiring.value.layers[-1].outputs > 1:
+            raise UnknownNetworkError("its critic gives a distribution, but its actor does not")
+        if wiring.spread and parts.spread and wiring.spread.layers[-1].role == "beta":
+            beta = _BetaMean(mean, parts.spread, *self._range(space, "bounds"))
+            context.note("Its Beta distribution is taken to be softplus + 1, and plays its mean.")
+            network = ActorCritic(parts.body, beta, critic, actor_gives="action")
+            return self._finish("Beta policy", network, space)
+        log_std, is_fixed = self._log_std(parts, count)
+        if self._width > count:
+            mean = nn.Sequential(mean, layers.Lambda(lambda x: x[:, :count]))
+        squash = known.squash or ("tanh" if self._final == "tanh" else None)
+        if self._final not in (None, "identity", "tanh"):
+            mean = nn.Sequential(mean, layers.activation_named(str(self._final))())
+        candidates = ("none", "tanh") if is_fixed else ("tanh", "none")
+        reason = "weights do not record whether tanh follows the last layer"
+        has_tanh = pick(context, "squash", squash, candidates, reason) == "tanh"
+        low, high = self._range(space, "bounds" if has_tanh else "1")
+        if has_tanh and log_std and self._squashes_samples(is_fixed):
+            space = Box.between(low.reshape(space.shape), high.reshape(space.shape), space.dtype)
+            network = ActorCritic(parts.body, mean, critic, log_std=log_std)
+            return self._finish("squashed Gaussian policy", network, space, Gaussian(squashed=True))
+        stretch = layers.Squash(low, high) if has_tanh else _Stretch(low, high)
+        actor = nn.Sequential(mean, stretch)
+        network = ActorCritic(parts.body, actor, critic, log_std=log_std, actor_gives="action")
+        return self._finish(f"{'Gaussian' if log_std else 'deterministic'} policy", network, space)
+
+    def _log_std(self, parts: Parts, count: int) -> tuple[nn.Module | None, bool]:
+        """The module that gives it, if there is one, and whether it ignores the observation."""
+        spread, saved, recorded = self._wiring.spread, None, self._known.std
+        if spread and parts.spread:
+            name, module = spread.layers[-1].name.lower(), parts.spread
+            form = "log" if "log" in name else "softplus"
+            if self._known.activations.get(spread.layers[-1].name) == "softplus":
+                recorded = recorded or "softplus" + "_variance" * ("var" in name)
+        elif self._width > count:
+            name, form = "", "log"
+            module = nn.Sequential(parts.actor, layers.Lambda(lambda x: x[:, count:]))
+        elif saved := self._saved_std():
+            name, row = saved.lower(), self._weights[saved].ravel()
+            module = layers.Constant(np.broadcast_to(row, count))
+            form = "unclipped_log" if "log" in name or row.min() <= 0 else "plain"
+            if re.search("log_?(std|sigma)", name):
+                recorded = recorded or form
+        else:
+            return None, False
+        if "var" in name:
+            form = {"plain": "variance", "softplus": "softplus_variance"}.get(form, "log_variance")
+        if recorded:
+            form = self._context.setting("std", recorded, choices=list(STD_FORMS))
+        else:
+            reason = "guessed from names; it changes only sampled actions"
+            form = self._context.assume("std", form, reason, choices=list(STD_FORMS))
+        return nn.Sequential(module, layers.Lambda(STD_FORMS[form])), saved is not None
+
+    def _squashes_samples(self, is_fixed: bool) -> bool:
+        known = False if self._final == "tanh" else self._known.squashed_samples
+        if known is not None:
+            return self._context.setting("squashed", known)
+        is_like_sac = not is_fixed and not (self._wiring.value and self._wiring.value.fork)
+        reason = "whether tanh follows the sampling, as in SAC; it changes only sampled actions"
+        return self._context.assume("squashed", is_like_sac, reason)
+
+    def _range(self, space: Box, usual: str) -> tuple[Array, Array]:
+        """The actions that outputs of -1 and 1 stand for."""
+        context, weights = self._context, self._weights
+        low, high = (bound.ravel() for bound in space.bounds)
+        is_bounded, ones = np.isfinite([low, high]).all(), np.ones(len(low))
+        if saved := self._loose(_SCALE):
+            middle = weights[name].ravel() if (name := self._loose("action_bias")) else 0
+            half = weights[saved].ravel() * ones
+            if "action_scale" not in context.overrides:
+                return middle - half, middle + half
+        if self._known.action_scale:
+            text = context.setting("action_scale", self._known.action_scale)
+        elif ((low == -1) & (high == 1)).all() or (usual == "1" and not is_bounded):
+            text = context.setting("action_scale", "1")
+        else:
+            candidates = list(dict.fromkeys((usual, "bounds", "1"))) if is_bounded else ["1"]
+            text = context.choose("action_scale", candidates, "weights do not record it")
+        if text == "bounds" and is_bounded:
+            return low, high
+        try:
+            scale = float(text)
+        except ValueError:
+            scale = 0
+        if not (isfinite(scale) and scale > 0):
+            raise InvalidInputError(
+                f"action_scale is {text!r}. Set it to a positive number, or to `bounds` if --env "
+                "names an environment with bounded actions."
+            )
+        return -scale * ones, scale * ones
+
+    def _finish(
+        self,
+        algorithm: str,
+        network: nn.Module,
+        space: ActionSpace,
+        choice: EpsilonGreedy | Gaussian | None = None,
+    ) -> ImportedPolicy:
+        return build_policy(
+            self._known.algorithm or algorithm,
+            network,
+            self._observations,
+            mode="greedy",
+            choice=choice,
+            action_space=space,
+        )
+
+
+class _Stretch(nn.Module):
+    """Maps -1 to `low` and 1 to `high`."""
+
+    def __init__(self, low: Array, high: Array) -> None:
+        super().__init__()
+        self.middle, self.half = (
+            layers.constant((high + low) / 2),
+            layers.constant((high - low) / 2),
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.middle + x * self.half
+
+
+class _BetaMean(nn.Module):
+    """The mean of a Beta distribution, stretched from `low` to `high`."""
+
+    def __init__(self, alpha: nn.Module, beta: nn.Module, low: Array, high: Array) -> None:
+        super().__init__()
+        self.alpha, self.beta, self.stretch = alpha, beta, _Stretch(low, high)
+
+    def forward(self, x: Tensor) -> Tensor:
+        alpha, beta = softplus(self.alpha(x)) + 1, softplus(self.beta(x)) + 1
+        action: Tensor = self.stretch((alpha - beta) / (alpha + beta))
+        return action

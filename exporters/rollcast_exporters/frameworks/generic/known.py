@@ -1,0 +1,42 @@
+"""What a file records about its network, beyond the weights."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from rollcast_exporters.preprocessing.statistics import Normalization
+
+
+@dataclass(frozen=True, kw_only=True)
+class Known:
+    """What the caller knows. Whatever it leaves out is inferred, assumed or chosen by play."""
+
+    algorithm: str | None = None
+    activation: str | None = None
+    """That of every hidden layer which `activations` does not name."""
+    activations: Mapping[str, str] = field(default_factory=dict)
+    """By the name of the layer or norm that each directly follows; "identity" for none.
+
+    After the last layer, "softmax" says that it gives logits and "tanh" that it is squashed.
+    """
+    likely_activation: str | None = None
+    """The first candidate, where it is not known."""
+    squash: Literal["tanh", "none"] | None = None
+    action_scale: str | None = None
+    """A number, or "bounds"."""
+    squashed_samples: bool | None = None
+    """Whether tanh follows the sampling, as in SAC, and does not only bound the mean."""
+    std: str | None = None
+    """How the network gives a standard deviation: a key of `heads.STD_FORMS`."""
+    output: Literal["logits", "q_values"] | None = None
+    normalization: Normalization | None = None
+    """With None, statistics are looked for among the weights and beside the file."""
+    pixel_scale: float | None = None
+    """What pixels are divided by."""
+    channels_last: bool = False
+    """Whether the last convolution is flattened as height, width, channel, as in Keras and Flax."""
+    strides: Mapping[str, int] = field(default_factory=dict)
+    paddings: Mapping[str, int | Literal["same"]] = field(default_factory=dict)
+    """For the convolutions in `strides`, where it is not 0. "same" is TensorFlow's."""
+    epsilons: Mapping[str, float] = field(default_factory=dict)
+    """Those of the norms, where they are not torch's default."""

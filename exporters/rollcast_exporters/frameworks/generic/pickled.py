@@ -1,0 +1,130 @@
+"""What a module that was pickled whole records about its network."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from rollcast_exporters.formats.placeholder import Placeholder, attributes, class_name, origin_of
+from rollcast_exporters.frameworks.generic.known import Known
+from rollcast_exporters.frameworks.generic.saved_layers import UnknownNetworkError
+from rollcast_exporters.nn.layers import TORCH_ACTIVATIONS
+
+_ACTIVATIONS = {name.replace("_", ""): name for name in TORCH_ACTIVATIONS if name != "identity"}
+_ACTIVATIONS |= {"softmax": "softmax", "logsoftmax": "softmax"}
+_PARAMETERS = {"leaky_relu": "negative_slope", "elu": "alpha", "celu": "alpha"}
+_USUAL = {"hardtanh": {"min_val": -1, "max_val": 1}, "softplus": {"beta": 1}}
+_NO_EFFECT = {"Dropout", "Dropout2d", "AlphaDropout", "Flatten", "Identity"}
+_READ = {"Linear", "Conv2d", "BatchNorm1d", "BatchNorm2d", "LayerNorm", "RMSNorm", "PReLU"}
+_HOLDERS = {"Sequential", "ModuleList", "ModuleDict", "ParameterList", "ParameterDict"}
+_AT_THE_END = {"softmax", "softplus", "sigmoid", "tanh"}
+_SCALES = ("max_action", "action_scale", "action_bound", "act_limit", "action_limit")
+
+
+def recorded_in(modules: Mapping[str, Any]) -> Known:
+    """What the modules say, which are given by their dotted paths."""
+    activations: dict[str, str] = {}
+    strides, paddings, epsilons = {}, {}, {}
+    loose: list[str] = []
+    scale = None
+    for path, module in modules.items():
+        kind, found = class_name(module), attributes(module)
+        _check_readable(path, module)
+        if kind == "Conv2d":
+            strides[path], padding = found["stride"][0], found["padding"]
+            paddings[path] = {"same": "same", "valid": 0}.get(padding, padding[0])
+        elif kind in _READ and found.get("eps"):
+            epsilons[path] = float(found["eps"])
+        elif kind == "Sequential" and _is_in_no_sequential(path, modules):
+            activations |= _sequence(list(_flattened(path, module)))
+        elif not _is_torch(module):
+            own = [*found.get("_modules", {}).values(), *found.values()]
+            loose += [name for each in own if (name := _activation(each))]
+            scale = scale or _action_scale(found)
+    hidden = set(loose) - _AT_THE_END
+    known = Known(activations=activations, strides=strides, paddings=paddings, epsilons=epsilons)
+    if len(hidden) == 1:
+        known = replace(known, activation=hidden.pop())
+    elif likely := [name for name in (*loose, *activations.values()) if name != "softmax"]:
+        known = replace(known, likely_activation=likely[0])
+    return replace(known, action_scale=scale)
+
+
+def _is_torch(module: object) -> bool:
+    return origin_of(module).startswith("torch.")
+
+
+def _is_in_no_sequential(path: str, modules: Mapping[str, Any]) -> bool:
+    return not path or class_name(modules.get(path.rpartition(".")[0])) != "Sequential"
+
+
+def _check_readable(path: str, module: Any) -> None:
+    """Refuse a layer of torch's that weights alone would not show."""
+    kind, found = class_name(module), attributes(module)
+    is_plain = kind in _READ | _NO_EFFECT | _HOLDERS or _activation(module)
+    if not _is_torch(module) or kind.endswith(("Loss", "Parallel", "OptimizedModule")):
+        return
+    if kind == "Conv2d":
+        is_square = len(set(found["stride"])) == 1 and (
+            isinstance(found["padding"], str) or len(set(found["padding"])) == 1
+        )
+        is_plain = is_square and set(found["dilation"]) == {1} == {found["groups"]}
+        is_plain = is_plain and found.get("padding_mode", "zeros") == "zeros"
+    elif "Norm" in kind:
+        has_tensors = any(
+            each is not None
+            for field in ("_parameters", "_buffers")
+            for each in found[field].values()
+        )
+        is_plain = is_plain and has_tensors and found.get("track_running_stats", True)
+    if not is_plain:
+        raise UnknownNetworkError(f"{path} is a {kind} of a kind that is not read")
+
+
+def _flattened(path: str, module: Any) -> Iterator[tuple[str, Any]]:
+    for key, child in attributes(module)["_modules"].items():
+        name = f"{path}.{key}".removeprefix(".")
+        yield from _flattened(name, child) if class_name(child) == "Sequential" else [(name, child)]
+
+
+def _sequence(steps: list[tuple[str, Any]]) -> dict[str, str]:
+    """The activation after each layer of a Sequential. What follows the Sequential is unknown."""
+    activations: dict[str, str] = {}
+    last = None
+    for name, step in steps:
+        if class_name(step) in _NO_EFFECT:
+            continue
+        if activation := _activation(step):
+            if last is None or last in activations:
+                raise UnknownNetworkError(f"the activation {name} follows no layer")
+            activations[last] = activation
+            continue
+        found = attributes(step)
+        if not (_is_torch(step) or found.get("_parameters") or found.get("_modules")):
+            raise UnknownNetworkError(f"{name} is a {class_name(step)}, whose code is not saved")
+        if last is not None and not found.get("_modules"):
+            activations.setdefault(last, "identity")
+        last = name
+    return activations
+
+
+def _activation(thing: Any) -> str | None:
+    """The name of an activation that is a module or one of torch's functions."""
+    kind = class_name(thing)
+    if kind == "getattr" and isinstance(thing, Placeholder):  # As torch.tanh is pickled.
+        kind = str(thing.args[-1])
+    elif isinstance(thing, Placeholder) and "_modules" not in attributes(thing):
+        return None
+    name, found = _ACTIVATIONS.get(kind.lower().replace("_", "")), attributes(thing)
+    if any(found.get(key, value) != value for key, value in _USUAL.get(str(name), {}).items()):
+        return None
+    if name == "gelu" and found.get("approximate") == "tanh":
+        return "gelu_tanh"
+    parameter = found.get(_PARAMETERS.get(str(name), ""))
+    return name if parameter is None else f"{name}:{parameter}"
+
+
+def _action_scale(found: Mapping[str, Any]) -> str | None:
+    numbers = (found.get(key) for key in _SCALES)
+    return next((str(float(n)) for n in numbers if isinstance(n, int | float | np.number)), None)

@@ -1,0 +1,33 @@
+"""Home-made agents as their authors committed them, against a forward pass of their own code."""
+
+import numpy as np
+import pytest
+
+from tests.support.exporting import exported, returns
+from tests.support.needs import listed_in
+
+AGENTS = listed_in("wild/index.json") or {}
+# What each file cannot tell about its true architecture.
+SETTINGS = {
+    "torch-udacity-dqn": {"activation": "relu"},
+    "torch-udacity-ddpg": {"activation": "relu", "squash": "tanh", "action_scale": 1},
+    "dueling-lunar": {"activation": "relu"},
+    "td3-bipedal": {"activation": "relu", "squash": "tanh"},
+}
+
+
+@pytest.mark.parametrize("name", SETTINGS)
+def test_an_agent_keeps_its_lead_over_random_with_only_its_environment(checkpoints, tmp_path, name):
+    agent = AGENTS[name]
+    policy = exported(checkpoints / "wild" / agent["file"], tmp_path, env=agent["env"])
+    lead = returns(policy, range(20), "greedy").mean() - agent["random_mean"]
+    assert lead >= 0.8 * (agent["mean"] - agent["random_mean"])
+
+
+@pytest.mark.parametrize("name", SETTINGS)
+def test_an_agent_gives_its_recorded_actions_with_its_architecture_set(checkpoints, tmp_path, name):
+    agent = AGENTS[name]
+    path, observations = checkpoints / "wild" / agent["file"], np.float32(agent["observations"])
+    policy = exported(path, tmp_path, env=agent["env"], settings=SETTINGS[name])
+    actions = policy.agents(len(observations), mode="greedy").act(observations)
+    np.testing.assert_allclose(actions, agent["actions"], atol=1e-4)
