@@ -190,3 +190,33 @@ def test_a_model_of_two_inputs_is_refused(read):
     layers = [INPUT, action, layer("Concatenate", "c", after="xu", axis=-1)]
     with pytest.raises(RollcastError, match=r"takes 2 inputs \(x, u\)"):
         read([*layers, dense("q", 5, 1, after="c")], "q")
+
+
+def test_convolutions_give_the_same_with_and_without_their_config(read):
+    options = {"padding": "valid", "activation": "relu"}
+    layers = [
+        layer("InputLayer", "x", batch_input_shape=[None, 84, 84, 4]),
+        layer("Conv2D", "conv2d_1", random(8, 8, 4, 2), random(2), strides=[4, 4], **options),
+        layer("Conv2D", "conv2d_2", random(4, 4, 2, 3), random(3), strides=[2, 2], **options),
+        layer("Flatten", "flatten"),
+        dense("dense_1", 243, 4),
+    ]
+    frames = np.random.default_rng(0).integers(256, size=(2, 84, 84, 4), dtype=np.uint8)
+    whole, _ = read(layers, env="BreakoutNoFrameskip-v4")
+    bare, _ = read(layers, env="BreakoutNoFrameskip-v4", weights_only=True)
+    assert_close(bare(frames.transpose(0, 3, 1, 2))["q_values"], whole(frames)["q_values"])
+
+
+def test_weights_alone_keep_their_normalisers_epsilon(read):
+    moments = random(6), random(6), random(6), np.full(6, 1e-3, np.float32)
+    norm = layer("BatchNormalization", "batch_normalization_1", *moments, axis=-1, epsilon=1e-3)
+    layers = [first(6, "relu"), norm, dense("out", 6, 2)]
+    whole, _ = read(layers, actions=2)
+    bare, _ = read(layers, actions=2, weights_only=True, norm_order="after_activation")
+    assert_close(bare()["q_values"], whole()["q_values"])
+
+
+def test_weights_of_an_unknown_layer_are_refused_by_name(read):
+    memory = layer("LSTM", "lstm", random(6, 8), random(2, 8), random(8))
+    with pytest.raises(RollcastError, match=r"cannot place.*lstm\.lstm_W"):
+        read([first(6), memory, dense("out", 2, 2)], actions=2, weights_only=True)

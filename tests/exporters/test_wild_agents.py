@@ -9,6 +9,7 @@ from tests.support.needs import listed_in
 AGENTS = listed_in("wild/index.json") or {}
 # What each file cannot tell about its true architecture.
 SETTINGS = {
+    "keras-cartpole-ddqn": {"activation": "relu"},
     "torch-udacity-dqn": {"activation": "relu"},
     "torch-udacity-ddpg": {"activation": "relu", "squash": "tanh", "action_scale": 1},
     "dueling-lunar": {"activation": "relu"},
