@@ -302,13 +302,13 @@ class _Stretch(nn.Module):
 
     def __init__(self, low: Array, high: Array) -> None:
         super().__init__()
-        self.middle, self.half = (
+        self.middle, self.half_range = (
             layers.constant((high + low) / 2),
             layers.constant((high - low) / 2),
         )
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.middle + x * self.half
+        return self.middle + x * self.half_range
 
 
 class _BetaMean(nn.Module):
