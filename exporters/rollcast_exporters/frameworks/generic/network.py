@@ -63,7 +63,7 @@ def observation_width(env: EnvInfo) -> int | None:
     """How many numbers an observation is for a network that takes a vector."""
     space = env.observation_space
     if space is None or isinstance(space, Discrete):
-        return space and space.n
+        return space.n if space else None
     return sum(prod(leaf.spec.shape) for leaf in leaves(space).values())
 
 

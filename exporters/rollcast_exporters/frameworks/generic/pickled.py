@@ -25,7 +25,8 @@ _SCALES = ("max_action", "action_scale", "action_bound", "act_limit", "action_li
 def recorded_in(modules: Mapping[str, Any]) -> Known:
     """What the modules say, which are given by their dotted paths."""
     activations: dict[str, str] = {}
-    strides, paddings, epsilons = {}, {}, {}
+    paddings: dict[str, Any] = {}
+    strides, epsilons = {}, {}
     loose: list[str] = []
     scale = None
     for path, module in modules.items():
@@ -62,7 +63,7 @@ def _is_in_no_sequential(path: str, modules: Mapping[str, Any]) -> bool:
 def _check_readable(path: str, module: Any) -> None:
     """Refuse a layer of torch's that weights alone would not show."""
     kind, found = class_name(module), attributes(module)
-    is_plain = kind in _READ | _NO_EFFECT | _HOLDERS or _activation(module)
+    is_plain = kind in _READ | _NO_EFFECT | _HOLDERS or bool(_activation(module))
     if not _is_torch(module) or kind.endswith(("Loss", "Parallel", "OptimizedModule")):
         return
     if kind == "Conv2d":

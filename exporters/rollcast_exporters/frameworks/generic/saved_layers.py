@@ -83,7 +83,8 @@ def common_scope(names: Sequence[str]) -> str:
 def role_of(name: str) -> Role:
     """What a dotted name says that a layer is for. All that lies within a critic is the critic."""
     roles = [role for part in name.split(".") if (role := _role_of_part(part)) != "shared"]
-    return next((role for role in roles if role in ("critic", "q")), ["shared", *roles][-1])
+    innermost: Role = roles[-1] if roles else "shared"
+    return next((role for role in roles if role in ("critic", "q")), innermost)
 
 
 def _role_of_part(part: str) -> Role:
