@@ -79,4 +79,6 @@ $(TRAINER_VENVS)/%/installed: tests/trainers/%.txt | $(VENV)/installed
 	$(PYTHON) -m venv --clear $(@D)
 	$(BIN)/python -c '$(PRINT_PACKAGES)' > "$$($(@D)/bin/python -c '$(PRINT_PACKAGES)')/project.pth"
 	$(@D)/bin/pip install --quiet --no-deps -r $<
+	# Sample Factory installs its own tests, under the same name as ours.
+	rm -rf "$$($(@D)/bin/python -c '$(PRINT_PACKAGES)')/tests"
 	touch $@

@@ -253,9 +253,9 @@ class LstmCell(_Cell):
 class PackedLstm(Recurrent):
     """One step of an LSTM, whose state is the hidden vector and then the cell."""
 
-    def __init__(self, weights: Arrays, prefix: str) -> None:
+    def __init__(self, weights: Arrays, prefix: str, layer: int = 0) -> None:
         super().__init__()
-        self.cell = LstmCell(weights, prefix)
+        self.cell = LstmCell(weights, prefix, layer)
         self.state_size = 2 * self.cell.state_size
 
     def forward(self, x: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
