@@ -2,6 +2,7 @@ import io
 import os
 import pickle
 import subprocess
+import typing
 import zipfile
 
 import joblib
@@ -198,3 +199,8 @@ def test_a_damaged_bundle_never_gives_other_numbers(data, suffix, truncated):
     parts[suffix] = whole[:at] + (b"" if truncated else bytes([whole[at] ^ 1]) + whole[at + 1 :])
     with pytest.raises(RollcastError, match="truncated or damaged TensorFlow checkpoint"):
         read_bundle(parts.get, "file", SizeLimit(1 << 24))
+
+
+def test_a_pickled_type_annotation_is_an_inert_placeholder():
+    content = unpickle(pickle.dumps({"hint": typing.Sequence[int], "steps": 3}), "the file")
+    assert (origin_of(content["hint"]), content["steps"]) == ("_operator.getitem", 3)

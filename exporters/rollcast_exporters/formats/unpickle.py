@@ -51,6 +51,8 @@ _HARMLESS_BUILTINS = frozenset(
     {"bytearray", "classmethod", "complex", "dict", "getattr", "iter", "list", "object"}
     | {"property", "range", "slice", "staticmethod", "tuple", "type"}
 )
+# Type annotations such as `Union[int, str]` are pickled as calls of `getitem`.
+_HARMLESS_NAMES = {"builtins": _HARMLESS_BUILTINS, "_operator": {"getitem"}}
 
 
 def unpickle(data: bytes, label: str) -> Any:
@@ -77,9 +79,7 @@ class RestrictedUnpickler(pickle._Unpickler):
         if builder := self.builders.get(f"{module}.{name}"):
             return builder
         package = module.partition(".")[0]
-        harmless = package in _HARMLESS_MODULES or (
-            module == "builtins" and name in _HARMLESS_BUILTINS
-        )
+        harmless = package in _HARMLESS_MODULES or name in _HARMLESS_NAMES.get(module, ())
         if package in sys.stdlib_module_names and not harmless:
             return lambda *_: self._refuse(f"{module}.{name}")
         return placeholder_class(module, name)
