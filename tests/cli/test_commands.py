@@ -32,7 +32,7 @@ def test_export_says_what_it_assumed_and_inspect_shows_the_manifest(cli, checkpo
     assert "LunarLander-v2 is retired; LunarLander-v3" in done.stdout
     assert cli("inspect", tmp_path / "é.onnx").stdout == done.stdout
     manifest = cli.json("inspect", tmp_path / "é.onnx")
-    assert (manifest["format_version"], manifest["checked"]["sequence"]) == (1, "played")
+    assert (manifest["format_version"], manifest["checked"]["sequence"]) == (2, "played")
 
 
 def test_render_needs_no_server_and_settings_are_variables_too(cli, tmp_path):
@@ -92,7 +92,7 @@ def test_help_has_an_example_and_imports_nothing_heavy(command):
     ("damage", "complaint"),
     [
         (lambda data: data[: len(data) // 2], "truncated or damaged zip archive"),
-        (lambda data: b"Dear diary,", "Supported: stable-baselines3, pytorch-a2c-ppo-acktr"),
+        (lambda data: b"Dear diary,", "Supported: babyai, baselines, brax, cleanrl"),
         (lambda data: b"version https://git-lfs.github.com/spec/v1", "git lfs pull"),
     ],
 )

@@ -45,7 +45,7 @@ def test_a_live_module_with_its_own_spaces_and_memory(tmp_path):
 def test_a_factory_is_given_its_state_dict_or_told_why_not(tmp_path):
     network, observation = make_network(), np.float32([0.1, 0.2, 0.3, 0.4])
     torch.save({"state_dict": network.state_dict()}, tmp_path / "m.pt")
-    with pytest.raises(RollcastError, match=r"Supported: .*--module"):
+    with pytest.raises(RollcastError, match="does not say what its 2 outputs are"):
         exported(tmp_path / "m.pt", tmp_path)
     with pytest.raises(RollcastError, match="cannot take these weights"):
         exported(tmp_path / "m.pt", tmp_path, module=f"{__name__}:Counter")

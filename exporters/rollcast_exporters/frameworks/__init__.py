@@ -73,7 +73,7 @@ def load_importers() -> dict[str, Importer]:
 def detect(checkpoint: Checkpoint, name: str | None = None) -> Importer:
     """The importer that recognises a checkpoint. With a `name`, only that one is asked."""
     importers = load_importers()
-    supported = f"Supported: {', '.join(importers)}."
+    supported = f"Supported: {', '.join(sorted(importers))}."
     if name is not None and name not in importers:
         raise InvalidInputError(
             f"There is no framework {name!r}.{did_you_mean(name, importers)} {supported}"
