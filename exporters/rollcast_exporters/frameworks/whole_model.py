@@ -16,7 +16,7 @@ from rollcast.policy.spaces import ActionSpace, Box, Discrete, MultiBinary
 from rollcast_client.types import OBSERVATION
 from rollcast_exporters.context import ExportContext
 from rollcast_exporters.importer import ImportedPolicy, build_policy, discrete_space
-from rollcast_exporters.nn.layers import Lambda, Tensors, bernoulli_as_pairs, tensor
+from rollcast_exporters.nn.layers import Lambda, Tensors, bernoulli_as_pairs, stretch
 from rollcast_exporters.preprocessing.spec import ObservationSetup
 
 _TINY = 1e-30  # The least probability, so that every logit is finite.
@@ -159,8 +159,7 @@ def _continuous(context: ExportContext, head: Head, space: Box) -> nn.Module:
                 "--set action_scale to a positive number."
             )
         low, high = np.full_like(low, -number), np.full_like(high, number)
-    middle, half = tensor((high + low) / 2), tensor((high - low) / 2)
-    return Lambda(lambda x: middle + half * (x.tanh() if squash == "tanh" else x))
+    return nn.Sequential(nn.Tanh() if squash == "tanh" else nn.Identity(), stretch(low, high))
 
 
 def _number(text: str) -> float:

@@ -198,6 +198,22 @@ class Constant(nn.Module):
         return self.row
 
 
+class Affine(nn.Module):
+    """Multiplies by `scale`, and then adds `shift`."""
+
+    def __init__(self, scale: Array | float, shift: Array | float = 0.0) -> None:
+        super().__init__()
+        self.scale, self.shift = constant(np.ravel(scale)), constant(np.ravel(shift))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x * self.scale + self.shift
+
+
+def stretch(low: Array, high: Array) -> Affine:
+    """The layer that maps -1 to `low` and 1 to `high`."""
+    return Affine((high - low) / 2, (high + low) / 2)
+
+
 class Squash(nn.Module):
     """tanh, stretched from `low` to `high`."""
 

@@ -209,7 +209,7 @@ class Heads:
             space = Box.between(low.reshape(space.shape), high.reshape(space.shape), space.dtype)
             network = ActorCritic(parts.body, mean, critic, log_std=log_std)
             return self._finish("squashed Gaussian policy", network, space, Gaussian(squashed=True))
-        stretch = layers.Squash(low, high) if has_tanh else _Stretch(low, high)
+        stretch = layers.Squash(low, high) if has_tanh else layers.stretch(low, high)
         actor = nn.Sequential(mean, stretch)
         network = ActorCritic(parts.body, actor, critic, log_std=log_std, actor_gives="action")
         return self._finish(f"{'Gaussian' if log_std else 'deterministic'} policy", network, space)
@@ -297,26 +297,12 @@ class Heads:
         )
 
 
-class _Stretch(nn.Module):
-    """Maps -1 to `low` and 1 to `high`."""
-
-    def __init__(self, low: Array, high: Array) -> None:
-        super().__init__()
-        self.middle, self.half_range = (
-            layers.constant((high + low) / 2),
-            layers.constant((high - low) / 2),
-        )
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self.middle + x * self.half_range
-
-
 class _BetaMean(nn.Module):
     """The mean of a Beta distribution, stretched from `low` to `high`."""
 
     def __init__(self, alpha: nn.Module, beta: nn.Module, low: Array, high: Array) -> None:
         super().__init__()
-        self.alpha, self.beta, self.stretch = alpha, beta, _Stretch(low, high)
+        self.alpha, self.beta, self.stretch = alpha, beta, layers.stretch(low, high)
 
     def forward(self, x: Tensor) -> Tensor:
         alpha, beta = softplus(self.alpha(x)) + 1, softplus(self.beta(x)) + 1

@@ -5,13 +5,12 @@ from collections.abc import Iterable
 from itertools import count, takewhile
 from typing import Literal
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from rollcast.errors import InvalidInputError
 from rollcast.policy.session import NEXT_STATE
-from rollcast_client.types import OBSERVATION, Array
+from rollcast_client.types import OBSERVATION
 from rollcast_exporters.nn import layers
 from rollcast_exporters.nn.layers import Activation, Recurrent, Tensors
 from rollcast_exporters.nn.networks import ActorCritic, DistributionalHead, QNetwork
@@ -96,17 +95,6 @@ class ChainedQNetwork(nn.Module):
         features, state = self.body(inputs[OBSERVATION].float(), state)
         outputs: Tensors = self.heads({OBSERVATION: features}, None)
         return outputs if state is None else outputs | {NEXT_STATE: state}
-
-
-class Affine(nn.Module):
-    """Multiplies by `scale`, and then adds `shift`."""
-
-    def __init__(self, scale: Array | float, shift: Array | float = 0.0) -> None:
-        super().__init__()
-        self.scale, self.shift = layers.constant(np.ravel(scale)), layers.constant(np.ravel(shift))
-
-    def forward(self, x: Tensor) -> Tensor:
-        return x * self.scale + self.shift
 
 
 def half(head: nn.Module, index: Literal[0, 1]) -> nn.Sequential:

@@ -16,7 +16,6 @@ from rollcast_exporters.checkpoint import Checkpoint
 from rollcast_exporters.context import FRAMEWORK_DEFAULT, ExportContext
 from rollcast_exporters.frameworks.trainers import runs
 from rollcast_exporters.frameworks.trainers.networks import (
-    Affine,
     Chain,
     ChainedActorCritic,
     half,
@@ -218,7 +217,7 @@ def _actor_critic(
     ]
     if "value_mean_std.running_mean" in weights:
         mean, variance = (weights[f"value_mean_std.running_{name}"] for name in ("mean", "var"))
-        parts += [nn.Hardtanh(-_CLIP, _CLIP), Affine(np.sqrt(variance + _EPSILON), mean)]
+        parts += [nn.Hardtanh(-_CLIP, _CLIP), layers.Affine(np.sqrt(variance + _EPSILON), mean)]
     critic: Chain | None = Chain(parts)
     if values > 1 or any(name.startswith("assymetric_vf_nets.") for name in weights):
         reason = f"gives {values} values" if values > 1 else "reads privileged observations"
@@ -266,8 +265,8 @@ def _gaussian(
         is_clipped = context.assume("clip_actions", True, FRAMEWORK_DEFAULT)
     if is_clipped:
         low, high = runs.action_range(_action_scale(context, config, space), space)
-        actor.append(Affine((high - low) / 2, (high + low) / 2))
-        log_std.append(Affine(1, np.log((high - low) / 2)))
+        actor.append(layers.stretch(low, high))
+        log_std.append(layers.Affine(1, np.log((high - low) / 2)))
         space = runs.narrowed(space, low, high)
     if clip := runs.limit(field(config, "env.clip_actions", field(config, "task.clipActions"))):
         space = runs.narrowed(space, -clip, clip)

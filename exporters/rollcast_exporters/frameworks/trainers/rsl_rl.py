@@ -17,7 +17,6 @@ from rollcast_exporters.checkpoint import Checkpoint
 from rollcast_exporters.context import ExportContext
 from rollcast_exporters.frameworks.trainers import runs
 from rollcast_exporters.frameworks.trainers.networks import (
-    Affine,
     Chain,
     ChainedActorCritic,
     half,
@@ -200,7 +199,7 @@ def _policy(
         if kind == "beta":
             low, high = model.option("distribution_cfg.action_range", (-1, 1))
             total = layers.Lambda(lambda x: _beta_mean(*x.chunk(2, 1)))
-            actor = nn.Sequential(total, Affine(high - low, low))
+            actor = nn.Sequential(total, layers.Affine(high - low, low))
             context.note("The policy gives the mean of its Beta distribution, and never a sample.")
         elif kind != "none":
             to_log = layers.Lambda(lambda x: x if kind == "log_std" else x.clamp(min=1e-6).log())

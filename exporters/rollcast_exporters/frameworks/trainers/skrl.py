@@ -15,7 +15,6 @@ from rollcast_exporters.checkpoint import Checkpoint
 from rollcast_exporters.context import ExportContext
 from rollcast_exporters.frameworks.trainers import runs
 from rollcast_exporters.frameworks.trainers.networks import (
-    Affine,
     Chain,
     ChainedActorCritic,
     ChainedQNetwork,
@@ -261,7 +260,7 @@ def _is_continuous(context: ExportContext, model: _Model, observations: Observat
 def _final_layers(model: _Model) -> nn.Sequential:
     function, factor = model.final()
     last = nn.Softmax(1) if function == "softmax" else layers.activation_named(function)()
-    return nn.Sequential(last, Affine(factor))
+    return nn.Sequential(last, layers.Affine(factor))
 
 
 def _chosen_final_layers(context: ExportContext, space: Box) -> nn.Sequential:
@@ -273,7 +272,7 @@ def _chosen_final_layers(context: ExportContext, space: Box) -> nn.Sequential:
         candidates = ("bounds", "1") if runs.is_bounded(space) else ("1",)
         scale, last = context.choose("action_scale", candidates, reason), nn.Sequential(nn.Tanh())
     low, high = runs.action_range(scale, space)
-    return last.append(Affine((high - low) / 2, (high + low) / 2))
+    return last.append(layers.stretch(low, high))
 
 
 def _scaler(weights: Weights, options: Any) -> tuple[Any, Any, float]:
@@ -331,7 +330,7 @@ def _critic(
     parts.append(_final_layers(value))
     if scaler:
         mean, deviation, clip = _scaler(scaler, field(config, "agent.value_preprocessor_kwargs"))
-        parts += [nn.Hardtanh(-clip, clip), Affine(deviation, mean)]
+        parts += [nn.Hardtanh(-clip, clip), layers.Affine(deviation, mean)]
     return Chain(parts), is_shared
 
 

@@ -17,7 +17,6 @@ from rollcast_exporters.formats.placeholder import attributes, class_name
 from rollcast_exporters.formats.torch_file import submodules
 from rollcast_exporters.frameworks.trainers import runs
 from rollcast_exporters.frameworks.trainers.networks import (
-    Affine,
     Chain,
     ChainedActorCritic,
     ChainedQNetwork,
@@ -91,9 +90,9 @@ class _Reader:
         space = self._observations.env.action_space
         if isinstance(space, Box) if space else self._is_deterministic():
             box = runs.continuous_space(self._observations, output_width(head))
-            head.append(nn.Tanh()).append(Affine(self._max_action(box)))
+            head.append(nn.Tanh()).append(layers.Affine(self._max_action(box)))
             scale, shift, box = self._stretch(box)
-            head.append(Affine(scale, shift))
+            head.append(layers.Affine(scale, shift))
             network = ChainedActorCritic(body, head, self._critic(), actor_gives="action")
             return self._finish("DDPG or TD3", network, action_space=box)
         return self._finish("policy gradient", ChainedActorCritic(body, head, self._critic()))
@@ -186,7 +185,7 @@ class _Reader:
             reason = "of Tianshou's examples, only SAC's compute the standard deviation"
             is_sac = self._context.assume("squashed", True, reason)
         if not self._is_unbounded(is_sac):
-            mean.append(nn.Tanh()).append(Affine(self._max_action(space)))
+            mean.append(nn.Tanh()).append(layers.Affine(self._max_action(space)))
         scale, shift, space = self._stretch(space)
         method = field(self._pickled, "action_bound_method")
         if is_sac or self._context.setting("squashed", method == "tanh"):
@@ -194,8 +193,8 @@ class _Reader:
             network = ChainedActorCritic(body, mean, self._critic(), log_std=log_std)
             name = "SAC" if is_sac else "policy gradient"
             return self._finish(name, network, choice=Gaussian(squashed=True), action_space=space)
-        mean.append(Affine(scale, shift))
-        log_std.append(Affine(1, np.log(scale)))
+        mean.append(layers.Affine(scale, shift))
+        log_std.append(layers.Affine(1, np.log(scale)))
         network = ChainedActorCritic(body, mean, self._critic(), log_std=log_std)
         return self._finish("policy gradient", network, action_space=space)
 
