@@ -133,12 +133,7 @@ class _Experiment:
         }
         if encoders.keys() == {_MAIN_KEY}:
             encoders = {OBSERVATION: encoders[_MAIN_KEY]}
-        cells: list[layers.Recurrent] = []
-        core = self.weights.scope(f"{prefix}core.")
-        while (end := f"_l{len(cells)}") and f"core.weight_hh{end}" in core:
-            gates, width = core.shape(f"core.weight_hh{end}")
-            cell = layers.Gru if gates == 3 * width else layers.PackedLstm
-            cells.append(cell(core, "core", len(cells)))
+        cells = layers.read_rnn(self.weights, f"{prefix}core.core")
         return trunks.Trunk(encoders, cells, self._mlp(f"{prefix}decoder.mlp"))
 
     def _mlp(self, path: str) -> nn.Sequential:

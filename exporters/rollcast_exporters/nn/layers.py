@@ -279,6 +279,17 @@ class PackedLstm(Recurrent):
         return hidden, torch.cat([hidden, cell], 1)
 
 
+def read_rnn(weights: Arrays, prefix: str) -> list[Recurrent]:
+    """Each layer of a saved `nn.LSTM` or `nn.GRU`. Empty if there is none."""
+    cells: list[Recurrent] = []
+    while (name := f"{prefix}.weight_hh_l{len(cells)}") in weights:
+        rows, size = weights[name].shape
+        if rows not in (3 * size, 4 * size):
+            raise InvalidInputError(f"The recurrent layer {prefix} is neither an LSTM nor a GRU.")
+        cells.append((Gru if rows == 3 * size else PackedLstm)(weights, prefix, len(cells)))
+    return cells
+
+
 def bernoulli_as_pairs(logits: Tensor) -> Tensor:
     """Each switch's logit as the two logits of a choice between off and on."""
     return functional.pad(logits.unsqueeze(-1), (1, 0)).flatten(1)

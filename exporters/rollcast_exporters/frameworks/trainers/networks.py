@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable
-from itertools import count, takewhile
 from typing import Literal
 
 import torch
@@ -100,19 +99,6 @@ class ChainedQNetwork(nn.Module):
 def half(head: nn.Module, index: Literal[0, 1]) -> nn.Sequential:
     """The first or second half of what a head gives."""
     return nn.Sequential(head, layers.Lambda(lambda x: x.chunk(2, 1)[index]))
-
-
-def read_rnn(weights: Weights, prefix: str) -> list[nn.Module]:
-    """Each layer of a saved `nn.LSTM` or `nn.GRU`, for a `Chain`. Empty if there is none."""
-    cells: list[nn.Module] = []
-    for index in takewhile(lambda index: f"{prefix}.weight_hh_l{index}" in weights, count()):
-        end = f"_l{index}"
-        own = weights.renamed(lambda name: name.removesuffix(end))  # noqa: B023
-        rows, size = own.shape(f"{prefix}.weight_hh")
-        if rows not in (3 * size, 4 * size):
-            raise InvalidInputError(f"The recurrent layer {prefix} is neither an LSTM nor a GRU.")
-        cells.append((layers.Gru if rows == 3 * size else layers.PackedLstm)(own, prefix))
-    return cells
 
 
 def read_norm(weights: Weights, layer: str) -> nn.Module:

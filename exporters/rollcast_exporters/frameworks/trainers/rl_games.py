@@ -21,7 +21,6 @@ from rollcast_exporters.frameworks.trainers.networks import (
     half,
     output_width,
     read_norm,
-    read_rnn,
     read_sequential,
 )
 from rollcast_exporters.frameworks.trainers.runs import field
@@ -184,7 +183,8 @@ def _body(
     """The actor's or the critic's layers. Their sizes show where the input is joined on again."""
     mlp = _mlp(own, "critic_mlp" if side == "c_" else "actor_mlp", activation)
     prefix = f"{side}rnn.rnn" if f"{side}rnn.rnn.weight_ih_l0" in own else f"{side}rnn"
-    if not (rnn := read_rnn(own, prefix)):
+    rnn: list[nn.Module] = [*layers.read_rnn(own, prefix)]
+    if not rnn:
         return mlp
     if f"{side}layer_norm.weight" in own:
         rnn.append(read_norm(own, f"{side}layer_norm"))

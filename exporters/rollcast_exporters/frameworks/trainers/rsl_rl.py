@@ -21,7 +21,6 @@ from rollcast_exporters.frameworks.trainers.networks import (
     ChainedActorCritic,
     half,
     output_width,
-    read_rnn,
     read_sequential,
 )
 from rollcast_exporters.frameworks.trainers.runs import field
@@ -82,7 +81,10 @@ class _Model:
 
     def parts(self, activation: str) -> list[nn.Module]:
         function = layers.activation_named(_ACTIVATIONS.get(activation, activation))
-        return [*read_rnn(self.weights, "rnn.rnn"), read_sequential(self.weights, "mlp", function)]
+        return [
+            *layers.read_rnn(self.weights, "rnn.rnn"),
+            read_sequential(self.weights, "mlp", function),
+        ]
 
 
 def _detect(checkpoint: Checkpoint) -> bool:

@@ -19,7 +19,6 @@ from rollcast_exporters.frameworks.trainers.networks import (
     ChainedActorCritic,
     ChainedQNetwork,
     output_width,
-    read_rnn,
     read_sequential,
 )
 from rollcast_exporters.frameworks.trainers.runs import field
@@ -151,7 +150,8 @@ class _Model:
     def body(self, activation: str) -> list[nn.Module]:
         """Every layer but a shared model's heads. `activation` replaces the config's."""
         if activation:
-            function, parts = layers.activation_named(activation), read_rnn(self.weights, self.rnn)
+            function = layers.activation_named(activation)
+            parts: list[nn.Module] = [*layers.read_rnn(self.weights, self.rnn)]
             has_head = any(
                 f"{name}.weight" in self.weights for name in _POLICY_HEADS + _VALUE_HEADS
             )

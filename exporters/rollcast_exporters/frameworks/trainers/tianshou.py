@@ -21,7 +21,6 @@ from rollcast_exporters.frameworks.trainers.networks import (
     ChainedActorCritic,
     ChainedQNetwork,
     output_width,
-    read_rnn,
     read_sequential,
 )
 from rollcast_exporters.frameworks.trainers.runs import field
@@ -134,7 +133,8 @@ class _Reader:
     def _body(self, weights: Weights, *, activated: bool) -> list[nn.Module]:
         """A `Net` or a recurrent network, which may be the `preprocess` of an actor or a critic."""
         net = weights.scope("preprocess.") or weights
-        if not (rnn := read_rnn(net, "nn")):
+        rnn: list[nn.Module] = [*layers.read_rnn(net, "nn")]
+        if not rnn:
             return [read_sequential(net, "model.model", self._activation(), activated=activated)]
         if "fc1.weight" not in net:
             return rnn
