@@ -18,7 +18,6 @@ from rollcast.policy.distributions import (
     parameter_width,
 )
 from rollcast.policy.manifest import Kind, Reference
-from rollcast.policy.pipeline import Pipeline
 from rollcast.policy.spaces import ActionSpace, Box, Discrete, MultiBinary, MultiDiscrete
 from rollcast_client.types import Array, Mode
 from rollcast_exporters.checkpoint import Checkpoint
@@ -175,7 +174,7 @@ def discrete_space(sizes: tuple[int, ...]) -> ActionSpace:
 
 def dry_run(network: nn.Module, observations: ObservationSetup) -> Tensors:
     """The network's outputs for blank inputs, or an error if the two do not fit."""
-    specs = Pipeline(observations.observation_space, observations.pipeline).outputs
+    specs = observations.input_specs()
     inputs = {name: torch.from_numpy(spec.example(2)) for name, spec in specs.items()}
     state = torch.zeros(2, size) if (size := _state_size(network)) else None
     try:

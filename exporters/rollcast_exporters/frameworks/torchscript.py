@@ -18,7 +18,6 @@ from rollcast_exporters.checkpoint import TORCHSCRIPT
 from rollcast_exporters.context import ExportContext
 from rollcast_exporters.frameworks.whole_model import (
     Head,
-    input_spec,
     output_number,
     whole_model_policy,
     with_pixel_scale,
@@ -54,7 +53,7 @@ def _read(context: ExportContext) -> ImportedPolicy:
         module = torch.jit.load(data, map_location="cpu").eval()
     context.weights.ignore()  # Torch has loaded them itself.
     observations = infer_preprocessing(context, TrainingSetup(_network_input(module)))
-    example = torch.ones(1, *input_spec(observations).shape)
+    example = torch.ones(1, *observations.input_specs()[OBSERVATION].shape)
     outputs = _outputs(module, example)
     names = list(outputs)
     deciding = names[output_number(context, "action_output", names, names[0]) or 0]

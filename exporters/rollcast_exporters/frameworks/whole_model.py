@@ -9,9 +9,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from rollcast.errors import InvalidInputError
-from rollcast.policy.arrays import ArraySpec
 from rollcast.policy.distributions import EpsilonGreedy
-from rollcast.policy.pipeline import Pipeline
 from rollcast.policy.spaces import ActionSpace, Box, Discrete, MultiBinary
 from rollcast_client.types import OBSERVATION
 from rollcast_exporters.context import ExportContext
@@ -89,16 +87,11 @@ def output_number(context: ExportContext, key: str, names: Sequence[str], usual:
     return names.index(name) if name in names else None
 
 
-def input_spec(observations: ObservationSetup) -> ArraySpec:
-    """The type and shape of one input of the model."""
-    return Pipeline(observations.observation_space, observations.pipeline).outputs[OBSERVATION]
-
-
 def with_pixel_scale(
     context: ExportContext, model: nn.Module, observations: ObservationSetup
 ) -> nn.Module:
     """The model, after a division if it takes bytes: pixels, or a console's memory."""
-    if input_spec(observations).dtype != np.uint8:
+    if observations.input_specs()[OBSERVATION].dtype != np.uint8:
         return model
     reason = "the model does not record what pixels are divided by"
     if not 0 < (scale := _number(context.choose("pixel_scale", ("255", "1"), reason))) < inf:

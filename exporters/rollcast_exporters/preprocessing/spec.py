@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from rollcast.policy.pipeline import InputPipeline
+from rollcast.policy.arrays import ArraySpec
+from rollcast.policy.pipeline import InputPipeline, Pipeline
 from rollcast.policy.recipe import Recipe
 from rollcast.policy.spaces import Space
 from rollcast.policy.transforms import Transform
@@ -77,3 +78,7 @@ class ObservationSetup:
     env: EnvInfo
     observation_space: Space
     pipeline: tuple[InputPipeline, ...]
+
+    def input_specs(self) -> dict[str, ArraySpec]:
+        """The dtype and shape of each of the network's inputs."""
+        return Pipeline(self.observation_space, self.pipeline).outputs

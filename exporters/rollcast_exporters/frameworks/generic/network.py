@@ -6,7 +6,6 @@ from math import prod
 from torch import nn
 
 from rollcast.errors import InvalidInputError
-from rollcast.policy.pipeline import Pipeline
 from rollcast.policy.recipe import Recipe
 from rollcast.policy.spaces import Box, Discrete, leaves
 from rollcast_client.types import OBSERVATION
@@ -79,7 +78,7 @@ def _read(context: ExportContext, weights: Weights, known: Known) -> ImportedPol
     network_input = frames if first.kind == "conv" else VectorInput(first.inputs)
     setup = TrainingSetup(network_input, normalization=normalization)
     observations = infer_preprocessing(context, setup)
-    spec = Pipeline(observations.observation_space, observations.pipeline).outputs[OBSERVATION]
+    spec = observations.input_specs()[OBSERVATION]
     blocks = Blocks(context, weights, known, saved, wiring, spec.shape)
     path = blocks.path()
     spread = blocks.branch(wiring.spread) if wiring.spread else None
