@@ -16,7 +16,7 @@ from rollcast_client.types import Array
 from rollcast_exporters.context import ExportContext
 from rollcast_exporters.formats.numpy_file import read_npy
 from rollcast_exporters.formats.placeholder import attributes, class_name, origin_of
-from rollcast_exporters.frameworks.stable_baselines.saved import action_space_of
+from rollcast_exporters.preprocessing.pickled_spaces import action_space_of
 from rollcast_exporters.preprocessing.statistics import Normalization, normalizer
 
 ALGORITHM_STATE, POLICY_STATE = "algorithm_state.pkl", "policy_state.pkl"

@@ -20,8 +20,6 @@ from rollcast_exporters.formats.archive import Archive
 from rollcast_exporters.formats.placeholder import class_name
 from rollcast_exporters.frameworks.stable_baselines.saved import (
     SB3Data,
-    action_space_of,
-    observation_space_of,
 )
 from rollcast_exporters.frameworks.stable_baselines.zoo import read_zoo_setup
 from rollcast_exporters.importer import ImportedPolicy, assumed_activation, build_policy
@@ -31,6 +29,7 @@ from rollcast_exporters.nn.networks import ActorCritic, QNetwork
 from rollcast_exporters.nn.tf_param_list import ParameterList
 from rollcast_exporters.nn.weights import Weights
 from rollcast_exporters.preprocessing.infer import infer_preprocessing
+from rollcast_exporters.preprocessing.pickled_spaces import action_space_of, observation_space_of
 from rollcast_exporters.preprocessing.statistics import normalizer
 
 # Each algorithm, by a setting that only it saves. A2C has none of its own.
