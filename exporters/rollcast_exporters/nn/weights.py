@@ -79,7 +79,7 @@ def _memory(array: Array) -> tuple[int, int]:
     return np.asarray(array).ctypes.data, np.size(array)
 
 
-def listed(names: Sequence[str]) -> str:
+def listed(names: Sequence[str], limit: int = _MAX_LISTED) -> str:
     """Tensors' names for a message: the first few, and how many more there are."""
-    more = f" and {len(names) - _MAX_LISTED} more" if len(names) > _MAX_LISTED else ""
-    return ", ".join(names[:_MAX_LISTED]) + more or "no tensors"
+    more = f" and {len(names) - limit} more" if len(names) > limit else ""
+    return ", ".join(names[:limit]) + more or "no tensors"

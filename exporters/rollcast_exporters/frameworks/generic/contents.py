@@ -28,7 +28,7 @@ from rollcast_exporters.frameworks.generic.saved_layers import (
 )
 from rollcast_exporters.frameworks.generic.wiring import MAX_CANDIDATES, wirings
 from rollcast_exporters.importer import ImportedPolicy
-from rollcast_exporters.nn.weights import Weights
+from rollcast_exporters.nn.weights import Weights, listed
 
 _TARGET = re.compile(r"\w*target\w*|tgt|targ|tar|old")
 _TRAINING = re.compile(
@@ -58,7 +58,7 @@ def read_state_dict(context: ExportContext) -> ImportedPolicy:
     state_dicts = [path for path, node in nodes.items() if _is_state_dict(node)]
     _ignore_logs(context, weights, state_dicts)
     if unread := weights.unread:
-        raise refuse(context, weights, f"{_some(unread)} fit no layer that it knows")
+        raise refuse(context, weights, f"{listed(unread, _MAX_LISTED)} fit no layer that it knows")
     return policy
 
 
@@ -153,7 +153,8 @@ def _only(weights: Weights, path: str) -> Weights:
     own = set(_within(weights, [path]))
     if not own:
         holders = dict.fromkeys(layer.name.partition(".")[0] for layer in layers)
-        raise InvalidInputError(f"--set state_dict takes a path such as {_some(list(holders))}.")
+        paths = listed(list(holders), _MAX_LISTED)
+        raise InvalidInputError(f"--set state_dict takes a path such as {paths}.")
     depth = path.count(".") + 1
     others = {".".join(layer.name.split(".")[:depth]) for layer in layers} - {path}
     return without(weights, set(_within(weights, others)) - own)
@@ -189,9 +190,4 @@ def _ignore_logs(context: ExportContext, weights: Weights, state_dicts: list[str
     ]
     if logs:
         without(weights, logs)
-        context.note(f"Left out as records of training: {_some(logs)}.")
-
-
-def _some(names: list[str]) -> str:
-    more = f" and {len(names) - _MAX_LISTED} more" if len(names) > _MAX_LISTED else ""
-    return ", ".join(names[:_MAX_LISTED]) + more
+        context.note(f"Left out as records of training: {listed(logs, _MAX_LISTED)}.")
