@@ -18,8 +18,9 @@ from rollcast.policy.distributions import (
     parameter_width,
 )
 from rollcast.policy.manifest import Kind, Reference
-from rollcast.policy.spaces import ActionSpace, Box, Discrete, MultiBinary, MultiDiscrete
+from rollcast.policy.spaces import ActionSpace, Box, Discrete, MultiBinary
 from rollcast_client.types import Array, Mode
+from rollcast_exporters.actions import parse_sizes
 from rollcast_exporters.checkpoint import Checkpoint
 from rollcast_exporters.context import FRAMEWORK_DEFAULT, ExportContext
 from rollcast_exporters.nn.layers import ACTIVATIONS, Activation, Tensors
@@ -147,7 +148,7 @@ def build_custom_policy(
 ) -> ImportedPolicy:
     """`build_policy` for a network of no known framework, where settings replace its defaults."""
     if sizes := context.setting("actions", ""):
-        action_space = discrete_space(tuple(int(size) for size in sizes.split(",")))
+        action_space = parse_sizes(sizes)
     policy = build_policy(
         algorithm, network, observations, mode="greedy", action_space=action_space
     )
@@ -165,11 +166,6 @@ def assumed_activation(context: ExportContext, default: str) -> Activation:
     return ACTIVATIONS[
         context.assume("activation", default, FRAMEWORK_DEFAULT, choices=list(ACTIVATIONS))
     ]
-
-
-def discrete_space(sizes: tuple[int, ...]) -> ActionSpace:
-    """The action space with a branch of each size."""
-    return Discrete(n=sizes[0]) if len(sizes) == 1 else MultiDiscrete(nvec=sizes)
 
 
 def dry_run(network: nn.Module, observations: ObservationSetup) -> Tensors:

@@ -15,16 +15,21 @@ from rollcast_exporters.frameworks import (
     generic_onnx,
     human_preferences,
     keras,
-    rllib,
-    sample_factory,
-    spinning_up,
     stable_baselines,
     tensorpack,
     torchscript,
     unity,
 )
 from rollcast_exporters.frameworks.grid_worlds import babyai, rl_starter
-from rollcast_exporters.frameworks.trainers import rl_games, rsl_rl, skrl, tianshou
+from rollcast_exporters.frameworks.trainers import (
+    rl_games,
+    rllib,
+    rsl_rl,
+    sample_factory,
+    skrl,
+    spinning_up,
+    tianshou,
+)
 from rollcast_exporters.importer import Importer
 
 _BUILT_IN = (

@@ -8,9 +8,10 @@ from rollcast.errors import InvalidInputError
 from rollcast.policy.distributions import ActionDistribution, Categorical, GraphSampled
 from rollcast.policy.session import MASK, NEXT_STATE
 from rollcast.policy.spaces import Box, Dict
+from rollcast_exporters.actions import discrete_space
 from rollcast_exporters.context import ExportContext
 from rollcast_exporters.frameworks.generic_onnx import UNSEEDED_NOTE, tensor_names
-from rollcast_exporters.importer import ImportedPolicy, Importer, discrete_space
+from rollcast_exporters.importer import ImportedPolicy, Importer
 from rollcast_exporters.nn.layers import Tensors
 from rollcast_exporters.onnx.wrap import WrappedOnnx, input_specs, is_random
 from rollcast_exporters.preprocessing.infer import infer_preprocessing

@@ -1,9 +1,8 @@
 """A policy from a model that was saved whole, so that only the meaning of its output is open."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import inf
+from math import prod
 
 import numpy as np
 from torch import Tensor, nn
@@ -12,8 +11,10 @@ from rollcast.errors import InvalidInputError
 from rollcast.policy.distributions import EpsilonGreedy
 from rollcast.policy.spaces import ActionSpace, Box, Discrete, MultiBinary
 from rollcast_client.types import OBSERVATION
+from rollcast_exporters.actions import action_range, is_bounded, is_unit, space_without_env
 from rollcast_exporters.context import ExportContext
-from rollcast_exporters.importer import ImportedPolicy, build_policy, discrete_space
+from rollcast_exporters.frameworks.generic import pixel_scaling
+from rollcast_exporters.importer import ImportedPolicy, build_policy
 from rollcast_exporters.nn.layers import Lambda, Tensors, bernoulli_as_pairs, stretch
 from rollcast_exporters.preprocessing.spec import ObservationSetup
 
@@ -93,26 +94,16 @@ def with_pixel_scale(
     """The model, after a division if it takes bytes: pixels, or a console's memory."""
     if observations.input_specs()[OBSERVATION].dtype != np.uint8:
         return model
-    reason = "the model does not record what pixels are divided by"
-    if not 0 < (scale := _number(context.choose("pixel_scale", ("255", "1"), reason))) < inf:
-        raise InvalidInputError("--set pixel_scale takes a positive number.")
-    return nn.Sequential(Lambda(lambda x: x / scale), model)
+    return nn.Sequential(pixel_scaling(context), model)
 
 
 def _space_without_env(context: ExportContext, head: Head) -> ActionSpace:
-    is_continuous = head.activation == "tanh" or head.is_scaled or head.has_spread
-    if head.is_index or head.activation.endswith("softmax"):
-        actions = context.setting("actions", "" if head.is_index else str(head.width))
-    else:
-        actions = context.setting("actions", "continuous" if is_continuous else "")
-    if actions == "continuous":
-        return Box(shape=(head.width,))
-    if not re.fullmatch(r"[1-9]\d*(,[1-9]\d*)*", actions):
-        raise InvalidInputError(
-            f"{context.checkpoint} does not say what its actions are. Give --env, or "
-            "--set actions=N for a choice among N actions, or --set actions=continuous."
-        )
-    return discrete_space(tuple(map(int, actions.split(","))))
+    default: ActionSpace | None = None
+    if head.activation.endswith("softmax"):
+        default = Discrete(n=head.width)
+    elif head.activation == "tanh" or head.is_scaled or head.has_spread:
+        default = Box(shape=(head.width,))
+    return space_without_env(context, head.width, None if head.is_index else default)
 
 
 def _discrete(context: ExportContext, head: Head, space: ActionSpace) -> tuple[str, nn.Module]:
@@ -129,8 +120,7 @@ def _discrete(context: ExportContext, head: Head, space: ActionSpace) -> tuple[s
 
 
 def _continuous(context: ExportContext, head: Head, space: Box) -> nn.Module:
-    low, high = (bound.ravel() for bound in space.bounds)
-    if head.width != len(low) or head.activation.endswith("softmax"):
+    if head.width != prod(space.shape) or head.activation.endswith("softmax"):
         raise InvalidInputError(
             f"The model has {head.width} {head.activation} outputs, but the game takes {space}. "
             "Check --env."
@@ -139,27 +129,12 @@ def _continuous(context: ExportContext, head: Head, space: Box) -> nn.Module:
     squash = context.setting("squash", "none", choices=squashes)
     if head.activation == "linear" and head.has_spread and not head.is_scaled:
         squash = context.choose("squash", squashes, reason)
-    is_unit = squash == "tanh" or (head.activation == "tanh" and not head.is_scaled)
-    is_bounded = bool(np.isfinite([low, high]).all())
+    is_squashed = squash == "tanh" or (head.activation == "tanh" and not head.is_scaled)
     scale = context.setting("action_scale", "" if head.has_unknown_scale else "1")
-    if is_unit and is_bounded:
-        fits = (low == -1).all() and (high == 1).all()
-        scale = context.choose("action_scale", ["1"] if fits else ["bounds", "1"], reason)
-    if scale != "bounds" or not is_bounded:
-        if not 0 < (number := _number(scale)) < inf:
-            raise InvalidInputError(
-                f"{context.checkpoint} does not record the scale of its actions. Give --env, or "
-                "--set action_scale to a positive number."
-            )
-        low, high = np.full_like(low, -number), np.full_like(high, number)
-    return nn.Sequential(nn.Tanh() if squash == "tanh" else nn.Identity(), stretch(low, high))
-
-
-def _number(text: str) -> float:
-    try:
-        return float(text)
-    except ValueError:
-        return 0
+    if is_squashed and is_bounded(space):
+        scale = context.choose("action_scale", ["1"] if is_unit(space) else ["bounds", "1"], reason)
+    last = nn.Tanh() if squash == "tanh" else nn.Identity()
+    return nn.Sequential(last, stretch(*action_range(scale, space)))
 
 
 def _log(probabilities: Tensor) -> Tensor:

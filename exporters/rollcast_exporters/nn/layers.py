@@ -203,7 +203,7 @@ class Affine(nn.Module):
 
     def __init__(self, scale: Array | float, shift: Array | float = 0.0) -> None:
         super().__init__()
-        self.scale, self.shift = constant(np.ravel(scale)), constant(np.ravel(shift))
+        self.scale, self.shift = constant(np.atleast_1d(scale)), constant(np.atleast_1d(shift))
 
     def forward(self, x: Tensor) -> Tensor:
         return x * self.scale + self.shift
@@ -211,7 +211,7 @@ class Affine(nn.Module):
 
 def stretch(low: Array, high: Array) -> Affine:
     """The layer that maps -1 to `low` and 1 to `high`."""
-    return Affine((high - low) / 2, (high + low) / 2)
+    return Affine((high - low).ravel() / 2, (high + low).ravel() / 2)
 
 
 class Squash(nn.Module):

@@ -3,10 +3,10 @@
 from rollcast_exporters.checkpoint import TORCHSCRIPT, Checkpoint
 from rollcast_exporters.frameworks.generic.contents import read_state_dict
 from rollcast_exporters.frameworks.generic.known import Known
-from rollcast_exporters.frameworks.generic.network import read_network
+from rollcast_exporters.frameworks.generic.network import pixel_scaling, read_network
 from rollcast_exporters.importer import Importer
 
-__all__ = ["IMPORTER", "Known", "read_network"]
+__all__ = ["IMPORTER", "Known", "pixel_scaling", "read_network"]
 
 
 def _detect(checkpoint: Checkpoint) -> bool:

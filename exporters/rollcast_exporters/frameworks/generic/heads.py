@@ -3,22 +3,22 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from math import isfinite, prod
+from math import prod
 
 import numpy as np
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
-from rollcast.errors import InvalidInputError
 from rollcast.policy.distributions import EpsilonGreedy, Gaussian, parameter_width
 from rollcast.policy.spaces import ActionSpace, Box, Discrete
 from rollcast_client.types import Array
+from rollcast_exporters.actions import action_range, is_bounded, is_unit, space_without_env
 from rollcast_exporters.context import ExportContext
 from rollcast_exporters.frameworks.generic.blocks import pick
 from rollcast_exporters.frameworks.generic.known import Known
 from rollcast_exporters.frameworks.generic.saved_layers import UnknownNetworkError, role_of, words
 from rollcast_exporters.frameworks.generic.wiring import Wiring
-from rollcast_exporters.importer import ImportedPolicy, build_policy, discrete_space
+from rollcast_exporters.importer import ImportedPolicy, build_policy
 from rollcast_exporters.nn import layers
 from rollcast_exporters.nn.networks import ActorCritic, DistributionalHead, QNetwork
 from rollcast_exporters.nn.weights import Weights
@@ -111,21 +111,14 @@ class Heads:
 
     def _space_without_env(self) -> ActionSpace:
         context, known, head = self._context, self._known, self._wiring.path[-1]
-        actions = context.setting("actions", "")
-        if re.fullmatch(r"[1-9]\d*(,[1-9]\d*)*", actions):
-            return discrete_space(tuple(map(int, actions.split(","))))
+        default: ActionSpace | None = None
         is_continuous = self._wiring.spread or self._saved_std() or head.role == "mean"
-        is_continuous = is_continuous or known.squash or "squash" in context.overrides
-        if actions == "continuous" or (not actions and (is_continuous or self._final == "tanh")):
-            return Box(shape=(self._width,))
-        is_discrete = known.output or "output" in context.overrides or self._final == "softmax"
-        if not actions and (is_discrete or head.role == "advantage"):
-            return Discrete(n=self._width // self._saved_atoms())
-        raise InvalidInputError(
-            f"{context.checkpoint} does not say what its {self._width} outputs are. Give --env, "
-            f"or --set actions={self._width} for a choice among so many actions, "
-            "or --set actions=continuous."
-        )
+        is_discrete = known.output or "output" in context.overrides or head.role == "advantage"
+        if is_continuous or known.squash or "squash" in context.overrides or self._final == "tanh":
+            default = Box(shape=(self._width,))
+        elif is_discrete or self._final == "softmax":
+            default = Discrete(n=self._width // self._saved_atoms())
+        return space_without_env(context, self._width, default)
 
     def _discrete(self, parts: Parts, space: ActionSpace, atoms: int) -> ImportedPolicy:
         context, value = self._context, self._wiring.value
@@ -253,32 +246,19 @@ class Heads:
     def _range(self, space: Box, usual: str) -> tuple[Array, Array]:
         """The actions that outputs of -1 and 1 stand for."""
         context, weights = self._context, self._weights
-        low, high = (bound.ravel() for bound in space.bounds)
-        is_bounded, ones = np.isfinite([low, high]).all(), np.ones(len(low))
         if saved := self._loose(_SCALE):
             middle = weights[name].ravel() if (name := self._loose("action_bias")) else 0
-            half = weights[saved].ravel() * ones
+            half = weights[saved].ravel() * np.ones(prod(space.shape))
             if "action_scale" not in context.overrides:
                 return middle - half, middle + half
         if self._known.action_scale:
             text = context.setting("action_scale", self._known.action_scale)
-        elif ((low == -1) & (high == 1)).all() or (usual == "1" and not is_bounded):
+        elif is_unit(space) or (usual == "1" and not is_bounded(space)):
             text = context.setting("action_scale", "1")
         else:
-            candidates = list(dict.fromkeys((usual, "bounds", "1"))) if is_bounded else ["1"]
+            candidates = [usual, "bounds", "1"] if is_bounded(space) else ["1"]
             text = context.choose("action_scale", candidates, "weights do not record it")
-        if text == "bounds" and is_bounded:
-            return low, high
-        try:
-            scale = float(text)
-        except ValueError:
-            scale = 0
-        if not (isfinite(scale) and scale > 0):
-            raise InvalidInputError(
-                f"action_scale is {text!r}. Set it to a positive number, or to `bounds` if --env "
-                "names an environment with bounded actions."
-            )
-        return -scale * ones, scale * ones
+        return action_range(text, space)
 
     def _finish(
         self,

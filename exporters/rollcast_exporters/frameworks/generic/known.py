@@ -31,8 +31,6 @@ class Known:
     output: Literal["logits", "q_values"] | None = None
     normalization: Normalization | None = None
     """With None, statistics are looked for among the weights and beside the file."""
-    pixel_scale: float | None = None
-    """What pixels are divided by."""
     channels_last: bool = False
     """Whether the last convolution is flattened as height, width, channel, as in Keras and Flax."""
     strides: Mapping[str, int] = field(default_factory=dict)

@@ -9,6 +9,7 @@ from rollcast.errors import InvalidInputError
 from rollcast.policy.recipe import Recipe
 from rollcast.policy.spaces import Box, Discrete, leaves
 from rollcast_client.types import OBSERVATION
+from rollcast_exporters.actions import positive_number
 from rollcast_exporters.context import ExportContext
 from rollcast_exporters.frameworks.generic.blocks import Blocks
 from rollcast_exporters.frameworks.generic.heads import Heads, Parts
@@ -93,8 +94,7 @@ def _read(context: ExportContext, weights: Weights, known: Known) -> ImportedPol
         spread = nn.Sequential(*path[shared : wiring.spread.fork], spread)
     body = nn.Sequential(*path[:shared])
     if first.kind == "conv" or spec.dtype == "uint8":
-        divisor = _pixel_scale(context, known)
-        body.insert(0, Lambda(lambda x: x / divisor))
+        body.insert(0, pixel_scaling(context))
     parts = Parts(body, nn.Sequential(*path[shared:]), critic, spread)
     return Heads(context, weights, known, wiring, observations).policy(parts)
 
@@ -155,11 +155,10 @@ def _critic(
     return critic, wiring
 
 
-def _pixel_scale(context: ExportContext, known: Known) -> float:
-    reason = "weights do not record what divides the pixels"
-    usual = known.pixel_scale or context.choose("pixel_scale", ("255", "1"), reason)
-    is_set = "pixel_scale" in context.overrides
-    divisor = context.setting("pixel_scale", 255.0 if is_set else float(usual))
-    if not divisor >= 1:
+def pixel_scaling(context: ExportContext) -> nn.Module:
+    """The layer that divides pixels by the setting `pixel_scale`."""
+    reason = "the file does not record what pixels are divided by"
+    divisor = positive_number(context.choose("pixel_scale", ("255", "1"), reason))
+    if divisor is None or divisor < 1:
         raise InvalidInputError("--set pixel_scale takes what pixels are divided by, such as 255.")
-    return divisor
+    return Lambda(lambda x: x / divisor)

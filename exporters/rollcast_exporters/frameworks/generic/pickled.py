@@ -6,15 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from rollcast_exporters.formats.placeholder import Placeholder, attributes, class_name, origin_of
+from rollcast_exporters.formats.placeholder import attributes, class_name
 from rollcast_exporters.frameworks.generic.known import Known
 from rollcast_exporters.frameworks.generic.saved_layers import UnknownNetworkError
-from rollcast_exporters.nn.layers import TORCH_ACTIVATIONS
+from rollcast_exporters.nn.pickled import is_from_torch, pickled_activation
 
-_ACTIVATIONS = {name.replace("_", ""): name for name in TORCH_ACTIVATIONS if name != "identity"}
-_ACTIVATIONS |= {"softmax": "softmax", "logsoftmax": "softmax"}
-_PARAMETERS = {"leaky_relu": "negative_slope", "elu": "alpha", "celu": "alpha"}
-_USUAL = {"hardtanh": {"min_val": -1, "max_val": 1}, "softplus": {"beta": 1}}
 _NO_EFFECT = {"Dropout", "Dropout2d", "AlphaDropout", "Flatten", "Identity"}
 _READ = {"Linear", "Conv2d", "BatchNorm1d", "BatchNorm2d", "LayerNorm", "RMSNorm", "PReLU"}
 _HOLDERS = {"Sequential", "ModuleList", "ModuleDict", "ParameterList", "ParameterDict"}
@@ -39,9 +35,9 @@ def recorded_in(modules: Mapping[str, Any]) -> Known:
             epsilons[path] = float(found["eps"])
         elif kind == "Sequential" and _is_in_no_sequential(path, modules):
             activations |= _sequence(list(_flattened(path, module)))
-        elif not _is_torch(module):
+        elif not is_from_torch(module):
             own = [*found.get("_modules", {}).values(), *found.values()]
-            loose += [name for each in own if (name := _activation(each))]
+            loose += [name for each in own if (name := pickled_activation(each))]
             scale = scale or _action_scale(found)
     hidden = set(loose) - _AT_THE_END
     known = Known(activations=activations, strides=strides, paddings=paddings, epsilons=epsilons)
@@ -52,10 +48,6 @@ def recorded_in(modules: Mapping[str, Any]) -> Known:
     return replace(known, action_scale=scale)
 
 
-def _is_torch(module: object) -> bool:
-    return origin_of(module).startswith("torch.")
-
-
 def _is_in_no_sequential(path: str, modules: Mapping[str, Any]) -> bool:
     return not path or class_name(modules.get(path.rpartition(".")[0])) != "Sequential"
 
@@ -63,8 +55,8 @@ def _is_in_no_sequential(path: str, modules: Mapping[str, Any]) -> bool:
 def _check_readable(path: str, module: Any) -> None:
     """Refuse a layer of torch's that weights alone would not show."""
     kind, found = class_name(module), attributes(module)
-    is_plain = kind in _READ | _NO_EFFECT | _HOLDERS or bool(_activation(module))
-    if not _is_torch(module) or kind.endswith(("Loss", "Parallel", "OptimizedModule")):
+    is_plain = kind in _READ | _NO_EFFECT | _HOLDERS or bool(pickled_activation(module))
+    if not is_from_torch(module) or kind.endswith(("Loss", "Parallel", "OptimizedModule")):
         return
     if kind == "Conv2d":
         is_square = len(set(found["stride"])) == 1 and (
@@ -96,34 +88,18 @@ def _sequence(steps: list[tuple[str, Any]]) -> dict[str, str]:
     for name, step in steps:
         if class_name(step) in _NO_EFFECT:
             continue
-        if activation := _activation(step):
+        if activation := pickled_activation(step):
             if last is None or last in activations:
                 raise UnknownNetworkError(f"the activation {name} follows no layer")
             activations[last] = activation
             continue
         found = attributes(step)
-        if not (_is_torch(step) or found.get("_parameters") or found.get("_modules")):
+        if not (is_from_torch(step) or found.get("_parameters") or found.get("_modules")):
             raise UnknownNetworkError(f"{name} is a {class_name(step)}, whose code is not saved")
         if last is not None and not found.get("_modules"):
             activations.setdefault(last, "identity")
         last = name
     return activations
-
-
-def _activation(thing: Any) -> str | None:
-    """The name of an activation that is a module or one of torch's functions."""
-    kind = class_name(thing)
-    if kind == "getattr" and isinstance(thing, Placeholder):  # As torch.tanh is pickled.
-        kind = str(thing.args[-1])
-    elif isinstance(thing, Placeholder) and "_modules" not in attributes(thing):
-        return None
-    name, found = _ACTIVATIONS.get(kind.lower().replace("_", "")), attributes(thing)
-    if any(found.get(key, value) != value for key, value in _USUAL.get(str(name), {}).items()):
-        return None
-    if name == "gelu" and found.get("approximate") == "tanh":
-        return "gelu_tanh"
-    parameter = found.get(_PARAMETERS.get(str(name), ""))
-    return name if parameter is None else f"{name}:{parameter}"
 
 
 def _action_scale(found: Mapping[str, Any]) -> str | None:

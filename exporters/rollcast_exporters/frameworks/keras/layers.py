@@ -15,7 +15,7 @@ from torch.nn import functional
 from rollcast_client.types import Array
 from rollcast_exporters.frameworks.keras.config import Call
 from rollcast_exporters.nn import layers
-from rollcast_exporters.nn.layers import ACTIVATIONS, Lambda
+from rollcast_exporters.nn.layers import ACTIVATIONS, Affine, Lambda
 
 INACTIVE = frozenset(
     {"Dropout", "SpatialDropout2D", "AlphaDropout", "GaussianDropout", "GaussianNoise"}
@@ -113,7 +113,7 @@ class LayerBuilder:
             case "Average" if len(self.call.inputs) > 1:
                 return Combine(lambda *inputs: torch.stack(inputs).mean(0))
             case "Rescaling":
-                return _Affine(np.array(config["scale"]), np.array(config["offset"]))
+                return Affine(np.array(config["scale"]), np.array(config["offset"]))
             case "Normalization":
                 return self._normalization()
             case "BatchNormalization" if not config.get("mode"):
@@ -231,13 +231,14 @@ class LayerBuilder:
         )
         deviation = np.maximum(np.sqrt(variance), 1e-7)
         if config.get("invert"):
-            return _Affine(deviation, mean)
-        return _Affine(1 / deviation, np.zeros(()), mean)
+            return Affine(deviation, mean)
+        return nn.Sequential(Affine(1, -mean), Affine(1 / deviation))
 
     def _batch_norm(self) -> nn.Module:
         scale, shift = self._scale_and_shift()
         mean, variance = self._along_axes(self._next()), self._along_axes(self._next())
-        return _Affine(scale / np.sqrt(variance + self.call.config["epsilon"]), shift, mean)
+        deviation = np.sqrt(variance + self.call.config["epsilon"])
+        return nn.Sequential(Affine(1, -mean), Affine(scale / deviation, shift))
 
     def _layer_norm(self) -> nn.Module:
         axes, epsilon = self._axes(), self.call.config["epsilon"]
@@ -246,7 +247,7 @@ class LayerBuilder:
             centred = x - x.mean(axes, keepdim=True)
             return centred / torch.sqrt(centred.square().mean(axes, keepdim=True) + epsilon)
 
-        return nn.Sequential(Lambda(standardize), _Affine(*self._scale_and_shift()))
+        return nn.Sequential(Lambda(standardize), Affine(*self._scale_and_shift()))
 
     def _recurrent(self) -> nn.Module:
         config = self.call.config
@@ -285,16 +286,6 @@ def _activation_name(saved: Any) -> str:
         case {"class_name": "LeakyReLU", "config": {"alpha": slope} | {"negative_slope": slope}}:
             return f"leaky_relu:{slope}"
     return f"<{saved['class_name']}>"
-
-
-class _Affine(nn.Module):
-    def __init__(self, scale: Array, shift: Array, centre: Array | None = None) -> None:
-        super().__init__()
-        self.scale, self.shift = layers.constant(scale), layers.constant(shift)
-        self.centre = layers.constant(np.zeros(()) if centre is None else centre)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return (x - self.centre) * self.scale + self.shift
 
 
 class _Unrolled(nn.Module):

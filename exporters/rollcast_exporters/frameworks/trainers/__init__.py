@@ -1,1 +1,1 @@
-"""rsl_rl, rl_games, skrl and Tianshou: trainers that save torch state dicts."""
+"""Today's trainers, each read from its run's folder without the trainer installed."""

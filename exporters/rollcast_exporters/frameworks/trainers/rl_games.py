@@ -12,21 +12,28 @@ from rollcast.errors import InvalidInputError
 from rollcast.policy.distributions import Gaussian
 from rollcast.policy.recipe import Recipe
 from rollcast.policy.spaces import Box
+from rollcast_exporters.actions import (
+    action_range,
+    continuous_space,
+    discrete_space,
+    is_bounded,
+    narrowed,
+    positive_number,
+)
 from rollcast_exporters.checkpoint import Checkpoint
 from rollcast_exporters.context import FRAMEWORK_DEFAULT, ExportContext
 from rollcast_exporters.frameworks.trainers import runs
-from rollcast_exporters.frameworks.trainers.networks import (
+from rollcast_exporters.frameworks.trainers.runs import field
+from rollcast_exporters.importer import ImportedPolicy, Importer, build_policy
+from rollcast_exporters.nn import layers
+from rollcast_exporters.nn.chains import (
     Chain,
     ChainedActorCritic,
     half,
     output_width,
-    read_norm,
-    read_sequential,
 )
-from rollcast_exporters.frameworks.trainers.runs import field
-from rollcast_exporters.importer import ImportedPolicy, Importer, build_policy, discrete_space
-from rollcast_exporters.nn import layers
 from rollcast_exporters.nn.layers import Activation, Recurrent
+from rollcast_exporters.nn.sequential import read_norm, read_sequential
 from rollcast_exporters.nn.weights import Weights
 from rollcast_exporters.preprocessing.infer import infer_preprocessing
 from rollcast_exporters.preprocessing.spec import ObservationSetup, TrainingSetup, VectorInput
@@ -147,7 +154,7 @@ def _preprocessing(
     used = statistics is not None or field(config, "config.normalize_input") is True
     recorded = field(config, "env.clip_observations", field(config, "task.clipObservations"))
     steps = []
-    if clip := context.setting("clip_observations", runs.limit(recorded) or 0.0):
+    if clip := context.setting("clip_observations", positive_number(recorded) or 0.0):
         steps.append(normalizer(np.zeros(inputs), np.ones(inputs), epsilon=0, clip=clip))
     names = (
         field(config, f"config.{key}")
@@ -246,7 +253,7 @@ def _gaussian(
             "but not in its player. Write the network in torch and give --module."
         )
     head = layers.read_linear(own, "mu")
-    space = runs.continuous_space(observations, head.out_features)
+    space = continuous_space(observations, head.out_features)
     final = field(config, "network.space.continuous.mu_activation", "None")
     if not config:
         final = context.assume("mu_activation", "None", "no config was found, and most have none")
@@ -264,20 +271,22 @@ def _gaussian(
     else:
         is_clipped = context.assume("clip_actions", True, FRAMEWORK_DEFAULT)
     if is_clipped:
-        low, high = runs.action_range(_action_scale(context, config, space), space)
+        low, high = action_range(_action_scale(context, config, space), space)
         actor.append(layers.stretch(low, high))
         log_std.append(layers.Affine(1, np.log((high - low) / 2)))
-        space = runs.narrowed(space, low, high)
-    if clip := runs.limit(field(config, "env.clip_actions", field(config, "task.clipActions"))):
-        space = runs.narrowed(space, -clip, clip)
+        space = narrowed(space, low, high)
+    if clip := positive_number(
+        field(config, "env.clip_actions", field(config, "task.clipActions"))
+    ):
+        space = narrowed(space, -clip, clip)
     return actor, log_std, space
 
 
 def _action_scale(context: ExportContext, config: Any, space: Box) -> str:
     # Isaac Lab's wrapper shows the trainer an action space of this size.
-    if recorded := runs.limit(field(config, "env.clip_actions")):
+    if recorded := positive_number(field(config, "env.clip_actions")):
         return context.setting("action_scale", str(recorded))
-    if runs.is_bounded(space):
+    if is_bounded(space):
         return context.setting("action_scale", "bounds")
     return context.assume("action_scale", "1", "no file records the environment's action bounds")
 
@@ -290,11 +299,11 @@ def _sac(
     observations: ObservationSetup,
 ) -> ImportedPolicy:
     trunk, whole = read_sequential(weights, _SAC_ACTOR, activation), nn.Identity()
-    space = runs.continuous_space(observations, output_width(trunk) // 2)
+    space = continuous_space(observations, output_width(trunk) // 2)
     low, high = np.array(field(config, "network.log_std_bounds", (-5, 2)), float)
     log_std = nn.Sequential(half(whole, 1), layers.Squash(low, high))
     # Its player does not stretch actions to the environment's bounds.
-    space = runs.narrowed(space, *runs.action_range(context.setting("action_scale", "1"), space))
+    space = narrowed(space, *action_range(context.setting("action_scale", "1"), space))
     network = ChainedActorCritic(Chain([trunk]), half(whole, 0), log_std=log_std)
     choice = Gaussian(squashed=True)
     return build_policy(

@@ -13,19 +13,24 @@ from rollcast.errors import InvalidInputError
 from rollcast.policy.distributions import Gaussian
 from rollcast.policy.spaces import Box
 from rollcast.policy.transforms import Normalize
+from rollcast_exporters.actions import (
+    continuous_space,
+    narrowed,
+    positive_number,
+)
 from rollcast_exporters.checkpoint import Checkpoint
 from rollcast_exporters.context import ExportContext
 from rollcast_exporters.frameworks.trainers import runs
-from rollcast_exporters.frameworks.trainers.networks import (
+from rollcast_exporters.frameworks.trainers.runs import field
+from rollcast_exporters.importer import ImportedPolicy, Importer, build_policy
+from rollcast_exporters.nn import layers
+from rollcast_exporters.nn.chains import (
     Chain,
     ChainedActorCritic,
     half,
     output_width,
-    read_sequential,
 )
-from rollcast_exporters.frameworks.trainers.runs import field
-from rollcast_exporters.importer import ImportedPolicy, Importer, build_policy
-from rollcast_exporters.nn import layers
+from rollcast_exporters.nn.sequential import read_sequential
 from rollcast_exporters.nn.weights import Weights
 from rollcast_exporters.preprocessing.infer import infer_preprocessing
 from rollcast_exporters.preprocessing.spec import ObservationSetup, TrainingSetup, VectorInput
@@ -184,7 +189,7 @@ def _policy(
     if "std" in weights or "log_std" in weights:
         saved = weights["log_std"] if "log_std" in weights else np.log(weights["std"].clip(1e-6))
         log_std = nn.Sequential(layers.Constant(saved), nn.Hardtanh(*bounds))
-        space = runs.continuous_space(observations, width)
+        space = continuous_space(observations, width)
     elif "distribution.range_scale" in weights:
         scale, middle = (weights[f"distribution.range_{name}"] for name in ("scale", "offset"))
         low, high = np.log(
@@ -192,12 +197,12 @@ def _policy(
         )
         actor, choice = half(whole, 0), Gaussian(squashed=True)
         log_std = nn.Sequential(half(whole, 1), layers.Squash(low, high))
-        space = runs.continuous_space(observations, width // 2)
+        space = continuous_space(observations, width // 2)
         zeros = np.zeros(space.shape)
         space = Box.between(middle - scale + zeros, middle + scale + zeros, space.dtype)
     else:
         kind = _distribution(context, model)
-        space = runs.continuous_space(observations, width if kind == "none" else width // 2)
+        space = continuous_space(observations, width if kind == "none" else width // 2)
         if kind == "beta":
             low, high = model.option("distribution_cfg.action_range", (-1, 1))
             total = layers.Lambda(lambda x: _beta_mean(*x.chunk(2, 1)))
@@ -208,13 +213,13 @@ def _policy(
             actor = half(whole, 0)
             log_std = nn.Sequential(half(whole, 1), to_log, nn.Hardtanh(*bounds))
     if clip := context.setting(
-        "clip_actions", runs.limit(field(model.config, "clip_actions")) or 0.0
+        "clip_actions", positive_number(field(model.config, "clip_actions")) or 0.0
     ):
         if choice and np.abs(space.bounds).max() > clip:
             raise InvalidInputError(
                 "Rollcast cannot clip a squashed Gaussian: --set clip_actions=0."
             )
-        space = runs.narrowed(space, -clip, clip)
+        space = narrowed(space, -clip, clip)
     network = ChainedActorCritic(body, actor, critic, log_std=log_std, actor_gives="action")
     algorithm = "distillation" if model.role == "student" else "PPO"
     return build_policy(

@@ -3,18 +3,12 @@
 import json
 import re
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 from itertools import product
-from math import isfinite, prod
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from rollcast.errors import InvalidInputError
-from rollcast.policy.spaces import Box
 from rollcast_client.files import read_file
-from rollcast_client.types import Array
 from rollcast_exporters.checkpoint import decode
 from rollcast_exporters.context import FRAMEWORK_DEFAULT, ExportContext
 from rollcast_exporters.formats.errors import parsing
@@ -31,14 +25,6 @@ def field(config: Any, path: str, default: Any = None) -> Any:
     for key in path.split("."):
         config = (config if isinstance(config, dict) else attributes(config)).get(key)
     return default if config is None or (isinstance(config, dict) and not config) else config
-
-
-def limit(value: Any) -> float | None:
-    """A config's bound, if it is a finite positive number."""
-    with suppress(TypeError, ValueError):
-        if not isinstance(value, bool) and isfinite(number := float(value)) and number > 0:
-            return number
-    return None
 
 
 def latest(files: Iterable[Path], pattern: str) -> Path | None:
@@ -102,41 +88,6 @@ def default_unless_played(
     if observations.env.action_space is None:
         return context.assume(key, candidates[0], FRAMEWORK_DEFAULT)
     return context.choose(key, candidates, "the run's files do not record it")
-
-
-def continuous_space(observations: ObservationSetup, width: int) -> Box:
-    """The environment's action space, which must fit; an unbounded one without an environment."""
-    space = observations.env.action_space or Box(shape=(width,))
-    if not isinstance(space, Box) or prod(space.shape) != width:
-        raise InvalidInputError(
-            f"The network has {width} continuous actions, but {observations.env.recipe.id} takes "
-            f"{space}. Check --env."
-        )
-    return space
-
-
-def is_bounded(space: Box) -> bool:
-    """Whether every action has two finite bounds."""
-    return bool(np.isfinite(space.bounds).all())
-
-
-def narrowed(space: Box, low: Array | float, high: Array | float) -> Box:
-    """The part of a space between two more bounds."""
-    bounds = (np.clip(bound.ravel(), low, high).reshape(space.shape) for bound in space.bounds)
-    return Box.between(next(bounds), next(bounds), space.dtype)
-
-
-def action_range(action_scale: str, space: Box) -> tuple[Array, Array]:
-    """The actions that -1 and 1 stand for, given a number or `bounds`."""
-    if action_scale == "bounds" and is_bounded(space):
-        return space.bounds[0].ravel(), space.bounds[1].ravel()
-    if (scale := limit(action_scale)) is None:
-        raise InvalidInputError(
-            f"action_scale is {action_scale!r}. Set it to a positive number, or to `bounds` if "
-            "--env names an environment with bounded actions."
-        )
-    high = np.full(prod(space.shape), scale)
-    return -high, high
 
 
 def _read_config(context: ExportContext, path: Path) -> Any:

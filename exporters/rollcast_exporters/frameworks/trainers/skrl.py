@@ -11,19 +11,24 @@ from torch import nn
 from rollcast.errors import InvalidInputError
 from rollcast.policy.distributions import EpsilonGreedy
 from rollcast.policy.spaces import Box
+from rollcast_exporters.actions import (
+    action_range,
+    continuous_space,
+    is_bounded,
+)
 from rollcast_exporters.checkpoint import Checkpoint
 from rollcast_exporters.context import ExportContext
 from rollcast_exporters.frameworks.trainers import runs
-from rollcast_exporters.frameworks.trainers.networks import (
+from rollcast_exporters.frameworks.trainers.runs import field
+from rollcast_exporters.importer import ImportedPolicy, Importer, build_policy
+from rollcast_exporters.nn import layers
+from rollcast_exporters.nn.chains import (
     Chain,
     ChainedActorCritic,
     ChainedQNetwork,
     output_width,
-    read_sequential,
 )
-from rollcast_exporters.frameworks.trainers.runs import field
-from rollcast_exporters.importer import ImportedPolicy, Importer, build_policy
-from rollcast_exporters.nn import layers
+from rollcast_exporters.nn.sequential import read_sequential
 from rollcast_exporters.nn.weights import Weights
 from rollcast_exporters.preprocessing.infer import infer_preprocessing
 from rollcast_exporters.preprocessing.spec import ObservationSetup, TrainingSetup, VectorInput
@@ -231,7 +236,7 @@ def _read(context: ExportContext) -> ImportedPolicy:
             raise _unsupported("probabilities that do not come from softmax")
         discrete = ChainedActorCritic(body, actor, critic, shared=shared)
         return build_policy(algorithm, discrete, observations, mode="greedy")
-    space = runs.continuous_space(observations, output_width(nn.Sequential(body, actor)))
+    space = continuous_space(observations, output_width(nn.Sequential(body, actor)))
     actor.extend(_final_layers(model) if config else _chosen_final_layers(context, space))
     log_std = None
     if "log_std_parameter" in weights:
@@ -269,9 +274,9 @@ def _chosen_final_layers(context: ExportContext, space: Box) -> nn.Sequential:
         scale, last = context.setting("action_scale", "1"), nn.Sequential()
     else:
         context.setting("squash", "tanh", choices=("none", "tanh"))
-        candidates = ("bounds", "1") if runs.is_bounded(space) else ("1",)
+        candidates = ("bounds", "1") if is_bounded(space) else ("1",)
         scale, last = context.choose("action_scale", candidates, reason), nn.Sequential(nn.Tanh())
-    low, high = runs.action_range(scale, space)
+    low, high = action_range(scale, space)
     return last.append(layers.stretch(low, high))
 
 

@@ -11,23 +11,32 @@ from rollcast.errors import InvalidInputError
 from rollcast.policy.distributions import EpsilonGreedy, Gaussian
 from rollcast.policy.spaces import Box
 from rollcast_client.types import Array
+from rollcast_exporters.actions import (
+    action_range,
+    continuous_space,
+    is_bounded,
+    is_unit,
+    narrowed,
+    positive_number,
+)
 from rollcast_exporters.checkpoint import Checkpoint
 from rollcast_exporters.context import FRAMEWORK_DEFAULT, ExportContext
 from rollcast_exporters.formats.placeholder import attributes, class_name
 from rollcast_exporters.formats.torch_file import submodules
 from rollcast_exporters.frameworks.trainers import runs
-from rollcast_exporters.frameworks.trainers.networks import (
+from rollcast_exporters.frameworks.trainers.runs import field
+from rollcast_exporters.importer import ImportedPolicy, Importer, build_policy
+from rollcast_exporters.nn import layers
+from rollcast_exporters.nn.chains import (
     Chain,
     ChainedActorCritic,
     ChainedQNetwork,
     output_width,
-    read_sequential,
 )
-from rollcast_exporters.frameworks.trainers.runs import field
-from rollcast_exporters.importer import ImportedPolicy, Importer, build_policy
-from rollcast_exporters.nn import layers
 from rollcast_exporters.nn.layers import Activation
 from rollcast_exporters.nn.networks import DistributionalHead
+from rollcast_exporters.nn.pickled import pickled_activation
+from rollcast_exporters.nn.sequential import read_sequential
 from rollcast_exporters.nn.weights import Weights
 from rollcast_exporters.preprocessing.infer import infer_preprocessing
 from rollcast_exporters.preprocessing.spec import ObservationSetup, TrainingSetup, VectorInput
@@ -88,7 +97,7 @@ class _Reader:
             return self._finish("policy gradient", ChainedActorCritic(body, head, self._critic()))
         space = self._observations.env.action_space
         if isinstance(space, Box) if space else self._is_deterministic():
-            box = runs.continuous_space(self._observations, output_width(head))
+            box = continuous_space(self._observations, output_width(head))
             head.append(nn.Tanh()).append(layers.Affine(self._max_action(box)))
             scale, shift, box = self._stretch(box)
             head.append(layers.Affine(scale, shift))
@@ -110,12 +119,8 @@ class _Reader:
     def _activation(self) -> Activation:
         net = submodules(self._pickled_network).get("preprocess", self._pickled_network)
         parts = submodules(field(net, "_modules.model._modules.model")).values()
-        names = {name.replace("_", ""): name for name in layers.TORCH_ACTIVATIONS}
-        found = [part for part in parts if class_name(part).lower() in names]
-        if len({class_name(part) for part in found}) == 1:
-            name = names[class_name(found[0]).lower()]
-            parameter = field(found[0], "negative_slope", field(found[0], "alpha"))
-            name = self._context.setting("activation", f"{name}:{parameter}" if parameter else name)
+        if len(found := {name for part in parts if (name := pickled_activation(part))}) == 1:
+            name = self._context.setting("activation", found.pop())
         else:
             name = runs.default_unless_played(
                 self._context, self._observations, "activation", ("relu", "tanh")
@@ -176,7 +181,7 @@ class _Reader:
 
     def _gaussian(self, body: Chain, mean: nn.Sequential) -> ImportedPolicy:
         own = self._own
-        space = runs.continuous_space(self._observations, output_width(mean))
+        space = continuous_space(self._observations, output_width(mean))
         log_std = _head(own, "sigma").append(nn.Hardtanh(-20, 2))
         if "sigma_param" in own:
             log_std = nn.Sequential(layers.Constant(own["sigma_param"]))
@@ -189,7 +194,7 @@ class _Reader:
         scale, shift, space = self._stretch(space)
         method = field(self._pickled, "action_bound_method")
         if is_sac or self._context.setting("squashed", method == "tanh"):
-            space = runs.narrowed(space, shift - scale, shift + scale)
+            space = narrowed(space, shift - scale, shift + scale)
             network = ChainedActorCritic(body, mean, self._critic(), log_std=log_std)
             name = "SAC" if is_sac else "policy gradient"
             return self._finish(name, network, choice=Gaussian(squashed=True), action_space=space)
@@ -212,36 +217,35 @@ class _Reader:
 
     def _max_action(self, space: Box) -> float:
         """What the actor multiplies tanh by. Tianshou's examples pass the first upper bound."""
-        if recorded := runs.limit(field(self._pickled_network, "max_action")):
+        if recorded := positive_number(field(self._pickled_network, "max_action")):
             return self._context.setting("max_action", recorded)
-        high = runs.limit(space.bounds[1].flat[0]) or 1.0
+        high = positive_number(space.bounds[1].flat[0]) or 1.0
         candidates = ("1", "1" if high == 1 else str(high))
         text = runs.default_unless_played(
             self._context, self._observations, "max_action", candidates
         )
-        if not (number := runs.limit(text)):
+        if not (number := positive_number(text)):
             raise InvalidInputError(f"--set max_action takes a positive number, not {text!r}.")
         return number
 
     def _stretch(self, space: Box) -> tuple[Array, Array, Box]:
         """The scale and shift from the actor's actions to the environment's, and their space."""
         context, recorded = self._context, field(self._pickled, "action_scaling")
-        if not runs.is_bounded(space):
+        if not is_bounded(space):
             text = context.assume("action_scale", "1", "no file records the action bounds")
         elif recorded is not None:
             text = context.setting("action_scale", "bounds" if recorded else "1")
         else:
-            is_unit = (np.abs(space.bounds) == 1).all()
-            candidates = ("bounds",) if is_unit else ("bounds", "1")
+            candidates = ("bounds",) if is_unit(space) else ("bounds", "1")
             text = context.choose("action_scale", candidates, FRAMEWORK_DEFAULT)
-        low, high = runs.action_range(text, space)
-        is_clipped = not runs.is_bounded(space) and context.assume(
+        low, high = action_range(text, space)
+        is_clipped = not is_bounded(space) and context.assume(
             "clip_actions", True, FRAMEWORK_DEFAULT
         )
         return (
             (high - low) / 2,
             (high + low) / 2,
-            runs.narrowed(space, low, high) if is_clipped else space,
+            narrowed(space, low, high) if is_clipped else space,
         )
 
     def _finish(self, algorithm: str, network: nn.Module, **options: Any) -> ImportedPolicy:

@@ -9,11 +9,13 @@ import torch
 from torch import Tensor, nn
 
 from rollcast.policy.spaces import Box
-from rollcast_client.types import OBSERVATION, Array
+from rollcast_client.types import Array
+from rollcast_exporters.actions import is_bounded, is_unit
 from rollcast_exporters.context import FRAMEWORK_DEFAULT, ExportContext
 from rollcast_exporters.formats.placeholder import class_name
-from rollcast_exporters.frameworks.rllib.saved import SavedPolicy, unsupported
-from rollcast_exporters.nn import layers, trunks
+from rollcast_exporters.frameworks.trainers.rllib.saved import SavedPolicy, unsupported
+from rollcast_exporters.nn import layers
+from rollcast_exporters.nn.chains import Chain, ChainedActorCritic, half
 from rollcast_exporters.nn.layers import Activation, Tensors
 from rollcast_exporters.nn.networks import DistributionalHead, QNetwork
 
@@ -122,30 +124,25 @@ class NetworkReader:
         self.weights.ignore(rf"{path}\.log_std_clip_param_const")  # The config holds it too.
         return network
 
-    def _module_trunk(self, path: str) -> trunks.Trunk:
+    def _module_encoder(self, path: str) -> list[nn.Module]:
         if not self.weights.scope(f"{path}.lstm."):
-            return trunks.Trunk({OBSERVATION: self._module_mlp(path)})
+            return [self._module_mlp(path)]
         cell = layers.PackedLstm(self.weights, f"{path}.lstm")
-        return trunks.Trunk({OBSERVATION: self._module_mlp(f"{path}.tokenizer")}, [cell])
+        return [self._module_mlp(f"{path}.tokenizer"), cell]
 
     def _module_actor_critic(self) -> nn.Module:
         paths = ("pi_encoder", "encoder.actor_encoder", "encoder.encoder")
         path = next((each for each in paths if self.weights.scope(f"{each}.")), paths[-1])
-        actor = self._module_mlp("pi", is_head=True)
-        if "pi.log_std" in self.weights:
-            actor.append(trunks.AppendRow(layers.tensor(self.weights["pi.log_std"])))
-        critic, critic_trunk = None, None
+        critic: list[nn.Module] = []
         if self.weights.scope("vf.net."):
-            critic = self._module_mlp("vf", is_head=True)
             if path == "encoder.actor_encoder":
-                critic_trunk = self._module_trunk("encoder.critic_encoder")
+                critic = self._module_encoder("encoder.critic_encoder")
+            critic.append(self._module_mlp("vf", is_head=True))
         else:  # A module for inference has no critic's head, but may keep its encoder.
             self.weights.ignore(r"encoder\.critic_encoder\.|vf\.")
         limit = float(self.model.get("log_std_clip_param", 20))
-        parameters = self._parameters(-limit, limit)
-        return trunks.TrunkActorCritic(
-            self._module_trunk(path), actor, parameters, critic, critic_trunk
-        )
+        head = self._module_mlp("pi", is_head=True)
+        return self._actor_critic(self._module_encoder(path), head, critic, "pi.log_std", limit)
 
     def _module_dqn(self) -> nn.Module:
         if self.weights.scope("encoder.lstm."):
@@ -190,20 +187,17 @@ class NetworkReader:
             self.weights.ignore("_value_branch")  # It is never trained.
         has_lstm = bool(self.weights.scope("lstm."))
         cells = [layers.PackedLstm(self.weights, "lstm")] if has_lstm else []
-        trunk = trunks.Trunk({OBSERVATION: self._old_mlp("_hidden_layers")}, cells)
-        actor, critic, critic_trunk = nn.Sequential(), None, None
+        body, head = [self._old_mlp("_hidden_layers"), *cells], nn.Sequential()
         if has_lstm or not self.model.get("no_final_linear"):
-            actor.append(self._old_layer("_logits_branch" if has_lstm else "_logits"))
-        if (log_std := self.weights.get("_append_free_log_std.log_std")) is not None:
-            actor.append(trunks.AppendRow(layers.tensor(log_std)))
+            head.append(self._old_layer("_logits_branch" if has_lstm else "_logits"))
+        critic: list[nn.Module] = []
         if self.saved.algorithm != "SAC":
-            critic = self._old_layer("_value_branch")
             if has_lstm:  # Its critic reads the LSTM, whatever the network under that holds.
                 self.weights.ignore("_value_branch_separate")
             elif self.weights.scope("_value_branch_separate."):
-                critic_trunk = trunks.Trunk({OBSERVATION: self._old_mlp("_value_branch_separate")})
-        parameters = self._parameters(-math.inf, math.inf)
-        return trunks.TrunkActorCritic(trunk, actor, parameters, critic, critic_trunk)
+                critic.append(self._old_mlp("_value_branch_separate"))
+            critic.append(self._old_layer("_value_branch"))
+        return self._actor_critic(body, head, critic, "_append_free_log_std.log_std", math.inf)
 
     def _old_dqn(self) -> nn.Module:
         for option in ("noisy", "use_lstm"):
@@ -227,49 +221,54 @@ class NetworkReader:
         atoms = self._atoms(self.saved.config)
         return QNetwork(body, stream("advantage_module", "A"), value, atoms=atoms)
 
-    def _parameters(self, lowest: float, highest: float) -> trunks.Parameters:
-        space = self.saved.action_space
-        if not isinstance(space, Box):
-            return trunks.as_logits
-        if "normalize_actions" in self.saved.config:
-            rescales = self.context.setting(
-                "normalize_actions", bool(self.saved.config["normalize_actions"])
-            )
-        else:
-            rescales = self.context.assume("normalize_actions", True, FRAMEWORK_DEFAULT)
-        low, high = (layers.tensor(bound.ravel()) for bound in space.bounds)
-        is_bounded = np.isfinite(space.bounds).all()
-        if self.saved.algorithm == "SAC":
-            is_unit = bool((low == -1).all() and (high == 1).all())
-            if not is_bounded or (self.is_module and not rescales and not is_unit):
-                raise unsupported(self.context, "SAC with actions that are not scaled to bounds")
-            return self._squashed_parameters()
-        gaussian = trunks.as_gaussian(lowest, highest)
-        if not (rescales and is_bounded):
-            return gaussian
-        half_range = (high - low) / 2
+    def _actor_critic(
+        self,
+        body: list[nn.Module],
+        head: nn.Module,
+        critic: list[nn.Module],
+        free_log_std: str,
+        log_std_limit: float,
+    ) -> nn.Module:
+        """`critic` is empty, or a head on the actor's body, or a body of its own and a head."""
+        kind, actor, log_std = ChainedActorCritic, head, None
+        if isinstance(space := self.saved.action_space, Box):
+            if free_log_std in self.weights:
+                log_std = nn.Sequential(layers.Constant(self.weights[free_log_std]))
+            else:
+                actor, log_std = half(head, 0), half(head, 1)
+            rescales = self._rescales_actions()
+            if self.saved.algorithm == "SAC":
+                kind = self._sac_class(space, rescales)
+                log_std.append(nn.Hardtanh(*_SAC_LOG_STD))
+            else:
+                log_std.append(nn.Hardtanh(-log_std_limit, log_std_limit))
+                if rescales and is_bounded(space):
+                    low, high = (bound.ravel() for bound in space.bounds)
+                    actor = nn.Sequential(actor, layers.stretch(low, high))
+                    log_std.append(layers.Affine(1, np.log((high - low) / 2)))
+        value = Chain(critic) if critic else None
+        return kind(Chain(body), actor, value, shared=len(critic) == 1, log_std=log_std)
 
-        def rescaled(output: Tensor) -> Tensors:
-            unit = gaussian(output)
-            mean = low + (unit["mean"] + 1) * half_range
-            return {"mean": mean, "log_std": unit["log_std"] + half_range.log()}
+    def _rescales_actions(self) -> bool:
+        if (recorded := self.saved.config.get("normalize_actions")) is None:
+            return self.context.assume("normalize_actions", True, FRAMEWORK_DEFAULT)
+        return self.context.setting("normalize_actions", bool(recorded))
 
-        return rescaled
-
-    def _squashed_parameters(self) -> trunks.Parameters:
-        gaussian = trunks.as_gaussian(*_SAC_LOG_STD)
+    def _sac_class(self, space: Box, rescales: bool) -> type[ChainedActorCritic]:
+        if not is_bounded(space) or (self.is_module and not rescales and not is_unit(space)):
+            raise unsupported(self.context, "SAC with actions that are not scaled to bounds")
+        if not self.is_module:
+            return ChainedActorCritic
         reason = "RLlib's current SAC clips its greedy action, and squashes only its samples"
-        squashes = ("none", "tanh")
-        if (
-            not self.is_module
-            or self.context.assume("squash", "none", reason, choices=squashes) == "tanh"
-        ):
-            return gaussian
+        squash = self.context.assume("squash", "none", reason, choices=("none", "tanh"))
+        return ChainedActorCritic if squash == "tanh" else _ClippedSac
 
-        def clipped(output: Tensor) -> Tensors:
-            outputs = gaussian(output)
-            unit = outputs["mean"].clamp(-1 + 1e-6, 1 - 1e-6)
-            # The inverse of the tanh that follows.
-            return outputs | {"action": (torch.log(1 + unit) - torch.log(1 - unit)) / 2}
 
-        return clipped
+class _ClippedSac(ChainedActorCritic):
+    """A squashed Gaussian whose greedy action is the clipped mean."""
+
+    def forward(self, inputs: Tensors, state: Tensor | None) -> Tensors:
+        outputs = super().forward(inputs, state)
+        unit = outputs["mean"].clamp(-1 + 1e-6, 1 - 1e-6)
+        # The inverse of the tanh that follows.
+        return outputs | {"action": (torch.log(1 + unit) - torch.log(1 - unit)) / 2}

@@ -12,8 +12,8 @@ from rollcast.policy.recipe import Recipe
 from rollcast.policy.spaces import Box, Discrete
 from rollcast_exporters.checkpoint import Checkpoint
 from rollcast_exporters.context import ExportContext
-from rollcast_exporters.frameworks.rllib.networks import NetworkReader
-from rollcast_exporters.frameworks.rllib.saved import (
+from rollcast_exporters.frameworks.trainers.rllib.networks import NetworkReader
+from rollcast_exporters.frameworks.trainers.rllib.saved import (
     ALGORITHM_STATE,
     MODULE_STATE,
     POLICY_STATE,

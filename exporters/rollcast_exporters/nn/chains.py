@@ -1,19 +1,16 @@
-"""The layers and the network that these trainers' state dicts describe."""
+"""Networks in which any layer may be recurrent, and the critic may have a memory of its own."""
 
-import re
 from collections.abc import Iterable
 from typing import Literal
 
 import torch
 from torch import Tensor, nn
 
-from rollcast.errors import InvalidInputError
 from rollcast.policy.session import NEXT_STATE
 from rollcast_client.types import OBSERVATION
 from rollcast_exporters.nn import layers
-from rollcast_exporters.nn.layers import Activation, Recurrent, Tensors
+from rollcast_exporters.nn.layers import Recurrent, Tensors
 from rollcast_exporters.nn.networks import ActorCritic, DistributionalHead, QNetwork
-from rollcast_exporters.nn.weights import Weights
 
 
 class Chain(Recurrent):
@@ -57,9 +54,13 @@ class ChainedActorCritic(ActorCritic):
         self._shared, self._split = shared, body.state_size
         self.state_size = body.state_size + (critic.state_size if critic else 0)
 
+    def observation(self, inputs: Tensors) -> Tensor | Tensors:
+        """What the first layers take."""
+        return inputs[OBSERVATION].float()
+
     def forward(self, inputs: Tensors, state: Tensor | None) -> Tensors:
-        observation = inputs[OBSERVATION].float()
-        state = observation[:, :0] if state is None else state
+        observation = self.observation(inputs)
+        state = torch.empty(1, 0) if state is None else state
         features, body_state = self.body(observation, state[:, : self._split])
         states, head = [body_state], self.actor(features)
         outputs: Tensors = {
@@ -99,44 +100,6 @@ class ChainedQNetwork(nn.Module):
 def half(head: nn.Module, index: Literal[0, 1]) -> nn.Sequential:
     """The first or second half of what a head gives."""
     return nn.Sequential(head, layers.Lambda(lambda x: x.chunk(2, 1)[index]))
-
-
-def read_norm(weights: Weights, layer: str) -> nn.Module:
-    """The batch norm or layer norm that was saved under a name."""
-    scale, shift = layers.weight_and_bias(weights, layer)
-    if f"{layer}.running_mean" not in weights:
-        return layers.layer_norm(scale, shift)
-    weights.ignore(re.escape(f"{layer}.num_batches_tracked"))
-    moments = (weights[f"{layer}.running_{name}"] for name in ("mean", "var"))
-    return layers.batch_norm(scale, shift, *moments, epsilon=1e-5, images=False)
-
-
-def read_sequential(
-    weights: Weights, prefix: str, activation: Activation, *, activated: bool = False
-) -> nn.Sequential:
-    """A saved `nn.Sequential` of linear layers and norms, with an activation in each gap.
-
-    If it is `activated`, its last linear layer has an activation too.
-    """
-    pattern = re.compile(rf"{re.escape(prefix)}\.(\d+)\.weight")
-    indices = sorted(int(match[1]) for name in weights if (match := pattern.fullmatch(name)))
-    parts, previous, is_pending = nn.Sequential(), -1, False
-    for index in indices:
-        if index > previous + 1 and is_pending:
-            parts.append(activation())
-            is_pending = False
-        layer, previous = f"{prefix}.{index}", index
-        if (rank := len(weights.shape(f"{layer}.weight"))) == 2:
-            parts.append(layers.read_linear(weights, layer))
-            is_pending = True
-        elif rank == 1 and f"{layer}.bias" in weights:
-            parts.append(read_norm(weights, layer))
-        else:
-            raise InvalidInputError(
-                f"The layer {layer} is neither linear nor a norm. "
-                "Write the network in torch and give --module."
-            )
-    return parts.append(activation()) if activated and is_pending else parts
 
 
 def output_width(head: nn.Module) -> int:

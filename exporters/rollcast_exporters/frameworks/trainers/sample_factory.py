@@ -3,10 +3,12 @@
 import json
 import math
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
+import torch
 from torch import Tensor, nn
 
 from rollcast.errors import InvalidInputError
@@ -14,12 +16,14 @@ from rollcast.policy.recipe import Recipe
 from rollcast.policy.spaces import ActionSpace, Box, Dict, Discrete
 from rollcast_client.files import read_file
 from rollcast_client.types import OBSERVATION
+from rollcast_exporters.actions import space_without_env
 from rollcast_exporters.checkpoint import Checkpoint
 from rollcast_exporters.context import FRAMEWORK_DEFAULT, ExportContext, Value
 from rollcast_exporters.formats.errors import parsing
-from rollcast_exporters.importer import ImportedPolicy, Importer, build_policy, discrete_space
-from rollcast_exporters.nn import layers, trunks
-from rollcast_exporters.nn.layers import read_linear, read_linears, sequential_layers
+from rollcast_exporters.importer import ImportedPolicy, Importer, build_policy
+from rollcast_exporters.nn import layers
+from rollcast_exporters.nn.chains import Chain, ChainedActorCritic, half
+from rollcast_exporters.nn.layers import Tensors, read_linear, read_linears, sequential_layers
 from rollcast_exporters.preprocessing import presets
 from rollcast_exporters.preprocessing.infer import infer_preprocessing
 from rollcast_exporters.preprocessing.spec import ImageInput, TrainingSetup, VectorInput
@@ -91,18 +95,12 @@ class _Experiment:
 
     def policy(self) -> ImportedPolicy:
         prefix = "" if self.is_shared else "actor_"
-        trunk = self._trunk(prefix)
+        body = Chain(self._body(prefix))
         observations = infer_preprocessing(self.context, self._setup(prefix))
-        actor = self._actor()
         space = self._action_space(observations.env.action_space)
-        gaussian = trunks.as_gaussian(-_LARGEST_LOG_STD, _LARGEST_LOG_STD)
-        network = trunks.TrunkActorCritic(
-            trunk,
-            actor,
-            gaussian if isinstance(space, Box) else trunks.as_logits,
-            self._critic(),
-            None if self.is_shared else self._trunk("critic_"),
-        )
+        actor, log_std = self._actor(space)
+        critic = Chain([*([] if self.is_shared else self._body("critic_")), self._critic()])
+        network = _Network(body, actor, critic, shared=self.is_shared, log_std=log_std)
         return build_policy("APPO", network, observations, mode="sample", action_space=space)
 
     def _option(self, key: str, default: Value) -> Value:
@@ -126,7 +124,7 @@ class _Experiment:
         is_doom = "basic_encoder" in paths.values()
         return dict(sorted(paths.items(), reverse=is_doom)) or {_MAIN_KEY: "encoders.obs"}
 
-    def _trunk(self, prefix: str) -> trunks.Trunk:
+    def _body(self, prefix: str) -> list[nn.Module]:
         encoders = {
             key: nn.Sequential(self._normalizer(key), self._encoder(f"{prefix}encoder.{path}"))
             for key, path in self.encoders.items()
@@ -134,7 +132,7 @@ class _Experiment:
         if encoders.keys() == {_MAIN_KEY}:
             encoders = {OBSERVATION: encoders[_MAIN_KEY]}
         cells = layers.read_rnn(self.weights, f"{prefix}core.core")
-        return trunks.Trunk(encoders, cells, self._mlp(f"{prefix}decoder.mlp"))
+        return [_Encoders(encoders), *cells, self._mlp(f"{prefix}decoder.mlp")]
 
     def _mlp(self, path: str) -> nn.Sequential:
         return layers.mlp(read_linears(self.weights, path), self.activation)
@@ -200,13 +198,17 @@ class _Experiment:
         center = layers.tensor(mean)
         return center, center.new_tensor(step.deviation).view_as(center)
 
-    def _actor(self) -> nn.Module:
-        actor = nn.Sequential(read_linear(self.weights, _HEAD))
+    def _actor(self, space: ActionSpace) -> tuple[nn.Module, nn.Module | None]:
+        """The logits or the mean, and the log standard deviation of continuous actions."""
+        head = nn.Sequential(read_linear(self.weights, _HEAD))
+        if not isinstance(space, Box):
+            return head, None
+        clip = nn.Hardtanh(-_LARGEST_LOG_STD, _LARGEST_LOG_STD)
         if _FIXED_LOG_STD not in self.weights:
-            return actor
+            return half(head, 0), half(head, 1).append(clip)
         if (scale := self._option("continuous_tanh_scale", 0.0)) > 0:
-            actor.append(layers.Lambda(lambda x: (x / scale).tanh() * scale))
-        return actor.append(trunks.AppendRow(layers.tensor(self.weights[_FIXED_LOG_STD])))
+            head.append(layers.Lambda(lambda x: (x / scale).tanh() * scale))
+        return head, nn.Sequential(layers.Constant(self.weights[_FIXED_LOG_STD]), clip)
 
     def _critic(self) -> nn.Module:
         critic = nn.Sequential(read_linear(self.weights, "critic_linear"))
@@ -217,22 +219,12 @@ class _Experiment:
 
     def _action_space(self, of_env: ActionSpace | None) -> ActionSpace:
         width = self.weights.shape(f"{_HEAD}.weight")[0]
-        given = self.context.setting("actions", "")
         if _FIXED_LOG_STD in self.weights:
             return of_env or Box(shape=(width,))
-        if given == "continuous":
-            return of_env or Box(shape=(width // 2,))
-        if re.fullmatch(r"\d+(,\d+)*", given):
-            return discrete_space(tuple(int(size) for size in given.split(",")))
-        if of_env and not given:
+        if of_env and self.context.setting("actions", "") in ("", "continuous"):
             return of_env
-        if _DOOM_WITH_ONE_CHOICE.fullmatch(self.env_name) and not given:
-            return Discrete(n=width)
-        raise InvalidInputError(
-            f"{self.context.checkpoint} does not say what its {width} outputs are. Give --env, or "
-            f"--set actions={width} for one choice, a list such as actions=3,2 for several, or "
-            "actions=continuous."
-        )
+        default = Discrete(n=width) if _DOOM_WITH_ONE_CHOICE.fullmatch(self.env_name) else None
+        return space_without_env(self.context, width, default, per_action=2)
 
     def _is_image(self, key: str) -> bool:
         prefix = "" if self.is_shared else "actor_"
@@ -279,6 +271,25 @@ class _Experiment:
             frame_stack=space.shape[0],
             stack_padding="repeat",
         )
+
+
+class _Network(ChainedActorCritic):
+    """An actor-critic that takes every part of a Dict observation."""
+
+    def observation(self, inputs: Tensors) -> Tensors:
+        return inputs
+
+
+class _Encoders(nn.Module):
+    """An encoder for each input, whose features are joined in order."""
+
+    def __init__(self, encoders: Mapping[str, nn.Module]) -> None:
+        super().__init__()
+        self.names, self.encoders = list(encoders), nn.ModuleList(encoders.values())
+
+    def forward(self, inputs: Tensors) -> Tensor:
+        pairs = zip(self.names, self.encoders, strict=True)
+        return torch.cat([encoder(inputs[name].float()) for name, encoder in pairs], 1)
 
 
 class _Residual(nn.Sequential):

@@ -17,6 +17,7 @@ from rollcast_exporters.formats.torch_file import submodules
 from rollcast_exporters.importer import ImportedPolicy, Importer, build_policy
 from rollcast_exporters.nn import layers
 from rollcast_exporters.nn.networks import ActorCritic
+from rollcast_exporters.nn.pickled import is_from_torch, pickled_activation
 from rollcast_exporters.preprocessing.infer import infer_preprocessing
 from rollcast_exporters.preprocessing.spec import TrainingSetup, VectorInput
 
@@ -88,28 +89,16 @@ def _sequential(context: ExportContext, owner: str, name: str) -> nn.Sequential:
     saved = submodules(submodules(context.checkpoint.content)[owner])[name]
     network = nn.Sequential()
     for index, layer in submodules(saved).items():
-        kind, options = class_name(layer).lower(), attributes(layer)
-        kind = kind.replace("leakyrelu", "leaky_relu")
-        # The library passes an activation no arguments, but a user's `partial` may.
-        if kind in ("leaky_relu", "elu", "celu"):
-            kind += f":{options.get('negative_slope', options.get('alpha'))}"
-        elif options.get("approximate") == "tanh":
-            kind += "_tanh"
-        known = kind == "linear" or kind.partition(":")[0] in layers.TORCH_ACTIVATIONS
-        if known and origin_of(layer).startswith("torch.nn."):
-            if kind == "linear":
-                network.append(layers.read_linear(context.weights, f"{owner}.{name}.{index}"))
-                continue
-            activation = layers.activation_named(kind)()
-            constants = getattr(activation, "__constants__", ())
-            own = {key: getattr(activation, key) for key in constants if key != "inplace"}
-            if all(options.get(key, value) == value for key, value in own.items()):
-                network.append(activation)
-                continue
-        raise InvalidInputError(
-            f"{context.checkpoint} has a layer {origin_of(layer)} that Rollcast cannot reproduce. "
-            "Write the network in torch and give --module."
-        )
+        kind = class_name(layer) if is_from_torch(layer) else None
+        if kind == "Linear":
+            network.append(layers.read_linear(context.weights, f"{owner}.{name}.{index}"))
+        elif kind and (activation := pickled_activation(layer)) not in (None, "softmax"):
+            network.append(layers.activation_named(str(activation))())
+        elif kind != "Identity":
+            raise InvalidInputError(
+                f"{context.checkpoint} has a layer {origin_of(layer)} that Rollcast cannot "
+                "reproduce. Write the network in torch and give --module."
+            )
     return network
 
 
