@@ -85,6 +85,18 @@ def action_range(action_scale: str, space: Box) -> tuple[Array, Array]:
     return -high, high
 
 
+def action_grid(context: ExportContext, space: Box, count: int) -> Array:
+    """The continuous actions that so many discrete ones stand for, one in each row."""
+    if prod(space.shape) != 1 or not is_bounded(space):
+        raise InvalidInputError(
+            f"{context.checkpoint} chooses among {count} actions, and the game takes {space}. "
+            "Check --env."
+        )
+    reason = f"the game takes one number, and the {count} outputs are taken to span it evenly"
+    low, high = action_range(context.assume("action_scale", "bounds", reason), space)
+    return np.linspace(low, high, count)
+
+
 def positive_number(value: Any) -> float | None:
     """A setting or a config's value, if it is a finite positive number."""
     with suppress(TypeError, ValueError):

@@ -13,7 +13,14 @@ from rollcast.errors import InvalidInputError
 from rollcast.policy.file import NotOnnxError, parse_model
 from rollcast_client.files import read_file
 from rollcast_client.types import Array
-from rollcast_exporters.formats import compressed, flax_file, hdf5_file, numpy_file, torch_file
+from rollcast_exporters.formats import (
+    compressed,
+    flax_file,
+    hdf5_file,
+    numpy_file,
+    text_file,
+    torch_file,
+)
 from rollcast_exporters.formats.archive import ZIP_MAGIC, Archive, SizeLimit
 from rollcast_exporters.formats.onnx_file import merge_external_data
 from rollcast_exporters.formats.safetensors_file import SAFETENSORS_START, read_safetensors
@@ -108,6 +115,10 @@ def decode(data: bytes, label: str, size_limit: SizeLimit) -> tuple[str, Any]:
         raise InvalidInputError(f"{label} is empty.")
     if data.startswith(_POINTER_MAGIC):
         raise InvalidInputError(f"{label} is only a Git LFS pointer. Fetch it with `git lfs pull`.")
+    if text_file.JSON_START.match(data):
+        return "JSON file", text_file.read_json(data, label)
+    if text_file.TABLE_START.match(data):
+        return "text file", text_file.read_table(data, label)
     return "file of no known kind", None
 
 

@@ -13,11 +13,7 @@ from torch import nn
 
 from rollcast import RollcastError
 from rollcast_exporters import export_checkpoint
-from rollcast_exporters.checkpoint import open_checkpoint
-from rollcast_exporters.context import ExportContext
-from rollcast_exporters.frameworks import detect
-from rollcast_exporters.onnx.convert import PolicyGraph
-from tests.support.exporting import exported
+from tests.support.exporting import exported, outputs_of
 from tests.support.processes import ROLLCAST
 
 ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh, "elu": nn.ELU, "gelu": nn.GELU}
@@ -109,15 +105,6 @@ def made(seed, folder):
     observations = torch.randn(16, network.inputs)
     with torch.no_grad():
         return network, path, observations, network(observations).numpy()
-
-
-def outputs_of(path, observations, env, settings):
-    """What the imported network gives, with its greedy action, before any conversion to ONNX."""
-    context = ExportContext(open_checkpoint(path, 1 << 24), env, settings)
-    imported = detect(context.checkpoint).read(context)
-    context.check_all_read()
-    with torch.no_grad():
-        return PolicyGraph(imported).eval().decide({"observation": observations}, None, None)
 
 
 def test_a_random_network_with_its_architecture_set_is_right_or_refused(tmp_path):
@@ -251,3 +238,10 @@ def test_a_critic_alone_is_refused_with_the_name_of_its_actor(checkpoints, tmp_p
     critic = checkpoints / "wild/torch-udacity-ddpg/checkpoint_critic.pth"
     with pytest.raises(RollcastError, match=r"looks like a critic.*checkpoint_actor\.pth"):
         export_checkpoint(critic, tmp_path / "a.onnx", env="Pendulum-v1")
+
+
+def test_a_dqns_outputs_span_a_continuous_action(tmp_path):
+    network, x = mlp(3, 8, 5), torch.randn(20, 3) * 9
+    path = saved(tmp_path, network.state_dict())
+    outputs = outputs_of(path, x, "Pendulum-v1", {"activation": "relu"})
+    assert_close(outputs["action"], network(x).argmax(1) - 2.0)

@@ -76,6 +76,8 @@ def record(folder, file, build, settings=None):
             layer.finalize_state()
     (folder / "run").mkdir(parents=True)
     (model.save_weights if "weights" in file else model.save)(str(folder / "run" / file))
+    for graph in (folder / "run").glob("*.pb"):  # Large, and not read.
+        graph.unlink()
 
     observations = episode(*model.input_shape[1:])
     actions, values = model.predict(observations, verbose=0), None
@@ -86,10 +88,36 @@ def record(folder, file, build, settings=None):
     assert len(np.unique(actions)) > 1, "One action everywhere would hide a fault."
     save_case(
         folder,
-        framework="keras",
+        framework="keras" if "." in file else "generic",
         observations=observations,
         actions=actions,
         values=values,
+        settings=settings,
+    )
+
+
+def record_tensorflow_1(folder, settings):
+    """A DQN's whole session: its target network and its optimiser are saved too."""
+    from tensorflow.compat import v1 as tf
+
+    with tf.Graph().as_default(), tf.Session() as session:
+        tf.set_random_seed(0)
+        x, options = tf.placeholder("float32", (None, 4)), {"bias_initializer": "random_normal"}
+        for scope in ("target_net", "eval_net"):
+            with tf.variable_scope(scope):
+                q_values = tf.layers.dense(tf.layers.dense(x, 5, "relu", **options), 3, **options)
+        tf.train.AdamOptimizer().minimize(tf.reduce_sum(q_values))
+        session.run(tf.global_variables_initializer())
+        (folder / "run").mkdir(parents=True)
+        saver = tf.train.Saver(save_relative_paths=True)
+        saver.save(session, str(folder / "run/model.ckpt"), 100, write_meta_graph=False)
+        found = session.run(q_values, {x: episode(4)})
+    save_case(
+        folder,
+        framework="generic",
+        observations=episode(4),
+        actions=found.argmax(1),
+        values=found.max(1),
         settings=settings,
     )
 
@@ -102,4 +130,9 @@ if __name__ == "__main__":
     record(root / "normalised-actor", first, normalised_actor)
     record(root / "windows", second, windows)
     weights = "model.weights.h5" if IS_VERSION_3 else "weights.h5"
-    record(root / "weights", weights, q_network, {"activation": "relu", "actions": 3})
+    settings = {"activation": "relu", "actions": 3}
+    record(root / "weights", weights, q_network, settings)
+    if not IS_VERSION_3:
+        record(root / "tensorflow-weights", "weights", q_network, settings)
+        record(root / "saved-model", "", q_network, settings)
+        record_tensorflow_1(root / "tensorflow-1", settings)

@@ -54,6 +54,16 @@ class OwnRecurrentPolicy(OwnPolicy):
         return super().compute({key: self.lstm(rows)[0] for key, rows in inputs.items()}, role)
 
 
+class NamedLayersPolicy(OwnPolicy):
+    """The same layers as attributes, as in skrl's off-policy examples."""
+
+    def __init__(self, env):
+        super().__init__(env)
+        layers = self._modules.pop("net")
+        self.linear_layer_1, _, self.linear_layer_2, _, self.action_layer = layers
+        self.net = layers.forward
+
+
 def model(kind, output, activations="elu", source=INPUT):
     network = [{"name": "net", "input": source, "layers": [5, 4], "activations": activations}]
     return {"class": f"{kind}Mixin", "network": network, "output": output}
@@ -149,6 +159,7 @@ if IS_OLD:
     CASES["own-class"] = (SEPARATE, OWN | {"own": OwnPolicy})
     CASES["own-lstm"] = (SEPARATE, OWN | {"own": OwnRecurrentPolicy})
 else:
+    CASES["named-layers"] = (SEPARATE, OWN | {"own": NamedLayersPolicy})
     CASES["dqn"] = (("Acrobot-v1", "DQN", Q_NETWORKS), {})
     CASES["td3"] = (("Pendulum-v1", "TD3", TD3), {})
 

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from rollcast.policy.session import NEXT_STATE
-from rollcast_client.types import OBSERVATION
-from rollcast_exporters.nn.layers import Recurrent, Tensors, bernoulli_as_pairs
+from rollcast_client.types import OBSERVATION, Array
+from rollcast_exporters.nn.layers import Recurrent, Tensors, bernoulli_as_pairs, constant
 
 
 class ActorCritic(nn.Module):
@@ -76,6 +76,19 @@ class QNetwork(nn.Module):
         if self.atoms:
             q_values = self.atoms(q_values)
         return {name: q_values.clone() for name in self.outputs} | {"value": q_values.amax(1)}
+
+
+class ActionGrid(nn.Module):
+    """A network that chooses among discrete actions, each of which stands for a row of `grid`."""
+
+    def __init__(self, network: nn.Module, grid: Array) -> None:
+        super().__init__()
+        self.network, self.grid = network, constant(grid)
+
+    def forward(self, inputs: Tensors, state: Tensor | None) -> Tensors:
+        outputs = self.network(inputs, state)
+        scores = outputs.pop("q_values" if "q_values" in outputs else "logits")
+        return {"action": self.grid[scores.argmax(1)], **outputs}
 
 
 class DistributionalHead(nn.Module):

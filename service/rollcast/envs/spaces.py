@@ -53,7 +53,13 @@ def leaf_from_gymnasium(space: gym.Space[Any]) -> spaces.LeafSpace:
     """Convert any space but a Dict to the manifest's form."""
     if space.dtype is not None and space.dtype.kind == "U":
         return spaces.Text()
+    if isinstance(space, gym.spaces.Tuple) and all(map(_counts_from_zero, space)):
+        return spaces.MultiDiscrete(nvec=tuple(int(part.n) for part in space))
     return action_space_from_gymnasium(space)
+
+
+def _counts_from_zero(space: gym.Space[Any]) -> bool:
+    return isinstance(space, gym.spaces.Discrete) and bool(space.start == 0)
 
 
 def action_space_from_gymnasium(space: gym.Space[Any]) -> spaces.ActionSpace:
@@ -69,7 +75,8 @@ def action_space_from_gymnasium(space: gym.Space[Any]) -> spaces.ActionSpace:
             return spaces.MultiBinary(shape=space.shape)
     raise InvalidInputError(
         f"The space {space} is not supported. These are: Box, MultiBinary, Discrete and "
-        "MultiDiscrete counted from 0, Text, and one level of Dict over them."
+        "MultiDiscrete counted from 0, Text, observations that are a Tuple of Discrete, and one "
+        "level of Dict over them."
     )
 
 

@@ -14,10 +14,11 @@ from rollcast_exporters.preprocessing.spec import ImageInput, VectorInput
 
 
 def detect(checkpoint: Checkpoint) -> bool:
-    """Whether the checkpoint is a pickled list of arrays."""
+    """Whether the checkpoint is a pickled list of arrays, with a critic among them."""
     content = checkpoint.content
-    is_list = checkpoint.container == "pickle" and isinstance(content, list) and len(content) >= 10
-    return is_list and all(isinstance(array, np.ndarray) for array in content)
+    is_list = checkpoint.container == "pickle" and isinstance(content, list) and len(content) >= 12
+    is_arrays = is_list and all(isinstance(array, np.ndarray) for array in content)
+    return is_arrays and any(array.shape[1:] == (1,) for array in content)
 
 
 def read(context: ExportContext) -> ImportedPolicy:

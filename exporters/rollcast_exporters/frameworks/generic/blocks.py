@@ -146,7 +146,8 @@ class Blocks:
         # PPO with a separate critic or a fixed deviation descends from code that used tanh.
         has_own_critic = wiring.value and not wiring.value.fork and not wiring.spread
         likeliest = known.likely_activation or ("tanh" if has_own_critic else "relu")
-        candidates = list(dict.fromkeys((likeliest, *_ACTIVATIONS)))
+        rare = ("sigmoid", "identity") if known.may_be_linear else ()
+        candidates = list(dict.fromkeys((likeliest, *_ACTIVATIONS, *rare)))
         names = self._context.choose("activation", candidates, "weights do not record it")
         if names.count(",") not in (0, len(wiring.path) - 2):
             raise InvalidInputError(

@@ -12,8 +12,10 @@ from rollcast.errors import InvalidInputError
 from rollcast_exporters.context import ExportContext
 from rollcast_exporters.formats.placeholder import attributes, origin_of
 from rollcast_exporters.frameworks.generic.heads import fits
+from rollcast_exporters.frameworks.generic.known import Known
 from rollcast_exporters.frameworks.generic.network import observation_width, plain_env, read_network
 from rollcast_exporters.frameworks.generic.pickled import recorded_in
+from rollcast_exporters.frameworks.generic.plain_arrays import with_torch_names
 from rollcast_exporters.frameworks.generic.refusal import refuse
 from rollcast_exporters.frameworks.generic.saved_layers import (
     SavedLayer,
@@ -26,6 +28,7 @@ from rollcast_exporters.frameworks.generic.saved_layers import (
     without_noise,
     words,
 )
+from rollcast_exporters.frameworks.generic.tables import read_table
 from rollcast_exporters.frameworks.generic.wiring import MAX_CANDIDATES, wirings
 from rollcast_exporters.importer import ImportedPolicy
 from rollcast_exporters.nn.weights import Weights, listed
@@ -33,33 +36,44 @@ from rollcast_exporters.nn.weights import Weights, listed
 _TARGET = re.compile(r"\w*target\w*|tgt|targ|tar|old")
 _TRAINING = re.compile(
     r"(score|reward|return|episode|epoch|step|timestep|frame|iteration|iter|duration|ret|rew)s?"
-    r"|loss(es)?|alpha|epsilon|eps|rng|seed|memory|replay|buffer|history|noise|probs|lr|saved"
+    r"|loss(es)?|epsilon|eps|rng|seed|memory|replay|buffer|history|noise|probs|lr|saved"
     r"|scheduler|gamma|temperature|entropy"
 )
 _MAX_DEPTH = 32
 _MAX_LISTED = 6
 
 
-def read_state_dict(context: ExportContext) -> ImportedPolicy:
-    """The policy in a file of state dicts or pickled modules."""
+def read_checkpoint(context: ExportContext) -> ImportedPolicy:
+    """The policy in a file of state dicts, pickled modules, plain arrays or tables."""
     nodes = dict(_walk(context.checkpoint.content, "", set()))
     optimisers = [path for path, node in nodes.items() if _is_optimiser(node)]
     weights = without(context.weights, _within(context.weights, optimisers))
-    weights = _without_copies(_one_network(context, weights))
-    owners = {name.rpartition(".")[0] for name in weights}
-    held = {path: node for path, node in nodes.items() if "_modules" in attributes(node)}
-    roots = [path for path in held if path in owners or _within(owners, [path])]
-    modules = {path: node for path, node in held.items() if _is_beside(path, roots)}
-    try:
-        known = recorded_in(modules)
-    except UnknownNetworkError as error:
-        raise refuse(context, weights, str(error)) from None
+    if _matrices(weights):
+        weights = _without_copies(_one_network(context, weights))
+        known = _recorded(context, weights, nodes)
+        networks = [path for path, node in nodes.items() if _is_state_dict(node)]
+    elif table := read_table(context):
+        return table
+    else:
+        arrays, known = with_torch_names(context)
+        weights = _one_network(context, context.track(arrays))
+        networks = [""]  # Any array may belong to the network.
     policy = read_network(context, weights, known)
-    state_dicts = [path for path, node in nodes.items() if _is_state_dict(node)]
-    _ignore_logs(context, weights, state_dicts)
+    _ignore_logs(context, weights, networks)
     if unread := weights.unread:
         raise refuse(context, weights, f"{listed(unread, _MAX_LISTED)} fit no layer that it knows")
     return policy
+
+
+def _recorded(context: ExportContext, weights: Weights, nodes: dict[str, Any]) -> Known:
+    """What the pickled modules that hold `weights` record."""
+    owners = {name.rpartition(".")[0] for name in weights}
+    held = {path: node for path, node in nodes.items() if "_modules" in attributes(node)}
+    roots = [path for path in held if path in owners or _within(owners, [path])]
+    try:
+        return recorded_in({path: node for path, node in held.items() if _is_beside(path, roots)})
+    except UnknownNetworkError as error:
+        raise refuse(context, weights, str(error)) from None
 
 
 def _walk(node: Any, path: str, seen: set[int]) -> Iterator[tuple[str, Any]]:
@@ -186,6 +200,7 @@ def _ignore_logs(context: ExportContext, weights: Weights, state_dicts: list[str
         name
         for name in weights.unread
         if (name not in inside and prod(weights.shape(name)) != width)
+        or ("alpha" in words(name) and prod(weights.shape(name)) == 1)
         or (any(map(_TRAINING.fullmatch, words(name))) and not re.search("weight|bias", name))
     ]
     if logs:

@@ -11,8 +11,15 @@ from torch.nn.functional import softplus
 
 from rollcast.policy.distributions import EpsilonGreedy, Gaussian, parameter_width
 from rollcast.policy.spaces import ActionSpace, Box, Discrete
+from rollcast.policy.transforms import FrameStack
 from rollcast_client.types import Array
-from rollcast_exporters.actions import action_range, is_bounded, is_unit, space_without_env
+from rollcast_exporters.actions import (
+    action_grid,
+    action_range,
+    is_bounded,
+    is_unit,
+    space_without_env,
+)
 from rollcast_exporters.context import ExportContext
 from rollcast_exporters.frameworks.generic.blocks import pick
 from rollcast_exporters.frameworks.generic.known import Known
@@ -20,7 +27,7 @@ from rollcast_exporters.frameworks.generic.saved_layers import UnknownNetworkErr
 from rollcast_exporters.frameworks.generic.wiring import Wiring
 from rollcast_exporters.importer import ImportedPolicy, build_policy
 from rollcast_exporters.nn import layers
-from rollcast_exporters.nn.networks import ActorCritic, DistributionalHead, QNetwork
+from rollcast_exporters.nn.networks import ActionGrid, ActorCritic, DistributionalHead, QNetwork
 from rollcast_exporters.nn.weights import Weights
 from rollcast_exporters.preprocessing.spec import ObservationSetup
 
@@ -82,6 +89,12 @@ class Heads:
         if self._wiring.spread and not isinstance(space, Box):
             raise UnknownNetworkError(f"its actions are continuous, and the game takes {space}")
         count = parameter_width(space)
+        if self._width == 1 and space == Discrete(n=2):
+            return self._one_logit(parts, space)
+        if isinstance(space, Box) and count == 1 and self._width > 2 and self._is_like_dqn():
+            grid = action_grid(self._context, space, self._width)
+            network = ActionGrid(QNetwork(parts.body, parts.actor, parts.critic), grid)
+            return self._finish("DQN", network, space)
         if not fits(self._width, space) and self._width != count * self._saved_atoms():
             raise UnknownNetworkError(
                 f"it has {self._width} outputs, and the game takes {space}; check --env"
@@ -89,6 +102,19 @@ class Heads:
         if isinstance(space, Box):
             return self._continuous(parts, space)
         return self._discrete(parts, space, self._width // count)
+
+    def _one_logit(self, parts: Parts, space: Discrete) -> ImportedPolicy:
+        reason = "weights do not record which action a positive output stands for"
+        sign = 1 if pick(self._context, "positive_action", None, ("1", "0"), reason) == "1" else -1
+        actor = nn.Sequential(
+            parts.actor, layers.Lambda(lambda x: layers.bernoulli_as_pairs(sign * x))
+        )
+        return self._finish("policy gradient", ActorCritic(parts.body, actor, parts.critic), space)
+
+    def _is_like_dqn(self) -> bool:
+        """Whether it has no deviation, and takes the observation as it is, not a stack of them."""
+        is_stacked = any(isinstance(s, FrameStack) for s in self._observations.pipeline[0].steps)
+        return not (self._wiring.spread or self._saved_std() or is_stacked)
 
     def _loose(self, pattern: str) -> str | None:
         """The name of a tensor of no layer, by a pattern for its last part."""
@@ -110,11 +136,11 @@ class Heads:
         return None
 
     def _space_without_env(self) -> ActionSpace:
-        context, known, head = self._context, self._known, self._wiring.path[-1]
+        context, head = self._context, self._wiring.path[-1]
         default: ActionSpace | None = None
         is_continuous = self._wiring.spread or self._saved_std() or head.role == "mean"
-        is_discrete = known.output or "output" in context.overrides or head.role == "advantage"
-        if is_continuous or known.squash or "squash" in context.overrides or self._final == "tanh":
+        is_discrete = "output" in context.overrides or head.role == "advantage"
+        if is_continuous or "squash" in context.overrides or self._final == "tanh":
             default = Box(shape=(self._width,))
         elif is_discrete or self._final == "softmax":
             default = Discrete(n=self._width // self._saved_atoms())
@@ -146,8 +172,8 @@ class Heads:
         context, choices = self._context, ("logits", "q_values")
         if not isinstance(space, Discrete):
             return context.setting("output", "logits", choices=choices[:1])
-        if known := self._known.output or ("logits" if self._final == "softmax" else None):
-            return context.setting("output", known, choices=choices)
+        if self._final == "softmax":
+            return context.setting("output", "logits", choices=choices)
         path = context.checkpoint.path
         found = self._words | set(words(f"{path.parent.name} {path.stem}"))
         head, has_value = self._wiring.path[-1], self._wiring.value is not None
@@ -179,7 +205,7 @@ class Heads:
         return DistributionalHead(count, (low, high))
 
     def _continuous(self, parts: Parts, space: Box) -> ImportedPolicy:
-        context, known, wiring = self._context, self._known, self._wiring
+        context, wiring = self._context, self._wiring
         count, mean, critic = prod(space.shape), parts.actor, parts.critic
         if wiring.value and wiring.value.layers[-1].outputs > 1:
             raise UnknownNetworkError("its critic gives a distribution, but its actor does not")
@@ -191,7 +217,7 @@ class Heads:
         log_std, is_fixed = self._log_std(parts, count)
         if self._width > count:
             mean = nn.Sequential(mean, layers.Lambda(lambda x: x[:, :count]))
-        squash = known.squash or ("tanh" if self._final == "tanh" else None)
+        squash = "tanh" if self._final == "tanh" else None
         if self._final not in (None, "identity", "tanh"):
             mean = nn.Sequential(mean, layers.activation_named(str(self._final))())
         candidates = ("none", "tanh") if is_fixed else ("tanh", "none")
@@ -209,12 +235,12 @@ class Heads:
 
     def _log_std(self, parts: Parts, count: int) -> tuple[nn.Module | None, bool]:
         """The module that gives it, if there is one, and whether it ignores the observation."""
-        spread, saved, recorded = self._wiring.spread, None, self._known.std
+        spread, saved, recorded = self._wiring.spread, None, None
         if spread and parts.spread:
             name, module = spread.layers[-1].name.lower(), parts.spread
             form = "log" if "log" in name else "softplus"
             if self._known.activations.get(spread.layers[-1].name) == "softplus":
-                recorded = recorded or "softplus" + "_variance" * ("var" in name)
+                recorded = "softplus" + "_variance" * ("var" in name)
         elif self._width > count:
             name, form = "", "log"
             module = nn.Sequential(parts.actor, layers.Lambda(lambda x: x[:, count:]))
@@ -223,7 +249,7 @@ class Heads:
             module = layers.Constant(np.broadcast_to(row, count))
             form = "unclipped_log" if "log" in name or row.min() <= 0 else "plain"
             if re.search("log_?(std|sigma)", name):
-                recorded = recorded or form
+                recorded = form
         else:
             return None, False
         if "var" in name:
@@ -236,9 +262,8 @@ class Heads:
         return nn.Sequential(module, layers.Lambda(STD_FORMS[form])), saved is not None
 
     def _squashes_samples(self, is_fixed: bool) -> bool:
-        known = False if self._final == "tanh" else self._known.squashed_samples
-        if known is not None:
-            return self._context.setting("squashed", known)
+        if self._final == "tanh":
+            return self._context.setting("squashed", False)
         is_like_sac = not is_fixed and not (self._wiring.value and self._wiring.value.fork)
         reason = "whether tanh follows the sampling, as in SAC; it changes only sampled actions"
         return self._context.assume("squashed", is_like_sac, reason)
@@ -268,7 +293,7 @@ class Heads:
         choice: EpsilonGreedy | Gaussian | None = None,
     ) -> ImportedPolicy:
         return build_policy(
-            self._known.algorithm or algorithm,
+            algorithm,
             network,
             self._observations,
             mode="greedy",

@@ -1,8 +1,10 @@
 """What a file records about its network, beyond the weights."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
+
+from torch import nn
 
 from rollcast_exporters.preprocessing.statistics import Normalization
 
@@ -11,7 +13,6 @@ from rollcast_exporters.preprocessing.statistics import Normalization
 class Known:
     """What the caller knows. Whatever it leaves out is inferred, assumed or chosen by play."""
 
-    algorithm: str | None = None
     activation: str | None = None
     """That of every hidden layer which `activations` does not name."""
     activations: Mapping[str, str] = field(default_factory=dict)
@@ -21,14 +22,12 @@ class Known:
     """
     likely_activation: str | None = None
     """The first candidate, where it is not known."""
-    squash: Literal["tanh", "none"] | None = None
+    may_be_linear: bool = False
+    """Whether having no activation at all is a candidate."""
     action_scale: str | None = None
     """A number, or "bounds"."""
-    squashed_samples: bool | None = None
-    """Whether tanh follows the sampling, as in SAC, and does not only bound the mean."""
-    std: str | None = None
-    """How the network gives a standard deviation: a key of `heads.STD_FORMS`."""
-    output: Literal["logits", "q_values"] | None = None
+    value_units: Sequence[nn.Module] = ()
+    """The layers that turn the critic's output into the units of returns."""
     normalization: Normalization | None = None
     """With None, statistics are looked for among the weights and beside the file."""
     channels_last: bool = False

@@ -89,7 +89,7 @@ def _read(context: ExportContext, weights: Weights, known: Known) -> ImportedPol
 
     shared = min((each.fork for each in (wiring.value, wiring.spread) if each), default=0)
     if wiring.value and critic is not None:
-        critic = nn.Sequential(*path[shared : wiring.value.fork], critic)
+        critic = nn.Sequential(*path[shared : wiring.value.fork], critic, *known.value_units)
     if wiring.spread and spread is not None:
         spread = nn.Sequential(*path[shared : wiring.spread.fork], spread)
     body = nn.Sequential(*path[:shared])
@@ -122,6 +122,7 @@ def _check_not_critic(context: ExportContext, matrices: Sequence[SavedLayer]) ->
     }
     space, size = env.action_space, observation_width(env)
     is_one_action = space is None or (isinstance(space, Box) and prod(space.shape) == 1)
+    is_one_action = is_one_action or space == Discrete(n=2)
     if says_critic or not is_one_action or width - 1 == size or (wide and size):
         raise refuse_critic(context, width)
 

@@ -18,6 +18,7 @@ from rollcast_exporters.actions import (
 )
 from rollcast_exporters.checkpoint import Checkpoint
 from rollcast_exporters.context import ExportContext
+from rollcast_exporters.frameworks.generic import Known, read_network
 from rollcast_exporters.frameworks.trainers import runs
 from rollcast_exporters.frameworks.trainers.runs import field
 from rollcast_exporters.importer import ImportedPolicy, Importer, build_policy
@@ -199,7 +200,7 @@ def _read(context: ExportContext) -> ImportedPolicy:
     role, modules = _modules(context)
     weights = modules[role]
     if not _Model(weights, None).is_known:
-        raise _unsupported(f"layers of its own ({', '.join(weights)})")
+        return _read_own_class(context, modules, role)
     config = runs.find_config(
         context,
         "checkpoints",
@@ -250,6 +251,27 @@ def _read(context: ExportContext) -> ImportedPolicy:
         body, actor, critic, shared=shared, log_std=log_std, actor_gives="action"
     )
     return build_policy(algorithm, continuous, observations, mode="greedy", action_space=space)
+
+
+def _read_own_class(
+    context: ExportContext, modules: dict[str, Weights], role: str
+) -> ImportedPolicy:
+    """A model whose author named its layers, which is read as any home-made network is."""
+    policy, value, scaler = modules[role], modules["value"], modules["value_preprocessor"]
+    arrays = dict(policy)
+    is_shared = value.keys() == policy.keys() and all(
+        np.array_equal(value[name], arrays[name]) for name in value
+    )
+    if value and not is_shared and all(modules[name] for name in _SCALERS):
+        context.note("The value model has other inputs, so the policy gives no value.")
+        value.ignore()
+    elif value and not is_shared:
+        arrays = {f"actor.{name}": array for name, array in arrays.items()}
+        arrays |= {f"critic.{name}": value[name] for name in value}
+    known = Known(
+        normalization=_normalization(modules, None, None), value_units=_value_units(scaler, None)
+    )
+    return read_network(context, context.track(arrays), known)
 
 
 def _is_continuous(context: ExportContext, model: _Model, observations: ObservationSetup) -> bool:
@@ -332,11 +354,15 @@ def _critic(
             )
         scaler.ignore()
         return None, False
-    parts.append(_final_layers(value))
-    if scaler:
-        mean, deviation, clip = _scaler(scaler, field(config, "agent.value_preprocessor_kwargs"))
-        parts += [nn.Hardtanh(-clip, clip), layers.Affine(deviation, mean)]
-    return Chain(parts), is_shared
+    return Chain([*parts, _final_layers(value), *_value_units(scaler, config)]), is_shared
+
+
+def _value_units(scaler: Weights, config: Any) -> list[nn.Module]:
+    """The layers that undo the value preprocessor, if there is one."""
+    if not scaler:
+        return []
+    mean, deviation, clip = _scaler(scaler, field(config, "agent.value_preprocessor_kwargs"))
+    return [nn.Hardtanh(-clip, clip), layers.Affine(deviation, mean)]
 
 
 def _claim_folder(folder: Path, checkpoints: list[Path]) -> Path | None:
