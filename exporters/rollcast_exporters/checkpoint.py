@@ -103,7 +103,7 @@ def decode(data: bytes, label: str, size_limit: SizeLimit) -> tuple[str, Any]:
     if data.startswith(numpy_file.NPY_MAGIC):
         return "NumPy file", numpy_file.read_npy(data, label)
     if data.startswith(pickle.PROTO) or _TEXT_PICKLE.match(data):
-        match content := unpickle(data, label):
+        match content := torch_file.read_pickle(data, label, size_limit):
             case (bytes() as zipped, dict()) if zipped.startswith(ZIP_MAGIC):
                 return _decode_archive(Archive(zipped, label, size_limit), size_limit)
         return "pickle", content

@@ -29,13 +29,14 @@ _TENSORFLOW_OPTIMIZER = re.compile(
 _Found = list[tuple[tuple[str, ...], Array]]
 
 
-def named_tensors(content: Any, label: str) -> dict[str, Array]:
+def named_tensors(content: Any, label: str, *, numbers: bool = False) -> dict[str, Array]:
     """Every array of numbers, however deeply nested, by its path with dots between.
 
-    Only the state of optimisers and of random number generators is left out.
+    Only the state of optimisers and of random number generators is left out. With `numbers`,
+    a lone number that has a name counts as an array.
     """
     tensors: dict[str, Array] = {}
-    for path, array in _Search(label).find(content, 0):
+    for path, array in _Search(label, numbers).find(content, 0):
         name = ".".join(path).removesuffix(":0")
         if tensors.get(name, array) is not array:
             raise InvalidInputError(f"{label} holds two different tensors named {name}.")
@@ -47,8 +48,8 @@ def named_tensors(content: Any, label: str) -> dict[str, Array]:
 class _Search:
     """Visits each container once, though a pickle can refer to it often or from within itself."""
 
-    def __init__(self, label: str) -> None:
-        self._label = label
+    def __init__(self, label: str, numbers: bool) -> None:
+        self._label, self._numbers = label, numbers
         self._visited: dict[int, _Found] = {}
         self._repeated = 0
 
@@ -67,8 +68,10 @@ class _Search:
         self._visited[id(node)], found = [], []
         for key, child in () if _is_training_state(node) else _children(node):
             step = () if key is None or key in _MODULE_FIELDS else (key,)
-            if isinstance(child, np.number | float) and key and key.endswith(":0"):
-                found.append((step, np.asarray(child)))  # A TensorFlow variable with no axes.
+            is_number = isinstance(child, np.number | float | int) and bool(key)
+            # TensorFlow's variables with no axes are saved as numbers.
+            if is_number and (self._numbers or str(key).endswith(":0")):
+                found.append((step, np.asarray(child)))
             elif key != _RNN_CACHE:
                 found += [(step + path, array) for path, array in self.find(child, depth + 1)]
         self._visited[id(node)] = found

@@ -1,6 +1,8 @@
 """Random home-made networks, saved in the usual ways, against their own forward pass."""
 
 import copy
+import json
+import pickle
 import random
 import subprocess
 from itertools import pairwise
@@ -92,6 +94,7 @@ def save(network, path, draw):
         ),
         lambda: torch.save({"target_net": target, "policy_net": weights}, path),
         lambda: save_file(weights, path),
+        lambda: path.write_bytes(pickle.dumps(draw.choice([weights, network]))),
         lambda: np.savez(path.open("wb"), **{name: each.numpy() for name, each in weights.items()}),
     ]
     draw.choice(writers)()
@@ -245,3 +248,32 @@ def test_a_dqns_outputs_span_a_continuous_action(tmp_path):
     path = saved(tmp_path, network.state_dict())
     outputs = outputs_of(path, x, "Pendulum-v1", {"activation": "relu"})
     assert_close(outputs["action"], network(x).argmax(1) - 2.0)
+
+
+def test_an_actor_is_found_beside_twin_critics(tmp_path):
+    parts = {"actor": mlp(8, 16, 2), "q1": mlp(10, 16, 1), "q2": mlp(10, 16, 1)}
+    path, x = saved(tmp_path, nn.ModuleDict(parts).state_dict()), torch.randn(5, 8)
+    settings = {"activation": "relu", "squash": "sigmoid"}
+    outputs = outputs_of(path, x, "LunarLanderContinuous-v3", settings)
+    assert_close(outputs["action"], 2 * parts["actor"](x).sigmoid() - 1)
+
+
+@pytest.mark.parametrize("names", ["_n _M _S", "z_filter_n z_filter_m z_filter_s", "n mean M2"])
+def test_a_normaliser_that_saves_sums_of_squares_is_applied(tmp_path, names):
+    network, seen = mlp(3, 8, 1), torch.randn(9, 3) * 3 + 1
+    running = dict(zip(names.split(), (9, seen.mean(0), seen.var(0) * 8), strict=True))
+    if "M2" in running:
+        (tmp_path / "env.json").write_text(json.dumps(running, default=torch.Tensor.tolist))
+        (tmp_path / "other.json").write_text("{")
+    content = {"actor": network.state_dict()} | ({} if "M2" in running else running)
+    settings = {"activation": "relu", "squash": "none", "action_scale": 1}
+    policy = exported(saved(tmp_path, content), tmp_path, env="Pendulum-v1", settings=settings)
+    expected = network((seen - seen.mean(0)) / seen.std(0))
+    assert_close(torch.from_numpy(policy.agents(9).act(seen.numpy())), expected)
+
+
+def test_an_atari_network_may_use_some_of_the_actions(tmp_path):
+    network = nn.Sequential(nn.Conv2d(4, 2, 8, 4), nn.ReLU(), nn.Flatten(), nn.Linear(800, 3))
+    frames = torch.randint(256, (20, 4, 84, 84), dtype=torch.uint8)
+    outputs = outputs_of(saved(tmp_path, network.state_dict()), frames, "PongNoFrameskip-v4", {})
+    assert_close(outputs["action"], torch.tensor([0, 2, 3])[network(frames / 255).argmax(1)])

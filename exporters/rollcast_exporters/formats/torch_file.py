@@ -62,6 +62,16 @@ def read_torch_archive(archive: Archive, size_limit: SizeLimit) -> Any:
         return content
 
 
+def read_pickle(data: bytes, label: str, size_limit: SizeLimit) -> Any:
+    """The content of a pickle or a joblib file, which may hold tensors."""
+    with parsing(label, "pickle or joblib file"):
+        unpickler = _TorchUnpickler(io.BytesIO(data), label, size_limit)
+        content = unpickler.load()
+        if unpickler.storages:
+            raise ValueError("the data of its tensors is in other files")
+        return content
+
+
 def submodules(module: object) -> dict[str, Any]:
     """The children of a module that was pickled whole, by name."""
     return dict(attributes(module).get("_modules", {}))
@@ -106,6 +116,11 @@ class _TorchUnpickler(RestrictedUnpickler):
         super().__init__(file, label)
         self.storages: dict[str, Array] = {}
         self._size_limit = size_limit
+
+    def find_class(self, module: str, name: str) -> Any:
+        if (module, name) == ("torch.storage", "_load_from_bytes"):  # As `pickle.dump` saves one.
+            return lambda data: read_torch_stream(data, self.label, self._size_limit)
+        return super().find_class(module, name)
 
     def persistent_load(self, identity: tuple[Any, ...]) -> Any:
         if identity[0] == "module":  # Old versions put a class's source text beside it.

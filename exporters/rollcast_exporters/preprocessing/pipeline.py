@@ -188,6 +188,11 @@ class _PipelineBuilder:
         context, target, size = self.context, self.target, prod(frame)
         if isinstance(target, ImageInput):
             channels = frame[0] if _has_channels_first(frame) else prod(frame[2:])
+            if target.channels % channels:
+                raise InvalidInputError(
+                    f"The network takes {target.channels} channels, and each frame has {channels}. "
+                    f"{self._advice(frame, frame)}"
+                )
             self.frames = context.setting("frame_stack", target.channels // channels)
             return
         if isinstance(target, VectorInput):

@@ -9,6 +9,7 @@ import numpy as np
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
+from rollcast.errors import InvalidInputError
 from rollcast.policy.distributions import EpsilonGreedy, Gaussian, parameter_width
 from rollcast.policy.spaces import ActionSpace, Box, Discrete
 from rollcast.policy.transforms import FrameStack
@@ -95,6 +96,9 @@ class Heads:
             grid = action_grid(self._context, space, self._width)
             network = ActionGrid(QNetwork(parts.body, parts.actor, parts.critic), grid)
             return self._finish("DQN", network, space)
+        if isinstance(space, Discrete) and (subset := self._action_subset(space)):
+            network = ActionGrid(QNetwork(parts.body, parts.actor, parts.critic), np.array(subset))
+            return self._finish("DQN", network, space)
         if not fits(self._width, space) and self._width != count * self._saved_atoms():
             raise UnknownNetworkError(
                 f"it has {self._width} outputs, and the game takes {space}; check --env"
@@ -110,6 +114,25 @@ class Heads:
             parts.actor, layers.Lambda(lambda x: layers.bernoulli_as_pairs(sign * x))
         )
         return self._finish("policy gradient", ActorCritic(parts.body, actor, parts.critic), space)
+
+    def _action_subset(self, space: Discrete) -> list[int]:
+        """The game's action for each output. Atari scripts often leave out those that repeat."""
+        width, names = self._width, self._observations.env.action_names or ()
+        if (
+            not (1 < width < space.n and "NOOP" in names)
+            and "subset" not in self._context.overrides
+        ):
+            return []
+        moves = [at for at, name in enumerate(names) if "FIRE" not in name]
+        usual = [each for each in (moves, moves[1:], range(width)) if len(each) == width]
+        reason = f"the network has {width} outputs, and the game has {space.n} actions"
+        text = self._context.choose("subset", [",".join(map(str, each)) for each in usual], reason)
+        subset = [int(part) for part in text.split(",") if part.strip().isdecimal()]
+        if len(subset) != width or max(subset) >= space.n:
+            raise InvalidInputError(
+                f"--set subset takes {width} of the game's actions, each below {space.n}."
+            )
+        return subset
 
     def _is_like_dqn(self) -> bool:
         """Whether it has no deviation, and takes the observation as it is, not a stack of them."""
@@ -220,11 +243,14 @@ class Heads:
         squash = "tanh" if self._final == "tanh" else None
         if self._final not in (None, "identity", "tanh"):
             mean = nn.Sequential(mean, layers.activation_named(str(self._final))())
-        candidates = ("none", "tanh") if is_fixed else ("tanh", "none")
+        candidates = ("none", "tanh", "sigmoid") if is_fixed else ("tanh", "none", "sigmoid")
         reason = "weights do not record whether tanh follows the last layer"
-        has_tanh = pick(context, "squash", squash, candidates, reason) == "tanh"
+        squash = pick(context, "squash", squash, candidates, reason)
+        if squash == "sigmoid":  # Stretched to the same range, it is tanh of half.
+            mean = nn.Sequential(mean, layers.Affine(0.5))
+        has_tanh = squash != "none"
         low, high = self._range(space, "bounds" if has_tanh else "1")
-        if has_tanh and log_std and self._squashes_samples(is_fixed):
+        if squash == "tanh" and log_std and self._squashes_samples(is_fixed):
             space = Box.between(low.reshape(space.shape), high.reshape(space.shape), space.dtype)
             network = ActorCritic(parts.body, mean, critic, log_std=log_std)
             return self._finish("squashed Gaussian policy", network, space, Gaussian(squashed=True))

@@ -112,7 +112,9 @@ def _check_not_critic(context: ExportContext, matrices: Sequence[SavedLayer]) ->
     ]
     wide = [each for each in ends if each.outputs > 1]
     is_joined = all(any(join.inputs > each.outputs for join in joins) for each in wide)
-    has_actor = any(each.role in POLICY_ROLES for each in ends if each not in wide or not joins)
+    # A critic's layer for the action is also named after it, but widens.
+    heads = [each for each in ends if each.outputs < each.inputs or not joins]
+    has_actor = any(each.role in POLICY_ROLES for each in heads)
     if has_actor or not is_joined or ends == wide or "layers" in context.overrides:
         return
     width, env = matrices[0].inputs, plain_env(context)
@@ -150,7 +152,7 @@ def _critic(
     context.note(f"Layers: {wiring}.")
     if wiring.left_out:
         context.note(
-            f"Left out, because they give neither the action nor the value of a state alone: "
+            f"Left out, because the greedy action does not seem to depend on them: "
             f"{joined(wiring.left_out)}."
         )
     return critic, wiring

@@ -1,25 +1,43 @@
 """Finding the statistics of a home-made observation normaliser."""
 
 import re
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from math import prod
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rollcast.errors import InvalidInputError
+from rollcast_client.files import read_file
+from rollcast_client.types import Array
 from rollcast_exporters.context import ExportContext
+from rollcast_exporters.formats.text_file import read_json
 from rollcast_exporters.frameworks.generic.saved_layers import without, words
 from rollcast_exporters.nn.weights import Weights
 from rollcast_exporters.preprocessing.statistics import Normalization, normalizer
+from rollcast_exporters.tensors import named_tensors
 
 _SIDE_FILES = r"(?i:.*(rms|norm(?!al[^i])|scaler|stats|statistics|mean_?std).*\.(npz|npy|pkl|pth?))"
+_MAX_JSON_BYTES = 1 << 16
 
-_MEANS = ("mean", "mu", "avg")
-_SPREADS = ("var", "variance", "std", "stddev", "sigma", "scale")
+_MEANS = ("mean", "mu", "avg", "m")
+_VARIANCES, _DEVIATIONS = ("var", "variance"), ("std", "stddev", "sigma", "scale")
+_SQUARES = ("s", "m2")  # Welford's sum of squared differences from the mean.
 _NOT_OBSERVATIONS = re.compile(r"rets?|returns?|rew|rewards?|values?|actions?|scores?|adv")
-_ACCUMULATORS = r".*(count|sum|sumsq|eps|epsilon|seen|_diff)_?|_?(n|s|m2|num)"
-_USUAL_CLIP = 10.0
+_ACCUMULATORS = r".*(count|sum|sumsq|eps|epsilon|seen|_diff)_?|(.*_)?(n|s|m2|num)"
+_USUAL_CLIP, _Z_FILTER_CLIP = 10.0, 5.0
+
+
+class _Moments(NamedTuple):
+    """A normaliser's statistics, and the name of its mean."""
+
+    name: str
+    mean: Array
+    variance: Array
+    epsilon: float
+    usual_clip: float
 
 
 def find_normalizer(
@@ -27,27 +45,25 @@ def find_normalizer(
 ) -> tuple[Normalization, Weights]:
     """The normaliser among the weights or in a file beside them, and the weights without it."""
     loose = weights.renamed(lambda name: None if name in layer_tensors else name)
-    found = [(loose, *pair) for pair in _pairs(loose, width)]
+    found = list(_moments(loose, context.checkpoint.content, width))
     if not found and not {"statistics", "normalize"} & context.overrides.keys():
-        found = [(each, *pair) for each in _side_files(context) for pair in _pairs(each, width)]
+        found = list(_beside(context, width))
         if found:
-            reason = "statistics that fit the network lie beside it"
-            context.assume("normalize", True, reason)
+            context.assume("normalize", True, "statistics that fit the network lie beside it")
     if not found:
         return Normalization(), weights
-    source, mean, spread = found[0]
-    is_unclear = any(not np.array_equal(each[name], source[mean]) for each, name, _ in found)
+    first = found[0]
+    is_unclear = any(not np.array_equal(each.mean, first.mean) for each in found)
     if is_unclear and "statistics" not in context.overrides:
         raise InvalidInputError(
             f"{context.checkpoint} comes with several normalisers: "
-            f"{', '.join(name for _, name, _ in found)}. Give --set statistics=FILE."
+            f"{', '.join(each.name for each in found)}. Give --set statistics=FILE."
         )
-    is_variance = any(word.startswith("var") for word in words(spread.rpartition(".")[2]))
-    variance = source[spread].astype(float) ** (1 if is_variance else 2)
-    reason = "the normaliser's limit was not saved; 0 is none"
-    clip = context.assume("normalize_clip", _USUAL_CLIP, reason)
-    step = normalizer(source[mean], variance, epsilon=1e-8 if is_variance else 1e-16, clip=clip)
-    holders = {name.rpartition(".")[0] for _, name, _ in found}
+    context.note(f"Observations are normalised with {first.name} and its spread.")
+    reason = "the normaliser's limit is not known; 0 is none"
+    clip = context.assume("normalize_clip", first.usual_clip, reason)
+    step = normalizer(first.mean, first.variance, epsilon=first.epsilon, clip=clip)
+    holders = {each.name.rpartition(".")[0] for each in found}
     own = [
         name
         for name in loose
@@ -59,48 +75,69 @@ def find_normalizer(
 
 
 def _is_moment(name: str) -> bool:
-    found = words(name)
-    return any(word in (*_MEANS, *_SPREADS) for word in found) and "action" not in found
+    found = set(words(name))
+    return bool(found & {*_MEANS, *_VARIANCES, *_DEVIATIONS}) and "action" not in found
 
 
-def _pairs(weights: Weights, width: int) -> list[tuple[str, str]]:
-    """The names of each mean and its variance or deviation, which differ in one word."""
+def _without_word(name: str, options: tuple[str, ...]) -> tuple[str, ...] | None:
+    """What is left of a name without one of these words, if it has one."""
+    holder, _, last = name.rpartition(".")
+    found = words(last)
+    if last.lower().endswith("m2"):
+        found[-1] = "m2"
+    if any(map(_NOT_OBSERVATIONS.fullmatch, words(name))) or not set(found) & set(options):
+        return None
+    return holder, *(word for word in found if word not in options)
 
-    def rest(name: str, moment: tuple[str, ...]) -> tuple[str, ...] | None:
-        holder, _, last = name.rpartition(".")
-        found = words(last)
-        if any(map(_NOT_OBSERVATIONS.fullmatch, words(name))) or not set(found) & set(moment):
-            return None
-        return holder, *(word for word in found if word not in moment)
 
+def _named_alike(name: str, among: Mapping[str, Array], options: tuple[str, ...]) -> str | None:
+    """The array that is named as a mean is, but for one word."""
+    key = _without_word(name, _MEANS)
+    return next((each for each in among if key and _without_word(each, options) == key), None)
+
+
+def _moments(arrays: Weights, content: Any, width: int) -> Iterator[_Moments]:
+    """Each mean that has a spread. `content` is the file, which may hold a count as a number."""
     # Statistics may be those of one frame in a stack.
-    sizes = {name: prod(weights.shape(name)) for name in weights}
-    vectors = [name for name, size in sizes.items() if size and width % size == 0]
-    spreads = {
-        key: name
-        for moment in reversed(_SPREADS)
-        for name in vectors
-        if (key := rest(name, (moment,)))
-    }
-    return [
-        (name, spreads[key])
-        for name in vectors
-        if (key := rest(name, _MEANS)) and key in spreads and sizes[name] == sizes[spreads[key]]
-    ]
+    vectors = arrays.renamed(
+        lambda name: name if (size := prod(arrays.shape(name))) and width % size == 0 else None
+    )
+    for name in vectors:
+        size = prod(vectors.shape(name))
+        for kind in (_VARIANCES, _DEVIATIONS, _SQUARES):
+            spread = _named_alike(name, vectors, kind)
+            if spread is None or prod(vectors.shape(spread)) != size:
+                continue
+            values = vectors[spread].astype(float)
+            if kind is _VARIANCES:
+                yield _Moments(name, vectors[name], values, 1e-8, _USUAL_CLIP)
+            elif kind is _DEVIATIONS:
+                yield _Moments(name, vectors[name], values**2, 1e-16, _USUAL_CLIP)
+            else:
+                numbers = named_tensors(content, name, numbers=True)
+                if (count := _named_alike(name, numbers, ("n", "count"))) is None:
+                    raise InvalidInputError(f"The normaliser's {spread} comes with no count.")
+                variance = values / max(numbers[count].max() - 1, 1)
+                yield _Moments(name, vectors[name], variance, 1e-16, _Z_FILTER_CLIP)
+            break
 
 
-def _side_files(context: ExportContext) -> list[Weights]:
-    """The tensors of the files beside the checkpoint that are named like statistics."""
-    checkpoint = context.checkpoint
-    paths = [
-        path
-        for path in sorted(checkpoint.path.parent.iterdir())
-        if re.fullmatch(_SIDE_FILES, path.name) and path.name != checkpoint.path.name
-        if path.is_file() and not any(map(_NOT_OBSERVATIONS.fullmatch, words(path.stem)))
-    ]
+def _beside(context: ExportContext, width: int) -> Iterator[_Moments]:
+    """Those in the files beside the checkpoint that are named like statistics, or are JSON."""
+    checkpoint = context.checkpoint.path
+    for path in sorted(checkpoint.parent.iterdir()):
+        if path.name == checkpoint.name or any(map(_NOT_OBSERVATIONS.fullmatch, words(path.stem))):
+            continue
+        if re.fullmatch(_SIDE_FILES, path.name) and path.is_file():
+            yield from _in_file(path, context.read_data(path), width)
+        elif path.suffix == ".json" and path.is_file() and path.stat().st_size < _MAX_JSON_BYTES:
+            with suppress(InvalidInputError):  # Most JSON files have nothing to do with it.
+                for each in _in_file(path, read_json(read_file(path), str(path)), width):
+                    if each.mean.size == width:
+                        context.read(path)
+                        yield each
 
-    def tensors(path: Path) -> Weights:
-        content = {path.stem: context.read_data(path)}
-        return Weights(replace(checkpoint, content=content).tensors)
 
-    return [tensors(path) for path in paths]
+def _in_file(path: Path, data: Any, width: int) -> Iterator[_Moments]:
+    content = {path.stem: data}
+    return _moments(Weights(named_tensors(content, str(path))), content, width)

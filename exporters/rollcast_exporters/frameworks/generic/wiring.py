@@ -82,7 +82,10 @@ def wirings(layers: Sequence[SavedLayer]) -> list[Wiring]:
         (spare,) = set(own) - set(named)
         if spare.inputs == paths[0][0].inputs:
             return [_with_branches(path, matrices) for path in paths]
-    raise UnknownNetworkError("its layers do not form one path from an observation to an action")
+    raise UnknownNetworkError(
+        "its layers do not form one path from an observation to an action; if some of them do, "
+        "name those with --set layers=FIRST,SECOND,..."
+    )
 
 
 def _given(names: str, layers: Sequence[SavedLayer]) -> Wiring:
