@@ -277,3 +277,10 @@ def test_an_atari_network_may_use_some_of_the_actions(tmp_path):
     frames = torch.randint(256, (20, 4, 84, 84), dtype=torch.uint8)
     outputs = outputs_of(saved(tmp_path, network.state_dict()), frames, "PongNoFrameskip-v4", {})
     assert_close(outputs["action"], torch.tensor([0, 2, 3])[network(frames / 255).argmax(1)])
+
+
+def test_heads_that_sort_before_their_body_are_no_critic(tmp_path):
+    parts = {"action": nn.Linear(8, 2), "baseline": nn.Linear(8, 1), "body": nn.Linear(4, 8)}
+    path, x = saved(tmp_path, nn.ModuleDict(parts).state_dict()), torch.randn(5, 4)
+    outputs = outputs_of(path, x, "CartPole-v1", {"activation": "relu", "output": "logits"})
+    assert_close(outputs["logits"], parts["action"](parts["body"](x).relu()))

@@ -3,8 +3,10 @@
 import json
 import pickle
 import random
+import shutil
 from collections import defaultdict
 from itertools import pairwise
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -102,6 +104,7 @@ LOW, HIGH = np.float32([-1.2, -0.07]).astype(float), np.float32([0.6, 0.07]).ast
 LOOKUPS = {
     "floor": lambda x, low, high, n: int((x - low) / ((high - low) / n)),
     "round": lambda x, low, high, n: round((n - 1) * (x - low) / (high - low)),
+    "round_up_to_n": lambda x, low, high, n: min(round(n * (x - low) / (high - low)), n - 1),
     "digitize": lambda x, low, high, n: np.digitize(x, np.linspace(low, high, n)),
     "digitize_minus_one": lambda x, low, high, n: np.digitize(x, np.linspace(low, high, n)) - 1,
     "digitize_with_overflow": lambda x, low, high, n: np.digitize(x, np.linspace(low, high, n - 1)),
@@ -255,3 +258,12 @@ def test_a_damaged_text_table_is_read_or_refused(tmp_path):
         except RollcastError:
             refused += 1
     assert 50 < refused < 150
+
+
+def test_a_saved_models_own_activation_is_the_first_candidate(tmp_path):
+    recorded = Path(__file__).parents[1] / "trainers/recorded"
+    folder = shutil.copytree(recorded / "keras-2.15/saved-model/run", tmp_path / "model")
+    metadata = folder / "keras_metadata.pb"
+    metadata.write_bytes(metadata.read_bytes().replace(b'"relu"', b'"selu"'))
+    with pytest.raises(RollcastError, match=r"--set activation=selu\|relu"):
+        export_checkpoint(folder, tmp_path / "a.onnx", settings={"actions": 3})

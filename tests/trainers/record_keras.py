@@ -76,8 +76,7 @@ def record(folder, file, build, settings=None):
             layer.finalize_state()
     (folder / "run").mkdir(parents=True)
     (model.save_weights if "weights" in file else model.save)(str(folder / "run" / file))
-    for graph in (folder / "run").glob("*.pb"):  # Large, and not read.
-        graph.unlink()
+    (folder / "run/saved_model.pb").unlink(missing_ok=True)  # Large, and not read.
 
     observations = episode(*model.input_shape[1:])
     actions, values = model.predict(observations, verbose=0), None

@@ -16,6 +16,7 @@ from rollcast_exporters.frameworks.generic.saved_tables import Table, find_table
 _BINNINGS: dict[str, Callable[[float, float, int], Array]] = {
     "floor": lambda low, high, n: np.linspace(low, high, n + 1)[1:-1],
     "round": lambda low, high, n: np.linspace(low, high, 2 * n - 1)[1::2],
+    "round_up_to_n": lambda low, high, n: np.linspace(low, high, 2 * n + 1)[1:-2:2],
     "digitize": lambda low, high, n: np.linspace(low, high, n)[:-1],
     "digitize_minus_one": lambda low, high, n: np.linspace(low, high, n)[1:],
     "digitize_with_overflow": lambda low, high, n: np.linspace(low, high, n - 1),

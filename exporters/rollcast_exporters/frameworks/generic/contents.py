@@ -22,6 +22,7 @@ from rollcast_exporters.frameworks.generic.saved_layers import (
     UnknownNetworkError,
     common_scope,
     find_layers,
+    first_layers,
     role_of,
     tensors_of,
     without,
@@ -195,11 +196,12 @@ def _ignore_logs(context: ExportContext, weights: Weights, state_dicts: list[str
 
     What has the size of an observation could be a normaliser, so only its name can excuse it.
     """
-    inside, width = set(_within(weights, state_dicts)), _matrices(weights)[0].inputs
+    inside, matrices = set(_within(weights, state_dicts)), _matrices(weights)
+    widths = {layer.inputs for layer in (matrices[0], *first_layers(matrices))}
     logs = [
         name
         for name in weights.unread
-        if (name not in inside and prod(weights.shape(name)) != width)
+        if (name not in inside and prod(weights.shape(name)) not in widths)
         or ("alpha" in words(name) and prod(weights.shape(name)) == 1)
         or (any(map(_TRAINING.fullmatch, words(name))) and not re.search("weight|bias", name))
     ]

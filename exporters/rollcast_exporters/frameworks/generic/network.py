@@ -22,6 +22,7 @@ from rollcast_exporters.frameworks.generic.saved_layers import (
     UnknownNetworkError,
     common_scope,
     find_layers,
+    first_layers,
     joined,
     role_of,
     tensors_of,
@@ -105,11 +106,8 @@ def _check_not_critic(context: ExportContext, matrices: Sequence[SavedLayer]) ->
         raise UnknownNetworkError("it has no linear layer")
     ends = [each for each in matrices if not any(each.feeds(other) for other in matrices)]
     # A critic often joins the action to a hidden layer's output, so that the sizes do not meet.
-    joins = [
-        each
-        for each in matrices
-        if each.inputs != matrices[0].inputs and not any(other.feeds(each) for other in matrices)
-    ]
+    first, *others = first_layers(matrices)
+    joins = [each for each in others if each.inputs != first.inputs]
     wide = [each for each in ends if each.outputs > 1]
     is_joined = all(any(join.inputs > each.outputs for join in joins) for each in wide)
     # A critic's layer for the action is also named after it, but widens.
@@ -117,7 +115,7 @@ def _check_not_critic(context: ExportContext, matrices: Sequence[SavedLayer]) ->
     has_actor = any(each.role in POLICY_ROLES for each in heads)
     if has_actor or not is_joined or ends == wide or "layers" in context.overrides:
         return
-    width, env = matrices[0].inputs, plain_env(context)
+    width, env = first.inputs, plain_env(context)
     says_critic = {"critic", "q"} & {
         role_of(context.checkpoint.path.stem.replace(".", "_")),
         role_of(common_scope([layer.name for layer in matrices])),

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from rollcast.policy.distributions import parameter_width
+from rollcast_client.files import read_file
 from rollcast_client.types import Array
 from rollcast_exporters.checkpoint import BUNDLE
 from rollcast_exporters.context import ExportContext
@@ -14,7 +15,7 @@ from rollcast_exporters.frameworks.generic.blocks import pick
 from rollcast_exporters.frameworks.generic.known import Known
 from rollcast_exporters.frameworks.generic.network import observation_width, plain_env
 from rollcast_exporters.frameworks.generic.saved_layers import words
-from rollcast_exporters.nn.layers import outputs_first
+from rollcast_exporters.nn.layers import TORCH_ACTIVATIONS, outputs_first
 
 _WEIGHT_WORDS = {"w", "weight", "weights", "kernel", "theta", "coefs"}
 _BIAS_WORDS = {"b", "bias", "biases", "intercepts"}
@@ -45,16 +46,27 @@ def with_torch_names(context: ExportContext) -> tuple[dict[str, Array], Known]:
         arrays = _linear_policy(context, *arrays.popitem())
     layouts = ("inputs_first", "outputs_first")
     reason = "nothing says whether a matrix has a row or a column for each input"
-    layout = pick(context, "layout", layouts[0] if is_tensorflow else None, layouts, reason)
+    has_kernels = any(name.endswith(".kernel") for name in arrays)
+    layout = pick(context, "layout", layouts[0] if has_kernels else None, layouts, reason)
     if layout == "inputs_first":
         arrays = {name: outputs_first(array) for name, array in arrays.items()}
     renamed = _as_layers(arrays)
     known = Known(
         channels_last=layout == "inputs_first",
         epsilons={name.rpartition(".")[0]: _NORM_EPSILON for name in renamed if is_tensorflow},
+        likely_activation=_activation_in_saved_model(context),
         may_be_linear=not is_tensorflow,
     )
     return renamed, known
+
+
+def _activation_in_saved_model(context: ExportContext) -> str | None:
+    """The one that most of a Keras model's layers have. Their configs are JSON in a side file."""
+    path = context.checkpoint.path.absolute().parent.with_name("keras_metadata.pb")
+    if context.checkpoint.path.name != "variables.index" or not path.is_file():
+        return None
+    found = re.findall(r'"activation": "(\w+)"', read_file(context.read(path)).decode("latin-1"))
+    return max((name for name in found if name in TORCH_ACTIVATIONS), key=found.count, default=None)
 
 
 def _linear_policy(context: ExportContext, name: str, array: Array) -> dict[str, Array]:

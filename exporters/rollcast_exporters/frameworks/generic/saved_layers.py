@@ -74,6 +74,12 @@ def joined(layers: Iterable[SavedLayer], separator: str = ", ") -> str:
     return separator.join(layer.name for layer in layers)
 
 
+def first_layers(matrices: Sequence[SavedLayer]) -> list[SavedLayer]:
+    """The layers that no other feeds. Some formats sort by name, so these need not come first."""
+    found = [each for each in matrices if not any(other.feeds(each) for other in matrices)]
+    return found or list(matrices[:1])
+
+
 def common_scope(names: Sequence[str]) -> str:
     """The dotted prefix that all the names have, with its last dot."""
     columns = zip(*(name.split(".")[:-1] for name in names), strict=False)

@@ -212,7 +212,11 @@ def _with_an_axis_each(context: ExportContext, table: Array, width: int) -> Arra
     """A table with one row for each combination of bins gets an axis for each observation."""
     if table.ndim > 2 or width == 1:
         return table
-    root = _root(len(table), width)
+    if (root := _root(len(table), width)) is None and "bins" not in context.overrides:
+        raise InvalidInputError(
+            f"The table in {context.checkpoint} has {len(table)} rows, and does not say how many "
+            "bins each observation has. Give them in order, as in --set bins=3,3,6,3."
+        )
     reason = "so many bins for each observation give the table's rows"
     sizes = _bins(context.assume("bins", _text([root or 0] * width), reason))
     if prod(sizes) != len(table):
