@@ -2,6 +2,8 @@ PYTHON ?= python3
 VENV := .venv
 DEMO_VENV := .venv-demo
 TRITON_VENV := .venv-triton
+BASELINE ?= 18ada30
+BASELINE_VENV := .venv-baseline-$(BASELINE)
 BIN := $(VENV)/bin
 TRAINER_VENVS := .venv-trainers
 TRAINERS ?= $(basename $(notdir $(wildcard tests/trainers/*.txt)))
@@ -32,8 +34,8 @@ proto-check: $(VENV)/installed
 	$(BIN)/python proto/generate.py "$$fresh" && \
 	diff -r -x __init__.py -x __pycache__ "$$fresh" $(GENERATED)
 
-benchmark: $(VENV)/installed $(TRITON_VENV)/installed
-	$(BIN)/python -m benchmarks.act $(TRITON_VENV)
+benchmark: $(VENV)/installed $(TRITON_VENV)/installed $(BASELINE_VENV)/installed
+	$(BIN)/python -m benchmarks.act $(TRITON_VENV) --baseline $(BASELINE_VENV)/bin/rollcast
 	$(BIN)/python -m benchmarks.render
 	$(BIN)/python -m benchmarks.recovery
 
@@ -72,6 +74,14 @@ $(TRITON_VENV)/installed:
 	$(PYTHON) -m venv $(TRITON_VENV)
 	$(TRITON_VENV)/bin/pip install --quiet -c constraints.txt onnxruntime
 	$(TRITON_VENV)/bin/pip install --quiet nvidia-pytriton
+	touch $@
+
+# An earlier revision of Rollcast, which borrows the project's packages.
+$(BASELINE_VENV)/installed: | $(VENV)/installed
+	$(PYTHON) -m venv --clear $(@D)
+	$(BIN)/python -c '$(PRINT_PACKAGES)' > "$$($(@D)/bin/python -c '$(PRINT_PACKAGES)')/project.pth"
+	git archive $(BASELINE) --prefix source/ | tar -x -C $(@D)
+	$(@D)/bin/pip install --quiet $(@D)/source
 	touch $@
 
 # One for each trainer, because their requirements conflict. Each borrows torch from the project's.

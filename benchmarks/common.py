@@ -16,7 +16,9 @@ ONE_THREAD = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 ENVIRONMENTS = {"mlp": "CartPole-v1", "lstm": "CartPole-v1", "cnn": "PongNoFrameskip-v4"}
 
 
-def make_policy(name: str, folder: Path, *, training_steps: int = 0) -> Path:
+def make_policy(
+    name: str, folder: Path, *, training_steps: int = 0, rollcast: list = ROLLCAST
+) -> Path:
     """Save one of Stable-Baselines3's standard networks, and export it beside itself."""
     import ale_py  # noqa: F401 (it registers the Atari ids)
     from sb3_contrib import RecurrentPPO
@@ -34,14 +36,14 @@ def make_policy(name: str, folder: Path, *, training_steps: int = 0) -> Path:
         model = PPO("MlpPolicy", env_id, seed=0)
     checkpoint, policy = folder / f"{name}.zip", folder / f"{name}.onnx"
     (model.learn(training_steps) if training_steps else model).save(checkpoint)
-    export = [*ROLLCAST, "export", checkpoint, "-o", policy, "--env", env_id]
+    export = [*rollcast, "export", checkpoint, "-o", policy, "--env", env_id]
     subprocess.run(export, check=True, stdout=subprocess.DEVNULL)
     return policy
 
 
-def serve_command(folder: Path, *arguments: object) -> list:
+def serve_command(folder: Path, *arguments: object, rollcast: list = ROLLCAST) -> list:
     ports = ["--grpc-port", "0", "--http-port", "0", "--log-level", "warning"]
-    return [*ROLLCAST, "serve", "--data", folder / "data", "--json", *ports, *map(str, arguments)]
+    return [*rollcast, "serve", "--data", folder / "data", "--json", *ports, *map(str, arguments)]
 
 
 @contextmanager

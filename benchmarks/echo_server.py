@@ -1,9 +1,13 @@
-"""grpc.aio doing nothing: the floor for any Python server. It prints its address."""
+"""grpc.aio and uvicorn doing nothing: the floor for a server on them. It prints its addresses."""
 
 import json
+import socket
 
 import grpc
+import uvicorn
 import uvloop
+
+from rollcast.utils.system import reuse_message_buffers
 
 
 async def unary(request: bytes, context: grpc.aio.ServicerContext) -> bytes:
@@ -15,6 +19,13 @@ async def stream(requests: object, context: grpc.aio.ServicerContext) -> None:
         await context.write(b"")
 
 
+async def websocket(scope, receive, send) -> None:
+    await receive()
+    await send({"type": "websocket.accept", "subprotocol": scope["subprotocols"][0]})
+    while "bytes" in await receive():
+        await send({"type": "websocket.send", "bytes": b""})
+
+
 async def main() -> None:
     server = grpc.aio.server(options=[("grpc.max_receive_message_length", -1)])
     methods = {
@@ -24,9 +35,13 @@ async def main() -> None:
     server.add_registered_method_handlers("rollcast.v1.PolicyService", methods)
     port = server.add_insecure_port("127.0.0.1:0")
     await server.start()
-    print(json.dumps({"grpc": f"127.0.0.1:{port}"}), flush=True)
-    await server.wait_for_termination()
+    listener = socket.create_server(("127.0.0.1", 0))
+    http = f"http://127.0.0.1:{listener.getsockname()[1]}"
+    print(json.dumps({"grpc": f"127.0.0.1:{port}", "http": http}), flush=True)
+    options = {"ws": "websockets-sansio", "ws_per_message_deflate": False, "lifespan": "off"}
+    await uvicorn.Server(uvicorn.Config(websocket, log_level="error", **options)).serve([listener])
 
 
 if __name__ == "__main__":
+    reuse_message_buffers()
     uvloop.run(main())

@@ -1,23 +1,27 @@
-"""A fixed number of ready-made messages against a server on loopback."""
+"""Ready-made messages against a server on loopback, each sent once the last is answered."""
 
 import asyncio
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import AsyncExitStack, contextmanager
 from typing import NamedTuple
 
 import grpc
 import psutil
 import uvloop
+from websockets.asyncio.client import connect
 
 from benchmarks.common import running
+from benchmarks.traffic import Load
+from rollcast_client.v1 import policy_pb2 as pb
 
-_WARM_UP_MESSAGES = 5
+Exchange = Callable[[bytes], Awaitable[bytes]]
 
 
 class Target(NamedTuple):
     address: str
     process: psutil.Process
+    http: str = ""
     unary: str = "/rollcast.v1.PolicyService/Act"
     stream: str = "/rollcast.v1.PolicyService/ActStream"
 
@@ -27,63 +31,79 @@ class Target(NamedTuple):
         return sum(time.clock_gettime(~process.pid << 3 | 2) for process in family)
 
 
-class Load(NamedTuple):
-    policy: str
-    agents: int
-    callers: int
-    messages: int
-    streamed: bool = True
-    sampled: bool = False
-    hertz: float | None = None
-
-
 class Measured(NamedTuple):
     actions_a_second: float
     cpu_an_action: float
     latencies: list[float]
-    last_response: bytes
+    responses: list[bytes]
 
 
 @contextmanager
 def started(command: list) -> Iterator[Target]:
     with running(command) as (process, addresses):
-        yield Target(addresses["grpc"], process)
+        yield Target(addresses["grpc"], process, addresses["http"])
 
 
-def measure(target: Target, load: Load, message: bytes) -> Measured:
-    return uvloop.run(_measure(target, load, message))
+def measure(target: Target, load: Load, messages: list[list[bytes]]) -> Measured:
+    """`messages` has a list for each caller."""
+    return uvloop.run(_measure(target, load, messages))
 
 
-async def _measure(target: Target, load: Load, message: bytes) -> Measured:
-    async with grpc.aio.insecure_channel(target.address) as channel:
-        callers = [_Caller(channel, target, load) for _ in range(load.callers)]
-        await asyncio.gather(*(caller.send(message, _WARM_UP_MESSAGES) for caller in callers))
-        each = load.messages // load.callers
+async def _measure(target: Target, load: Load, messages: list[list[bytes]]) -> Measured:
+    async with AsyncExitStack() as stack:
+        channel = await stack.enter_async_context(grpc.aio.insecure_channel(target.address))
+        callers = [(await _open(target, load, channel, stack), own) for own in messages]
+        await asyncio.gather(*(_send(call, own[: load.warm_up], load) for call, own in callers))
         cpu_before, began = target.cpu_seconds(), time.perf_counter()
-        latencies = await asyncio.gather(*(caller.send(message, each) for caller in callers))
+        sent = await asyncio.gather(*(_send(c, own[load.warm_up :], load) for c, own in callers))
         seconds, cpu = time.perf_counter() - began, target.cpu_seconds() - cpu_before
-    actions = each * load.callers * load.agents
-    every = [latency for each_callers in latencies for latency in each_callers]
-    return Measured(actions / seconds, cpu / actions, every, callers[0].last_response)
+    latencies, responses = zip(*(pair for each in sent for pair in each), strict=True)
+    actions = len(latencies) * load.agents
+    return Measured(actions / seconds, cpu / actions, list(latencies), list(responses))
 
 
-class _Caller:
-    def __init__(self, channel: grpc.aio.Channel, target: Target, load: Load) -> None:
-        self._hertz = load.hertz
-        self._unary = channel.unary_unary(target.unary)
-        self._stream = channel.stream_stream(target.stream)() if load.streamed else None
-        self.last_response = b""
+async def _open(
+    target: Target, load: Load, channel: grpc.aio.Channel, stack: AsyncExitStack
+) -> Exchange:
+    if load.transport == "unary":
+        call = channel.unary_unary(target.unary)
+        return _with_state(call) if "rollcast" in target.unary else call
+    if load.transport == "websocket":
+        url, protocols = f"ws{target.http.removeprefix('http')}/act", ["rollcast.v1.protobuf"]
+        socket = await stack.enter_async_context(connect(url, subprotocols=protocols, proxy=None))
+        write, read = socket.send, socket.recv
+    else:
+        stream = channel.stream_stream(target.stream)()
+        write, read = stream.write, stream.read
 
-    async def send(self, message: bytes, count: int) -> list[float]:
-        latencies, first = [], time.perf_counter()
-        for tick in range(count):
-            if self._hertz:
-                await asyncio.sleep(first + tick / self._hertz - time.perf_counter())
-            sent = time.perf_counter()
-            if self._stream:
-                await self._stream.write(message)
-                self.last_response = await self._stream.read()
-            else:
-                self.last_response = await self._unary(message)
-            latencies.append(time.perf_counter() - sent)
-        return latencies
+    async def exchange(message: bytes) -> bytes:
+        await write(message)
+        return await read()
+
+    return exchange
+
+
+def _with_state(call: Exchange) -> Exchange:
+    """Sends back the state that the last response held. Joined messages parse as one."""
+    state = b""
+
+    async def exchange(message: bytes) -> bytes:
+        nonlocal state
+        if response := await call(message + state):
+            held = pb.ActResponse.FromString(response).state
+            state = pb.ActRequest(state=held).SerializeToString()
+        return response
+
+    return exchange
+
+
+async def _send(exchange: Exchange, messages: list[bytes], load: Load) -> list[tuple[float, bytes]]:
+    """Each message's latency and response."""
+    results, first = [], time.perf_counter()
+    for tick, message in enumerate(messages):
+        if load.hertz:
+            await asyncio.sleep(first + tick / load.hertz - time.perf_counter())
+        sent = time.perf_counter()
+        response = await exchange(message)
+        results.append((time.perf_counter() - sent, response))
+    return results

@@ -1,12 +1,12 @@
 """The real Triton server, from NVIDIA's wheel in an environment of its own."""
 
-import io
+import pickle
 import shutil
 import socket
 import subprocess
 from asyncio import InvalidStateError
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -15,7 +15,8 @@ import numpy as np
 import psutil
 
 from benchmarks.common import ONE_THREAD
-from benchmarks.load import Load, Measured, Target, measure
+from benchmarks.load import Measured, Target, measure
+from benchmarks.traffic import Load, observations
 
 _MODEL = Path(__file__).with_name("triton_model.py")
 _SERVICE = "/inference.GRPCInferenceService"
@@ -31,7 +32,8 @@ dynamic_batching {{}}
 
 
 class Triton:
-    def __init__(self, venv: Path) -> None:
+    def __init__(self, path: str) -> None:
+        venv = Path(path)
         self._python = venv / "bin/python"
         (self._packages,) = venv.resolve().glob("lib/python*/site-packages")
         self._home = self._packages / "pytriton/tritonserver"
@@ -39,25 +41,38 @@ class Triton:
         stub = self._home / f"python_backend_stubs/{version}/triton_python_backend_stub"
         Path(shutil.copy(stub, self._home / "backends/python")).chmod(0o755)
 
-    def measure(self, policy: Path, load: Load, observations: np.ndarray) -> Measured | None:
-        """This build often crashes while streaming, so each try has a fresh server."""
-        np.save(saved := io.BytesIO(), observations)
+    def requests(self, batches: list[list[np.ndarray]]) -> list[list[bytes]]:
+        """Each caller's observations as Triton's messages, which have no ids and no resets."""
+        first = batches[0][0]
+        job = first.dtype.name, first.shape, [[each.tobytes() for each in own] for own in batches]
         encode = [self._python, "-P", _MODEL, "policy"]
-        message = subprocess.check_output(encode, input=saved.getvalue())
-        for _ in range(_TRIES):
-            with (
-                suppress(grpc.RpcError, InvalidStateError),
-                self._serving(policy, observations) as target,
-            ):
-                measured = measure(target, load, message)
-                assert b"action" in measured.last_response, measured.last_response
-                return measured
-        return None
+        return pickle.loads(subprocess.check_output(encode, input=pickle.dumps(job)))
 
     @contextmanager
-    def _serving(self, policy: Path, observations: np.ndarray) -> Iterator[Target]:
+    def measuring(
+        self, policy: Path, load: Load, messages: list[list[bytes]]
+    ) -> Iterator[Callable[[], Measured]]:
+        """A function that measures once. This build often crashes, and is then started again."""
+        with ExitStack() as stack:
+            target = stack.enter_context(self._serving(policy, load))
+
+            def run() -> Measured:
+                nonlocal target
+                for _ in range(_TRIES):
+                    with suppress(grpc.RpcError, InvalidStateError, psutil.Error, OSError):
+                        measured = measure(target, load, messages)
+                        if all(isinstance(r, bytes) and b"action" in r for r in measured.responses):
+                            return measured
+                    stack.close()
+                    target = stack.enter_context(self._serving(policy, load))
+                raise RuntimeError(f"Triton failed {_TRIES} times in a row.")
+
+            yield run
+
+    @contextmanager
+    def _serving(self, policy: Path, load: Load) -> Iterator[Target]:
         with TemporaryDirectory() as models, socket.create_server(("127.0.0.1", 0)) as probe:
-            _write_model(Path(models, "policy"), policy, observations)
+            _write_model(Path(models, "policy"), policy, load)
             port = probe.getsockname()[1]
             probe.close()
             command = [
@@ -80,15 +95,17 @@ class Triton:
                     with grpc.insecure_channel(address := f"127.0.0.1:{port}") as channel:
                         grpc.channel_ready_future(channel).result(60)
                     methods = f"{_SERVICE}/ModelInfer", f"{_SERVICE}/ModelStreamInfer"
-                    yield Target(address, process, *methods)
+                    yield Target(address, process, "", *methods)
                 finally:
-                    process.terminate()
+                    for each in (*process.children(), process) if process.poll() is None else ():
+                        each.terminate()
 
 
-def _write_model(folder: Path, policy: Path, observations: np.ndarray) -> None:
+def _write_model(folder: Path, policy: Path, load: Load) -> None:
     (folder / "1").mkdir(parents=True)
     shutil.copy(policy, folder / "1/model.onnx")
     shutil.copy(_MODEL, folder / "1/model.py")
-    dtype = "TYPE_UINT8" if observations.dtype == np.uint8 else "TYPE_FP32"
-    config = _CONFIG.format(dtype=dtype, shape=list(observations.shape[1:]))
+    example = observations(load, np.random.default_rng(0))
+    dtype = "TYPE_UINT8" if example.dtype == np.uint8 else "TYPE_FP32"
+    config = _CONFIG.format(dtype=dtype, shape=list(example.shape[1:]))
     (folder / "config.pbtxt").write_text(config)

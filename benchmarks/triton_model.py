@@ -1,10 +1,10 @@
 """A policy file as a model of Triton's Python back end: one ONNX Runtime call a batch.
 
-Run in Triton's own environment, it turns the array on its standard input into a request.
+Run in Triton's own environment, it turns the arrays on its standard input into requests.
 """
 
-import io
 import os
+import pickle
 import site
 import sys
 from pathlib import Path
@@ -42,13 +42,16 @@ if __name__ == "__main__":
     from tritonclient.grpc import service_pb2
     from tritonclient.utils import np_to_triton_dtype
 
-    observations = np.load(io.BytesIO(sys.stdin.buffer.read()))
-    request = service_pb2.ModelInferRequest(
-        model_name=sys.argv[1], raw_input_contents=[observations.tobytes()]
-    )
-    request.inputs.add(
-        name="observation",
-        datatype=np_to_triton_dtype(observations.dtype),
-        shape=observations.shape,
-    )
-    sys.stdout.buffer.write(request.SerializeToString())
+    dtype, shape, callers = pickle.load(sys.stdin.buffer)
+    datatype = np_to_triton_dtype(np.dtype(dtype))
+    fields = {
+        "model_name": sys.argv[1],
+        "inputs": [{"name": "observation", "datatype": datatype, "shape": shape}],
+    }
+
+    def encode(data):
+        return service_pb2.ModelInferRequest(
+            **fields, raw_input_contents=[data]
+        ).SerializeToString()
+
+    pickle.dump([list(map(encode, own)) for own in callers], sys.stdout.buffer)
