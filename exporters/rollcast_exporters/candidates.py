@@ -89,7 +89,7 @@ class Candidate:
 class TorchSession:
     """Runs a graph in torch, in the place of ONNX Runtime."""
 
-    device = "cpu"
+    chunk_bytes = 1 << 20
 
     def __init__(self, graph: PolicyGraph) -> None:
         self._graph = graph
@@ -97,7 +97,7 @@ class TorchSession:
         self._input_names = list(examples)
         self.output_names = list(self.run(examples))
 
-    def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+    def run(self, inputs: Mapping[str, Array], with_value: bool = True) -> dict[str, Array]:
         with torch.no_grad():
             outputs = self._graph([torch.from_numpy(inputs[name]) for name in self._input_names])
         return {name: output.detach().numpy() for name, output in outputs.items()}

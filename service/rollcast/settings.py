@@ -156,6 +156,17 @@ class Limits(FrozenModel):
             )
 
 
+class BenchSettings(FrozenModel):
+    """The game that `rollcast bench` imitates."""
+
+    agents: PositiveInt = Field(1, description="Agents in each message.")
+    hz: NonNegativeFloat = Field(60, description="Ticks a second. 0 is as fast as it can.")
+    seconds: PositiveFloat = Field(5, description="How long to measure.", allow_inf_nan=False)
+    mode: Annotated[Literal["greedy", "sample"] | None, CaseInsensitive] = Field(
+        None, description="How actions are chosen. By default, as the policy says."
+    )
+
+
 class Settings(FrozenModel):
     """All the settings of one server."""
 

@@ -2,7 +2,7 @@ import grpc
 import pytest
 
 from rollcast import Client
-from rollcast_client.replicas import CHANNEL_OPTIONS
+from rollcast_client.grpc_replica import CHANNEL_OPTIONS
 from rollcast_client.v1.policy_pb2_grpc import PolicyServiceStub
 from tests.support import policies
 from tests.support.processes import Server

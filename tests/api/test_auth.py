@@ -83,12 +83,25 @@ def test_each_token_has_its_own_right_and_no_other(guarded, home, who):
     assert over_websocket(guarded, subprotocols=["bearer", TOKENS.get(who, "x")]) == expected(
         "act", [1]
     )
-    with Client(guarded.grpc, token=TOKENS.get(who, who), tls=home / "cert.pem") as client:
-        try:
-            outcome = client.agent("cartpole").act(ACT["observation"])
-        except RollcastError as error:
-            outcome = error.http_status
-    assert outcome == expected("act", 1)
+    for address in (guarded.grpc, guarded.ws):
+        with Client(address, token=TOKENS.get(who, who), tls=home / "cert.pem") as client:
+            try:
+                outcome = client.agent("cartpole").act(ACT["observation"])
+            except RollcastError as error:
+                outcome = error.http_status
+        assert outcome == expected("act", 1)
+
+
+def test_a_browser_offers_its_token_beside_the_binary_subprotocol(guarded):
+    async def chosen(*offered):
+        options = {"ssl": guarded.tls, "proxy": None, "subprotocols": offered}
+        async with connect(f"{guarded.ws}/act", **options) as socket:
+            return socket.subprotocol
+
+    binary, token = "rollcast.v1.protobuf", ("bearer", TOKENS["act"])
+    assert asyncio.run(chosen(binary, *token)) == asyncio.run(chosen(*token, binary)) == binary
+    with pytest.raises(InvalidStatus, match="401"):
+        asyncio.run(chosen(binary, "bearer"))
 
 
 def test_no_route_is_open_but_the_probes_the_metrics_and_the_documentation(guarded):

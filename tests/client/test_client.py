@@ -92,9 +92,9 @@ def test_a_policy_can_be_changed_during_a_match(server, client):
     assert (agent.act([1.0]), agent.act([1.0]), agent.version) == (10, 20, new)
 
 
-def test_the_asyncio_client_acts_as_the_other_does(server, client):
+def test_the_asyncio_client_acts_as_the_other_does(address, client):
     async def play(seed):
-        async with AsyncClient(server.grpc) as connected:
+        async with AsyncClient(address) as connected:
             assert await connected.policies() == client.policies()
             agent = await connected.agent("adder", seed=seed, mode="sample")
             with pytest.raises(RollcastError, match="NaN"):
@@ -108,9 +108,9 @@ def test_the_asyncio_client_acts_as_the_other_does(server, client):
     assert asyncio.run(play_together()) == [[a.act([1.0])[0] for _ in range(5)] for a in agents]
 
 
-def test_an_asyncio_agent_refuses_a_second_act_and_goes_on_after_a_cancelled_one(server):
+def test_an_asyncio_agent_refuses_a_second_act_and_goes_on_after_a_cancelled_one(address):
     async def play():
-        async with AsyncClient(server.grpc) as connected:
+        async with AsyncClient(address) as connected:
             agent = await connected.agent("adder")
             await agent.act([1.0])
             first = asyncio.create_task(agent.act([10.0]))
@@ -125,10 +125,17 @@ def test_an_asyncio_agent_refuses_a_second_act_and_goes_on_after_a_cancelled_one
     assert asyncio.run(play()) == [2]
 
 
-def test_a_server_that_is_not_there_is_named():
+@pytest.mark.parametrize("scheme", ["", "ws://"])
+def test_a_server_that_is_not_there_is_named(scheme):
     address = f"127.0.0.1:{free_port()}"
-    with pytest.raises(RollcastError, match=f"No answer from Rollcast at {address}"):
-        Client(address).policies()
+    with pytest.raises(RollcastError, match=f"No answer from Rollcast at .*{address}"):
+        Client(scheme + address).policies()
+
+
+def test_a_websockets_address_may_name_its_route_but_not_drop_tls(server):
+    assert Client(f"{server.ws}/act").agent("adder").act([2.0]) == 2
+    with pytest.raises(RollcastError, match="give a wss:// address"):
+        Client(server.ws, tls=True)
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,8 @@
 import asyncio
 import re
 import socket
+from contextlib import closing
 
-import grpc
 import pytest
 
 from rollcast_client.errors import UnavailableError
@@ -11,11 +11,11 @@ from rollcast_client.stream import AsyncStream, Stream
 from rollcast_client.v1 import policy_pb2 as pb
 
 
-@pytest.fixture
-def silent_address():
+@pytest.fixture(params=["", "ws://"])
+def silent_address(request):
     """A port that takes connections and never answers."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        yield f"127.0.0.1:{listener.getsockname()[1]}"
+        yield f"{request.param}127.0.0.1:{listener.getsockname()[1]}"
 
 
 def times_out(address):
@@ -23,16 +23,18 @@ def times_out(address):
 
 
 def test_a_blocking_stream_times_out(silent_address):
-    (replica,) = Replicas(silent_address, None, False, grpc).all
-    with replica.channel, times_out(silent_address):
+    (replica,) = Replicas(silent_address, None, False, is_async=False).all
+    with closing(replica), times_out(silent_address):
         Stream(replica).exchange(pb.ActRequest(), 0.05)
 
 
 def test_an_asyncio_stream_times_out_even_while_it_is_writing(silent_address):
     async def exchange():
-        (replica,) = Replicas(silent_address, None, False, grpc.aio).all
-        async with replica.channel:
+        (replica,) = Replicas(silent_address, None, False, is_async=True).all
+        try:
             await AsyncStream(replica).exchange(pb.ActRequest(), 0.05)
+        finally:
+            await replica.close_async()
 
     with times_out(silent_address):
         asyncio.run(exchange())

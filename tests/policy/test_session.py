@@ -5,14 +5,17 @@ import onnxruntime
 import pytest
 
 from rollcast import Policy, RollcastError
-from rollcast.policy.session import SessionConfig, choose_device, open_session, run_with_io_binding
+from rollcast.errors import UnavailableError
+from rollcast.policy.cuda import CudaRunner
+from rollcast.policy.runtime import choose_device, open_on_cpu
+from rollcast.policy.session import SessionConfig, break_even
 from rollcast.server.inference import inference_threads
 from rollcast.settings import ServerSettings
 from rollcast.utils.system import usable_cpus
 from tests.support import policies
 from tests.support.processes import rollcast
 
-HAS_GPU = choose_device("auto") == "cuda"
+HAS_GPU = choose_device("auto") != "cpu"
 OBSERVATIONS = np.random.default_rng(0).normal(size=(1000, 4)).astype(np.float32)
 
 
@@ -21,16 +24,18 @@ OBSERVATIONS = np.random.default_rng(0).normal(size=(1000, 4)).astype(np.float32
 def test_a_gpu_gives_the_cpus_answers(count):
     vectors = [
         Policy.load(policies.CARTPOLE, device=device).agents(count, outputs=["probabilities"])
-        for device in ("cpu", "cuda")
+        for device in ("cpu", "cuda", "auto")
     ]
-    for npcs in vectors:
-        npcs.act(OBSERVATIONS[:count])
-    np.testing.assert_allclose(*(npcs.outputs["probabilities"] for npcs in vectors), atol=1e-4)
+    for sign in (1, -1, 2):  # The first run of a size captures its graph, and the others replay it.
+        for npcs in vectors:
+            npcs.act(sign * OBSERVATIONS[:count])
+            expected = vectors[0].outputs["probabilities"]
+            np.testing.assert_allclose(npcs.outputs["probabilities"], expected, atol=1e-4)
 
 
 def test_cuda_is_used_or_refused_but_never_replaced(tmp_path):
     if HAS_GPU:
-        assert Policy.load(policies.CARTPOLE, device="cuda").session.device == "cuda"
+        assert Policy.load(policies.CARTPOLE, device="cuda").devices == "cuda"
     else:
         done = rollcast("serve", "--device", "cuda", "--data", tmp_path)
         assert (done.returncode, "--device cuda" in done.stderr) == (1, True)
@@ -53,11 +58,58 @@ def test_both_builds_at_once_are_refused_with_the_fix(tmp_path, monkeypatch):
         choose_device("cpu")
 
 
-@pytest.mark.parametrize("count", [1, 8, 9, 1000])
-def test_binding_and_padding_change_no_row(count):
-    session = open_session(policies.CARTPOLE.read_bytes(), SessionConfig())
-    inputs = {"observation": OBSERVATIONS[:count]}
-    np.testing.assert_equal(run_with_io_binding(session, inputs, "cpu"), session.run(None, inputs))
+def on_cpu(with_graphs):
+    return open_on_cpu(policies.CARTPOLE.read_bytes(), 1)
+
+
+def refuses_graphs(with_graphs):
+    if with_graphs:
+        raise UnavailableError("Some nodes are on the CPU.")
+    return on_cpu(with_graphs)
+
+
+def replays_nothing(with_graphs):
+    session = on_cpu(with_graphs)
+    session.run_with_iobinding = lambda *_: None
+    return session
+
+
+@pytest.mark.parametrize("open_session", [on_cpu, refuses_graphs, replays_nothing])
+def test_padding_and_fixed_buffers_change_no_row_and_a_bad_replay_is_given_up(open_session):
+    runner, plain = CudaRunner(open_session, "cpu", with_graphs=True), on_cpu(False)
+    for start, count in enumerate([2, 8, 9, 900, 9, 3, 900]):
+        inputs = {"observation": OBSERVATIONS[start : start + count]}
+        np.testing.assert_equal(list(runner.run(inputs).values()), plain.run(None, inputs))
+    assert runner.uses_graphs == (open_session is on_cpu)
+
+
+@pytest.mark.parametrize(("gpu_seconds", "rows"), [(0.5, 1), (100, 128), (10**6, None)])
+def test_the_gpu_takes_the_batches_on_which_it_is_faster(gpu_seconds, rows):
+    assert break_even(lambda rows: rows, lambda rows: gpu_seconds, 1000) == rows
+
+
+def test_auto_times_both_devices_and_answers_on_either(monkeypatch):
+    runner = CudaRunner(on_cpu, "cpu", with_graphs=True)
+    monkeypatch.setattr(CudaRunner, "load", lambda *_: runner)
+    monkeypatch.setattr("rollcast.policy.session.break_even", lambda cpu, gpu, _: cpu(2) and 64)
+    policy = Policy(policies.CARTPOLE.read_bytes(), "it", SessionConfig("auto"))
+    assert policy.devices == "cpu, and cuda from 64 rows"
+    for count, sizes in ((63, []), (65, [128])):
+        expected = Policy.load(policies.CARTPOLE).agents(count).act(OBSERVATIONS[:count])
+        np.testing.assert_equal(policy.agents(count).act(OBSERVATIONS[:count]), expected)
+        assert list(runner._replays) == sizes
+
+
+@pytest.mark.parametrize("data", [policies.CARTPOLE, policies.PONG, policies.echo(masked=True)])
+def test_the_critic_runs_only_when_asked_for_and_as_in_the_whole_graph(data):
+    data = data if isinstance(data, bytes) else data.read_bytes()
+    policy, whole = policies.load(data), open_on_cpu(data, 1)
+    inputs = policy.infer(*policy.example(3)).graph_inputs
+    inputs["observation"] += np.random.default_rng(0).integers(9, size=1, dtype=np.uint8)
+    expected = dict(zip(policy.session.output_names, whole.run(None, inputs), strict=True))
+    np.testing.assert_equal(policy.session.run(inputs), expected)
+    del expected["value"]
+    np.testing.assert_equal(policy.session.run(inputs, with_value=False), expected)
 
 
 @pytest.mark.parametrize(

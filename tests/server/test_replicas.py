@@ -98,7 +98,8 @@ def test_agents_that_keep_their_state_survive_a_killed_server_and_others_are_tol
 
 
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
-def test_busy_asyncio_games_lose_nothing_when_a_replica_goes(start, how):
+@pytest.mark.parametrize("transport", ["grpc", "ws"])
+def test_busy_asyncio_games_lose_nothing_when_a_replica_goes(start, how, transport):
     replicas = [start(), start()]
 
     async def play(client, going):
@@ -108,7 +109,7 @@ def test_busy_asyncio_games_lose_nothing_when_a_replica_goes(start, how):
             assert await agent.act([1.0]) == (total := total + 1)
 
     async def match():
-        async with AsyncClient([replica.grpc for replica in replicas]) as client:
+        async with AsyncClient([getattr(replica, transport) for replica in replicas]) as client:
             going = asyncio.ensure_future(asyncio.to_thread(stop_when_busy))
             await asyncio.gather(going, *(play(client, going) for _ in range(16)))
 
@@ -117,6 +118,15 @@ def test_busy_asyncio_games_lose_nothing_when_a_replica_goes(start, how):
         replicas[0].stop(how)
 
     asyncio.run(match())
+
+
+def test_a_paused_game_on_a_websocket_gets_its_agents_from_a_replica_that_stops(start):
+    replicas = [start(), start()]
+    with Client([replica.ws for replica in replicas]) as client:
+        agent = client.agent("adder", keep_state=False)
+        assert agent.act([1.0]) == 1
+        assert holder(replicas).stop(signal.SIGTERM) == 0
+        assert agent.act([1.0]) == 2
 
 
 def test_a_new_replica_gets_traffic_from_long_lived_streams(start):

@@ -1,3 +1,5 @@
+from contextlib import suppress
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -49,3 +51,26 @@ def test_a_reservation_counts_until_its_request_ends_however_it_ends():
     with shared.reserve(100), shared.reserve(-5):
         assert shared.used == 100
     assert shared.used == 0
+
+
+def test_a_crowd_finds_its_slots_as_agents_join_leave_and_are_refused():
+    shared, draw = budget(), np.random.default_rng(0)
+    table, agents, model = StateTable(32, shared), SessionAgents(), {}
+    everyone = np.append(draw.integers(2**64, size=600, dtype=np.uint64), np.uint64(range(300)))
+    for tick in range(60):
+        ids, leave = draw.permutation(everyone)[:400], draw.choice(everyone, 30)
+        with suppress(KeyError), agents.changing(ids, leave, table) as (slots, is_new):
+            kept = {each: slot for each, slot in model.items() if each not in leave.tolist()}
+            assert [kept.get(each) for each in ids.tolist()] == np.where(
+                is_new, None, slots
+            ).tolist()
+            assert not table.gather(slots[is_new]).any()
+            if tick % 3 == 2:
+                raise KeyError
+            table.scatter(slots, np.ones((400, 32), np.uint8))
+            model = kept | dict(zip(ids.tolist(), slots.tolist(), strict=True))
+        held = draw.permutation(np.uint64(list(model)))
+        assert agents.slots(held, table).tolist() == [model[each] for each in held.tolist()]
+        assert agents.slots(np.append(held[1:], held[1]), table) is None
+        assert agents.slots(np.append(held, np.uint64(999)), table) is None
+        assert shared.used == 32 * len(model)

@@ -63,6 +63,7 @@ class Server:
         addresses = json.loads(self.process.stdout.readline() or "{}")
         assert addresses, "the server did not start"
         self.grpc, self.url = addresses["grpc"], addresses["http"]
+        self.ws = self.url.replace("http", "ws", 1)
         self.http = httpx.Client(base_url=self.url, timeout=60, trust_env=False)
 
     @classmethod

@@ -1,23 +1,20 @@
-"""The gRPC clients: `Client` blocks, and `AsyncClient` is awaited."""
+"""The clients for actions: `Client` blocks, and `AsyncClient` is awaited."""
 
 from collections.abc import Sequence
-from types import ModuleType
 from typing import Any
 from weakref import WeakSet
-
-import grpc
 
 from rollcast_client.agents import Agent, AgentBatchState, AsyncAgent, AsyncVectorAgent, VectorAgent
 from rollcast_client.errors import UnavailableError
 from rollcast_client.remote import AgentOptions, AsyncRemoteVectorAgent, RemoteVectorAgent
-from rollcast_client.replicas import Addresses, Replicas, Tls
-from rollcast_client.types import Mode, Seeds
+from rollcast_client.replicas import Addresses, Replicas
+from rollcast_client.types import Mode, Seeds, Tls
 from rollcast_client.v1 import policy_pb2 as pb
 from rollcast_client.validation import as_ids
 
 
 class _BaseClient:
-    _grpc_api: ModuleType
+    _is_async = False
 
     def __init__(
         self,
@@ -27,7 +24,7 @@ class _BaseClient:
         tls: Tls = False,
         timeout: float = 30,
     ) -> None:
-        self._replicas = Replicas(address, token, tls, self._grpc_api)
+        self._replicas = Replicas(address, token, tls, is_async=self._is_async)
         self._timeout = timeout
         self._open_agents: WeakSet[AgentBatchState] = WeakSet()
 
@@ -39,12 +36,11 @@ class _BaseClient:
 class Client(_BaseClient):
     """A connection to one or more Rollcast servers, which makes agents that act through it.
 
-    `address` is "host:port" or a list of them, and a host name may resolve to several replicas.
+    `address` is gRPC's "host:port", a ws:// or wss:// address of the HTTP port, or a list of them.
+    A host name may resolve to several replicas.
     `token` defaults to ROLLCAST_TOKEN. `tls` is True, or the path of a CA certificate.
     `timeout` is how many seconds to wait for a response, or to look for another replica.
     """
-
-    _grpc_api = grpc
 
     def agent(
         self,
@@ -84,19 +80,19 @@ class Client(_BaseClient):
 
     def describe(self, policy: str) -> pb.PolicyInfo:
         """Fetch a policy's version, shapes and manifest, and the server's limits."""
-        info: pb.PolicyInfo = self._call("GetPolicy", pb.GetPolicyRequest(policy=policy))
+        info: pb.PolicyInfo = self._describe(policy)
         return info
 
     def policies(self) -> dict[str, str]:
         """Fetch the name and latest version of every policy."""
-        response = self._call("ListPolicies", pb.ListPoliciesRequest())
+        response = self._describe(None)
         return {entry.name: entry.version for entry in response.policies}
 
     def close(self) -> None:
         """Close this client's agents and connections."""
         self._close_agents()
         for replica in self._replicas.all:
-            replica.channel.close()
+            replica.close()
 
     def __enter__(self) -> "Client":
         return self
@@ -104,21 +100,19 @@ class Client(_BaseClient):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _call(self, method: str, request: object) -> Any:
+    def _describe(self, policy: str | None) -> Any:
         for replica in self._replicas.retry_order():
             try:
-                rpc = getattr(replica.stub, method)
-                return rpc(request, timeout=self._timeout, metadata=replica.metadata)
-            except grpc.RpcError as error:
-                if not isinstance(failure := replica.translate_error(error), UnavailableError):
-                    break
+                return replica.describe(policy, self._timeout)
+            except UnavailableError as error:
+                failure = error
         raise failure
 
 
 class AsyncClient(_BaseClient):
     """A `Client` whose methods are awaited. Make it inside the event loop that will use it."""
 
-    _grpc_api = grpc.aio
+    _is_async = True
 
     async def agent(
         self,
@@ -154,19 +148,19 @@ class AsyncClient(_BaseClient):
 
     async def describe(self, policy: str) -> pb.PolicyInfo:
         """Fetch a policy's version, shapes and manifest, and the server's limits."""
-        info: pb.PolicyInfo = await self._call("GetPolicy", pb.GetPolicyRequest(policy=policy))
+        info: pb.PolicyInfo = await self._describe(policy)
         return info
 
     async def policies(self) -> dict[str, str]:
         """Fetch the name and latest version of every policy."""
-        response = await self._call("ListPolicies", pb.ListPoliciesRequest())
+        response = await self._describe(None)
         return {entry.name: entry.version for entry in response.policies}
 
     async def close(self) -> None:
         """Close this client's agents and connections."""
         self._close_agents()
         for replica in self._replicas.all:
-            await replica.channel.close()
+            await replica.close_async()
 
     async def __aenter__(self) -> "AsyncClient":
         return self
@@ -174,12 +168,10 @@ class AsyncClient(_BaseClient):
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    async def _call(self, method: str, request: object) -> Any:
+    async def _describe(self, policy: str | None) -> Any:
         for replica in self._replicas.retry_order():
             try:
-                rpc = getattr(replica.stub, method)
-                return await rpc(request, timeout=self._timeout, metadata=replica.metadata)
-            except grpc.RpcError as error:
-                if not isinstance(failure := replica.translate_error(error), UnavailableError):
-                    break
+                return await replica.describe_async(policy, self._timeout)
+            except UnavailableError as error:
+                failure = error
         raise failure

@@ -7,6 +7,7 @@ import ssl
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from http.client import BadStatusLine, HTTPException, HTTPResponse
 from os import PathLike
 from pathlib import Path
@@ -22,6 +23,43 @@ Document = dict[str, Any]
 
 _POLL_INTERVAL = 0.25
 _RETRY_TIMEOUT = 60
+
+
+class HttpConnection:
+    """A server's HTTP port. `advice` is what a user should check if it does not answer."""
+
+    def __init__(
+        self, url: str, token: str, tls_ca: str | PathLike[str] | None, advice: str
+    ) -> None:
+        self.url, self._token, self._advice = url, token, advice
+        ca_certificate = read_file(Path(tls_ca)).decode(errors="replace") if tls_ca else None
+        try:
+            self.tls = ssl.create_default_context(cadata=ca_certificate)
+        except (ssl.SSLError, TypeError):
+            raise InvalidInputError(f"{tls_ca} is not a PEM certificate.") from None
+
+    @contextmanager
+    def open(
+        self, method: str, path: str, body: bytes | None = None, *, timeout: float
+    ) -> Iterator[HTTPResponse]:
+        """Send a request. A failure, also while the response is read, is one of Rollcast's."""
+        request = Request(self.url + path, body, method=method)
+        if self._token:
+            request.add_unredirected_header("Authorization", f"Bearer {self._token}")
+        try:
+            with urlopen(request, timeout=timeout, context=self.tls) as response:
+                yield response
+        except HTTPError as error:
+            if error.headers.get_content_type() != "application/problem+json":
+                raise from_http(error.code, f"{self.url}: {error}", None) from None
+            problem = json.load(error)
+            raise from_http(error.code, problem["detail"], problem.get("field")) from None
+        except (URLError, ConnectionError, TimeoutError, HTTPException) as error:
+            is_garbled = isinstance(error, BadStatusLine) and not isinstance(error, ConnectionError)
+            reason = "it does not speak HTTP" if is_garbled else getattr(error, "reason", error)
+            raise UnavailableError(
+                f"No answer from Rollcast at {self.url}: {reason}. Check {self._advice}."
+            ) from None
 
 
 class HttpClient:
@@ -42,13 +80,9 @@ class HttpClient:
         self._url = (url if "://" in url else f"http://{url}").rstrip("/")
         if urlsplit(self._url).scheme not in ("http", "https"):
             raise InvalidInputError(f"{url} is not an http:// or https:// address.")
-        self._token = (token or os.environ.get("ROLLCAST_TOKEN", "")).strip()
-        self._timeout = timeout
-        ca_certificate = read_file(Path(tls_ca)).decode(errors="replace") if tls_ca else None
-        try:
-            self._tls = ssl.create_default_context(cadata=ca_certificate)
-        except (ssl.SSLError, TypeError):
-            raise InvalidInputError(f"{tls_ca} is not a PEM certificate.") from None
+        token = (token or os.environ.get("ROLLCAST_TOKEN", "")).strip()
+        connection = HttpConnection(self._url, token, tls_ca, "--url and --token")
+        self._open = partial(connection.open, timeout=timeout)
 
     def push(self, file: str | PathLike[str], name: str | None = None) -> Document:
         """Upload a policy file, by default under its stem."""
@@ -117,26 +151,6 @@ class HttpClient:
             if response.headers.get_content_type() != "application/json":
                 raise RollcastError(f"{self._url} does not answer as Rollcast does. Check --url.")
             return dict(json.load(response))
-
-    @contextmanager
-    def _open(self, method: str, path: str, body: bytes | None = None) -> Iterator[HTTPResponse]:
-        request = Request(self._url + path, body, method=method)
-        if self._token:
-            request.add_unredirected_header("Authorization", f"Bearer {self._token}")
-        try:
-            with urlopen(request, timeout=self._timeout, context=self._tls) as response:
-                yield response
-        except HTTPError as error:
-            if error.headers.get_content_type() != "application/problem+json":
-                raise from_http(error.code, f"{self._url}: {error}", None) from None
-            problem = json.load(error)
-            raise from_http(error.code, problem["detail"], problem.get("field")) from None
-        except (URLError, ConnectionError, TimeoutError, HTTPException) as error:
-            is_garbled = isinstance(error, BadStatusLine) and not isinstance(error, ConnectionError)
-            reason = "it does not speak HTTP" if is_garbled else getattr(error, "reason", error)
-            raise UnavailableError(
-                f"No answer from Rollcast at {self._url}: {reason}. Check --url and --token."
-            ) from None
 
 
 def _numpy_to_json(value: Any) -> Any:

@@ -53,8 +53,8 @@ class _RemoteAgentState(AgentBatchState, Generic[AnyStream]):
         self._replicas = cycle(replicas.round_robin())
         self._timeout = timeout
         self._stream: AnyStream | None = None
-        self._stream_has_state = False
-        self._template: tuple[Array, bytes] | None = None
+        self._stream_has_state = self._stream_reads_packed = False
+        self._template: tuple[Array, bool, bytes] | None = None
         super().__init__(ids, seed)
 
     def _build_request(self, inputs: ActInputs) -> pb.ActRequest:
@@ -75,7 +75,9 @@ class _RemoteAgentState(AgentBatchState, Generic[AnyStream]):
                     field=name,
                 )
             write_tensor(request.observations[name], batch)
-        if inputs.reset is not None:
+        if inputs.reset is not None and self._stream_reads_packed:
+            request.packed_reset = inputs.reset.tobytes()
+        elif inputs.reset is not None:
             request.reset.extend(inputs.reset.tolist())
         if inputs.mask is not None:
             write_tensor(request.mask, inputs.mask)
@@ -90,17 +92,21 @@ class _RemoteAgentState(AgentBatchState, Generic[AnyStream]):
 
     def _base_request(self) -> pb.ActRequest:
         """The fields that change only with the ids. Parsing them is faster than setting them."""
-        if self._template is None or self._template[0] is not self._ids:
+        ids, is_packed = self._ids, self._stream_reads_packed
+        if self._template is None or self._template[0] is not ids or self._template[1] != is_packed:
             policy, info, mode, outputs, keep_state = self._options
             if keep_state is None:
                 keep_state = len(self) * info.state_bytes <= _MAX_KEPT_STATE_BYTES
             request = pb.ActRequest(
                 policy=policy, mode=MODES[mode], outputs=outputs, return_state=keep_state
             )
-            if not np.array_equal(self._ids, np.arange(len(self))):
+            needs_ids = not np.array_equal(ids, np.arange(len(self)))
+            if needs_ids and is_packed:
+                request.packed_agent_ids = ids.astype("<u8").tobytes()
+            elif needs_ids:
                 request.agent_ids.extend(self.ids)
-            self._template = self._ids, request.SerializeToString()
-        return pb.ActRequest.FromString(self._template[1])
+            self._template = ids, is_packed, request.SerializeToString()
+        return pb.ActRequest.FromString(self._template[2])
 
     def _check_size(self, request: pb.ActRequest, observation_bytes: int) -> None:
         """Refuse an oversized request here, because gRPC might end the whole stream over it."""
@@ -120,7 +126,7 @@ class _RemoteAgentState(AgentBatchState, Generic[AnyStream]):
         state = read_tensor(response.state) if response.HasField("state") else None
         outputs = {name: read_tensor(t).copy() for name, t in response.outputs.items()}
         self._commit(state, outputs, response.version)
-        self._stream_has_state = True
+        self._stream_has_state, self._stream_reads_packed = True, response.reads_packed
         return np.copy(read_tensor(response.actions))
 
     def _handle_drain(self, response: pb.ActResponse) -> None:
@@ -145,7 +151,7 @@ class _RemoteAgentState(AgentBatchState, Generic[AnyStream]):
     def _close_stream(self) -> None:
         if self._stream:
             self._stream.close()
-        self._stream, self._stream_has_state = None, False
+        self._stream, self._stream_has_state, self._stream_reads_packed = None, False, False
 
     def _clear_state(self) -> None:
         super()._clear_state()

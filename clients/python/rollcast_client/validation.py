@@ -62,12 +62,16 @@ def as_ids(count: int, ids: Sequence[int] | Array | None) -> Array:
     if ids is None:
         return np.arange(count, dtype=np.uint64)
     agent_ids = as_unsigned(ids, "agent_ids")
-    ordered = np.sort(agent_ids)
-    if len(agent_ids) != count or (ordered[1:] == ordered[:-1]).any():
+    if len(agent_ids) != count or (count > 1 and _has_repeats(agent_ids)):
         raise InvalidInputError(
             f"agent_ids needs a distinct id for each of the {count} agents.", field="agent_ids"
         )
     return agent_ids
+
+
+def _has_repeats(numbers: Array) -> bool:
+    ordered = np.sort(numbers)
+    return bool((ordered[1:] == ordered[:-1]).any())
 
 
 def as_unsigned(numbers: Any, field: str) -> Array:

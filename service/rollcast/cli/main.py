@@ -20,6 +20,7 @@ COMMANDS = {
     "serve": ("server", "Serve actions over gRPC, and jobs over HTTP."),
     "demo": ("server", "Serve the bundled policies, with a first video."),
     "worker": ("server", "Run one render worker."),
+    "bench": ("bench", "Measure what a policy's actions cost a game."),
     "push": ("remote", "Upload a policy file to a server."),
     "jobs": ("remote", "Submit, follow, list and download a server's jobs."),
 }

@@ -32,7 +32,7 @@ from rollcast.errors import NotFoundError, RollcastError, UnavailableError, form
 from rollcast.jobs.connection import connect
 from rollcast.jobs.queue import QUEUE_NAME, SERIALIZER, JobQueue, record_failure, record_progress
 from rollcast.policy.manifest import Manifest
-from rollcast.policy.session import limit_working_memory
+from rollcast.policy.runtime import limit_working_memory
 from rollcast.rendering.result import Progress, Result
 from rollcast.rendering.run import RunContext, run_job
 from rollcast.rendering.spec import JobSpec

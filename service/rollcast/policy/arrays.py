@@ -103,9 +103,10 @@ def conform_all(specs: Mapping[str, ArraySpec], given: Mapping[str, Array]) -> d
     """Conform each of the named arrays to its spec, and check that their rows agree."""
     if specs.keys() != given.keys():
         given = {name: given[came_as] for name, came_as in match_names(specs, given).items()}
+    if len(specs) == 1:
+        ((name, spec),) = specs.items()
+        return {name: spec.conform(given[name], name)}
     arrays = {name: spec.conform(given[name], name) for name, spec in specs.items()}
-    if len(arrays) == 1:
-        return arrays
     counts = {name: len(batch) for name, batch in arrays.items()}
     if len(set(counts.values())) > 1:
         raise InvalidInputError(

@@ -8,6 +8,7 @@ import numpy as np
 
 from rollcast.policy.distributions import Categorical, EpsilonGreedy, Gaussian
 from rollcast.policy.manifest import Manifest
+from rollcast.policy.session import join_rows
 from rollcast_client.types import Array
 
 
@@ -20,12 +21,15 @@ class PolicyInput(NamedTuple):
     sample: bool | Array
     """Whether to sample the action: one flag for all rows, or one per row."""
     preprocessed: bool
+    with_value: bool
+    """Whether the critic must run."""
 
-    def select(self, rows: Array) -> "PolicyInput":
-        """Take some rows of one caller's input."""
+    def select(self, rows: Array | slice) -> "PolicyInput":
+        """Take some rows of the observations and the mask."""
         observations = {name: array[rows] for name, array in self.observations.items()}
         mask = None if self.mask is None else self.mask[rows]
-        return self._replace(rows=len(rows), observations=observations, mask=mask)
+        count = len(next(iter(observations.values())))
+        return self._replace(rows=count, observations=observations, mask=mask)
 
     @classmethod
     def concatenate(cls, inputs: Sequence["PolicyInput"]) -> "PolicyInput":
@@ -33,13 +37,14 @@ class PolicyInput(NamedTuple):
         first = inputs[0]
         if len(inputs) == 1:
             return first
-        rows, observations, masks, samples, _ = zip(*inputs, strict=True)
+        rows, observations, masks, samples, _, with_values = zip(*inputs, strict=True)
         return cls(
             sum(rows),
             {name: np.concatenate([o[name] for o in observations]) for name in first.observations},
             None if first.mask is None else np.concatenate(masks),
             np.repeat(samples, rows) if any(samples) and not all(samples) else first.sample,
             first.preprocessed,
+            any(with_values),
         )
 
 
@@ -50,9 +55,14 @@ class PolicyOutput:
     manifest: Manifest
     actions: Array
     state: Array
-    graph_inputs: dict[str, Array]
+    input_chunks: list[dict[str, Array]]
     graph_outputs: dict[str, Array]
     _extras: dict[str, Array] = field(default_factory=dict)
+
+    @property
+    def graph_inputs(self) -> dict[str, Array]:
+        """What the pipeline made of the observations, with the memory and the mask."""
+        return join_rows(self.input_chunks)
 
     def output(self, name: str) -> Array:
         """One of `Policy.outputs`, computed once for the whole batch."""

@@ -14,6 +14,7 @@ from rollcast.utils.model import FrozenModel
 from rollcast_client.types import OBSERVATION, Array
 
 _NO_FRAMES = np.empty(0)
+_CHUNK_BYTES = 2 << 20
 
 
 class InputPipeline(FrozenModel):
@@ -51,6 +52,9 @@ class Pipeline:
                     f"The pipeline for {declared.name!r} cannot run on {space}: "
                     f"{format_error(error)}"
                 ) from error
+        self.is_empty = all(each.keys == (each.name,) and not each.steps for each in inputs)
+        self.chunk_rows = 1 << (_CHUNK_BYTES // 2 // self.row_bytes).bit_length()
+        """How many rows fit a processor's cache. A GPU would pad any but a power of two."""
 
     def __call__(
         self, observations: Mapping[str, Array], steps: Array, stacks: Mapping[str, Array]

@@ -1,6 +1,8 @@
 """The one path from observation to action. Serving, jobs and the export check all use it."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from os import PathLike
 from pathlib import Path
 from typing import Self
@@ -12,9 +14,11 @@ from rollcast.policy.arrays import ArraySpec, all_finite, conform_all
 from rollcast.policy.batch import PolicyInput, PolicyOutput
 from rollcast.policy.distributions import MoveAndSpeak, parameter_width, split_branches
 from rollcast.policy.file import read_manifest, version_of
+from rollcast.policy.graph import VALUE
 from rollcast.policy.manifest import Manifest
 from rollcast.policy.pipeline import Pipeline
 from rollcast.policy.rng import CounterRng
+from rollcast.policy.runtime import choose_device
 from rollcast.policy.session import (
     MASK,
     NEXT_STATE,
@@ -22,7 +26,7 @@ from rollcast.policy.session import (
     OnnxSession,
     Session,
     SessionConfig,
-    choose_device,
+    join_rows,
 )
 from rollcast.policy.state import DECISIONS, KEY, STEPS, StateLayout, header
 from rollcast.settings import Device
@@ -38,10 +42,16 @@ class Policy:
     `load`, `agent`, `agents`, `manifest` and `version` are public; the rest serves Rollcast.
     """
 
+    _threads = 1
+
     def __init__(self, data: bytes, label: str, config: SessionConfig = SessionConfig()) -> None:
         manifest = read_manifest(data, label)
         self.version, self.size = version_of(data), len(data)
-        self._attach(manifest, OnnxSession(data, label, config), label)
+        self._threads = config.pipeline_threads
+        self._attach(manifest, session := OnnxSession(data, label, config), label)
+        if config.device == "auto":
+            session.time_devices(self.infer(*self.example(1)).graph_inputs)
+        self.devices = session.devices
 
     def _attach(self, manifest: Manifest, session: Session, label: str) -> None:
         self.manifest, self.session = manifest, session
@@ -109,6 +119,7 @@ class Policy:
         mode: Mode | None = None,
         mask: Array | None = None,
         preprocessed: bool = False,
+        with_value: bool = True,
     ) -> PolicyInput:
         """Give one caller's arrays the policy's shapes and dtypes, so that they can join a batch.
 
@@ -118,15 +129,20 @@ class Policy:
         rows = len(next(iter(arrays.values())))
         if mask is not None or self.manifest.takes_mask:
             mask = self._conform_mask(mask, rows)
-        return PolicyInput(rows, arrays, mask, self.is_stochastic(mode), preprocessed)
+        return PolicyInput(rows, arrays, mask, self.is_stochastic(mode), preprocessed, with_value)
 
     def infer(self, batch: PolicyInput, state: Array) -> PolicyOutput:
         """Compute every agent's action and next state. The arguments are left as they were."""
+        return self.advance(batch, state.copy())
+
+    def advance(self, batch: PolicyInput, state: Array) -> PolicyOutput:
+        """`infer`, with the next state written over `state`, which an error may leave spoiled."""
         self._check_values(batch, state)
-        state = state.copy()
-        counters = header(state)
-        inputs = self._graph_inputs(batch, state, counters[:, STEPS])
-        outputs = self.session.run(inputs)
+        counters, inputs, parts = header(state), [], []
+        for chunk in self._chunks_of_inputs(batch, state):
+            inputs.append(chunk)
+            parts.append(self.session.run(chunk, batch.with_value))
+        outputs = join_rows(parts)
         self._check_finite(outputs)
         actions = outputs["action"]
         if (sample := batch.sample) is not False:
@@ -144,7 +160,7 @@ class Policy:
         observations = {key: spec.example(rows) for key, spec in self.input_specs(False).items()}
         mask = ~self.mask_spec.example(rows) if self.manifest.takes_mask else None
         state = self.state_layout.start(as_ids(rows, None), None)
-        return PolicyInput(rows, observations, mask, False, False), state
+        return PolicyInput(rows, observations, mask, False, False, True), state
 
     def is_stochastic(self, mode: Mode | None) -> bool:
         """Whether actions are sampled in this mode. None means the policy's default."""
@@ -152,10 +168,21 @@ class Policy:
             raise InvalidInputError(f"mode is 'greedy' or 'sample', not {mode!r}.", field="mode")
         return (mode or self.manifest.default_mode) == "sample"
 
-    def _graph_inputs(self, batch: PolicyInput, state: Array, steps: Array) -> dict[str, Array]:
+    def _chunks_of_inputs(self, batch: PolicyInput, state: Array) -> Iterable[dict[str, Array]]:
+        """Images go a few rows at a time, so that threads prepare the next while the graph runs."""
+        size = self.pipeline.chunk_rows
+        if batch.preprocessed or batch.rows <= size:
+            return (self._graph_inputs(batch, state),)
+        chunks = [slice(start, start + size) for start in range(0, batch.rows, size)]
+        spread = map if self._threads == 1 else _thread_pool(self._threads).map
+        made = spread(lambda rows: self._graph_inputs(batch.select(rows), state[rows]), chunks)
+        return _joined(made, self.session.chunk_bytes)
+
+    def _graph_inputs(self, batch: PolicyInput, state: Array) -> dict[str, Array]:
         arrays = batch.observations
-        if not batch.preprocessed:
-            arrays = self.pipeline(arrays, steps, self.state_layout.stacks(state))
+        if not (batch.preprocessed or self.pipeline.is_empty):
+            steps, stacks = header(state)[:, STEPS], self.state_layout.stacks(state)
+            arrays = self.pipeline(arrays, steps, stacks)
         inputs = {
             name: np.ascontiguousarray(arrays[name], spec.dtype)
             for name, spec in self.pipeline.outputs.items()
@@ -227,6 +254,24 @@ class Policy:
                 )
 
 
+def _joined(chunks: Iterable[dict[str, Array]], max_bytes: int) -> Iterator[dict[str, Array]]:
+    """The chunks, joined for as long as another would fit."""
+    waiting = []
+    for chunk in chunks:
+        waiting.append(chunk)
+        if (len(waiting) + 1) * sum(batch.nbytes for batch in chunk.values()) > max_bytes:
+            yield join_rows(waiting)
+            waiting = []
+    if waiting:
+        yield join_rows(waiting)
+
+
+@cache
+def _thread_pool(threads: int) -> ThreadPoolExecutor:
+    """All policies share one. OpenCV and NumPy release the GIL, so its threads do run at once."""
+    return ThreadPoolExecutor(threads, "pipeline")
+
+
 class LocalVectorAgent(VectorAgent):
     """Agents whose policy runs in this process."""
 
@@ -245,7 +290,13 @@ class LocalVectorAgent(VectorAgent):
         observations, reset, mask, preprocessed = inputs
         if reset is not None:
             state = policy.state_layout.reset(state, reset, self._ids, self._seeds)
-        batch = policy.prepare(observations, mode=self._mode, mask=mask, preprocessed=preprocessed)
+        batch = policy.prepare(
+            observations,
+            mode=self._mode,
+            mask=mask,
+            preprocessed=preprocessed,
+            with_value=VALUE in self._output_names,
+        )
         result = policy.infer(batch, state)
         outputs = {name: result.output(name) for name in self._output_names}
         self._commit(result.state, outputs, policy.version)

@@ -1,172 +1,135 @@
-"""A policy's graph on ONNX Runtime, on the CPU or a GPU."""
+"""Running a policy's graph, on the device that is faster for each batch."""
 
-import os
 import re
-from collections.abc import Mapping
-from contextlib import redirect_stdout
-from importlib.metadata import Distribution
-from io import StringIO
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from math import ceil
-from typing import Any, Literal, NamedTuple, Protocol
+from timeit import repeat
+from typing import NamedTuple, Protocol
 
 import numpy as np
-import onnx.parser
+import onnx
 
-from rollcast.errors import (
-    InvalidInputError,
-    LimitError,
-    MissingPackageError,
-    RollcastError,
-    UnavailableError,
-    format_error,
-)
+from rollcast.errors import InvalidInputError, LimitError, RollcastError, format_error
+from rollcast.policy.cuda import MIN_BATCH, CudaRunner, padded_size
+from rollcast.policy.file import parse_model
+from rollcast.policy.graph import VALUE, cut_off_critic
+from rollcast.policy.runtime import open_on_cpu
 from rollcast.settings import Device
 from rollcast_client.types import Array
 
-os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # It is read once, on import.
-import onnxruntime
+STATE, NEXT_STATE, MASK = "state", "next_state", "action_mask"
 
-_CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
-# TF32 would move actions by more than the export check allows. The default search for the best
-# convolution stalls the first batch of each size.
-_CUDA_OPTIONS = {"use_tf32": "0", "cudnn_conv_algo_search": "HEURISTIC"}
-_FATAL_ONLY = 4
-_GROW_AS_ASKED = 1
-_INSTALL_GPU = (
-    'pip uninstall onnxruntime onnxruntime-gpu, then pip install "onnxruntime-gpu[cuda,cudnn]"'
-)
-_PROBE = '<ir_version: 10, opset_import: ["" : 18]> probe (float[1] x) => (float[1] y) {y = Neg(x)}'
+_SMALL_NETWORK_BYTES, _CACHED_NETWORK_BYTES = 256 << 10, 2 << 20
+_OUT_OF_MEMORY = re.compile("Available memory of|Failed to allocate|bad_alloc")
+_MAX_TIMED_ROWS = 16_384
+_TIMED_RUNS = 5
 
 
 class SessionConfig(NamedTuple):
-    """Where a graph runs, and on how many threads."""
+    """Where a graph runs, and how many threads it and its pipeline get."""
 
-    device: Literal["cpu", "cuda"] = "cpu"
+    device: Device = "cpu"
     threads: int = 1
-
-
-def choose_device(wanted: Device) -> Literal["cpu", "cuda"]:
-    """Resolve `auto` to CUDA where it really works. Asking for `cuda` never gives the CPU."""
-    if wanted not in ("auto", "cpu", "cuda"):
-        raise InvalidInputError(f"device is 'auto', 'cpu' or 'cuda', not {wanted!r}.")
-    if _is_installed("onnxruntime") and _is_installed("onnxruntime-gpu"):
-        raise MissingPackageError(
-            f"onnxruntime and onnxruntime-gpu overwrite each other. Keep one: {_INSTALL_GPU}"
-        )
-    if wanted == "cpu":
-        return "cpu"
-    try:
-        open_session(onnx.parser.parse_model(_PROBE).SerializeToString(), SessionConfig("cuda"))
-    except (MissingPackageError, UnavailableError):
-        if wanted == "cuda":
-            raise
-        return "cpu"
-    return "cuda"
-
-
-def open_session(data: bytes, config: SessionConfig) -> Any:
-    """Open an ONNX Runtime session. On CUDA it never falls back to the CPU."""
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = config.threads
-    options.enable_mem_pattern = False  # It would keep a plan, and a block, for each batch size.
-    options.log_severity_level = _FATAL_ONLY  # Failures arrive as exceptions.
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    options.add_session_config_entry("session.use_env_allocators", "1")
-    options.add_session_config_entry("session.use_device_allocator_for_initializers", "1")
-    if config.device == "cpu":
-        return onnxruntime.InferenceSession(data, options, [_CPU], enable_fallback=False)
-    return _open_on_cuda(data, options)
-
-
-def limit_working_memory(max_bytes: int) -> None:
-    """Cap the memory that all later sessions share. A run that needs more fails alone."""
-    arena = onnxruntime.OrtAllocatorType.ORT_ARENA_ALLOCATOR
-    onnxruntime.create_and_register_allocator(
-        onnxruntime.OrtMemoryInfo("Cpu", arena, 0, onnxruntime.OrtMemType.DEFAULT),
-        onnxruntime.OrtArenaCfg(max_bytes, _GROW_AS_ASKED, -1, -1),
-    )
-
-
-def _open_on_cuda(data: bytes, options: Any) -> Any:
-    if _CUDA not in onnxruntime.get_available_providers():
-        raise MissingPackageError(f"--device cuda needs ONNX Runtime's GPU build: {_INSTALL_GPU}")
-    onnxruntime.set_default_logger_severity(_FATAL_ONLY)
-    try:
-        with redirect_stdout(StringIO()):  # It prints what it could not load.
-            onnxruntime.preload_dlls()
-        providers = [(_CUDA, _CUDA_OPTIONS), _CPU]
-        session = onnxruntime.InferenceSession(data, options, providers, enable_fallback=False)
-    except Exception as error:
-        raise UnavailableError(
-            f"--device cuda does not work here. {format_error(error)}"
-        ) from error
-    if _CUDA not in session.get_providers():  # ONNX Runtime falls back without a word.
-        raise UnavailableError(
-            "--device cuda does not work here: ONNX Runtime found no GPU, driver or CUDA library. "
-            "Check nvidia-smi."
-        )
-    return session
-
-
-def _is_installed(package: str) -> bool:
-    return next(iter(Distribution.discover(name=package)), None) is not None
-
-
-STATE, NEXT_STATE, MASK = "state", "next_state", "action_mask"
-
-# Larger batches run no faster, and their activations would pile up.
-_CHUNK_BYTES = {"cpu": 512 << 10, "cuda": 32 << 20}
-_SMALL_NETWORK_BYTES = 256 * 1024
-_MIN_GPU_BATCH = 8
-_OUT_OF_MEMORY = re.compile("Available memory of|Failed to allocate|bad_alloc")
+    pipeline_threads: int = 1
 
 
 class Session(Protocol):
     """What runs a policy's graph, on batches by name."""
 
     output_names: list[str]
+    chunk_bytes: int
+    """Larger inputs run no faster, and their activations would pile up."""
 
-    @property
-    def device(self) -> str: ...
+    def run(self, inputs: Mapping[str, Array], with_value: bool = True) -> dict[str, Array]: ...
 
-    def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]: ...
+
+class CpuRunner:
+    """Runs a graph on the CPU, with its critic in a session of its own."""
+
+    def __init__(self, data: bytes, label: str, threads: int) -> None:
+        if len(data) < _SMALL_NETWORK_BYTES:  # Waking more threads would take longer than it does.
+            threads = 1
+        # Each run reads all the weights, so a large network needs more rows to be worth it.
+        self.chunk_bytes = 1 << 20 if len(data) > _CACHED_NETWORK_BYTES else 512 << 10
+        model = parse_model(data, label)
+        self.output_names = [output.name for output in model.graph.output]
+        if critic := cut_off_critic(model):
+            data = model.SerializeToString()
+        del model  # A copy of the weights.
+        self._actor, self._critic = open_on_cpu(data, threads), None
+        self._names = [output.name for output in self._actor.get_outputs()]
+        if critic:
+            ends = (*self._actor.get_inputs(), *self._actor.get_outputs())
+            types = {end.name: end.type.removeprefix("tensor(")[:-1].upper() for end in ends}
+            critic.model.graph.input.extend(
+                onnx.helper.make_tensor_value_info(
+                    name, getattr(onnx.TensorProto, types[name]), None
+                )
+                for name in critic.inputs
+            )
+            self._critic = open_on_cpu(critic.model.SerializeToString(), threads)
+        self._critic_inputs = critic.inputs if critic else []
+        self._inner = [name for name in self._names if name not in self.output_names]
+
+    def run(self, inputs: Mapping[str, Array], with_value: bool = True) -> dict[str, Array]:
+        outputs = dict(zip(self._names, self._actor.run(self._names, inputs), strict=True))
+        if with_value and self._critic:
+            known = {**inputs, **outputs}
+            features = {name: known[name] for name in self._critic_inputs}
+            (outputs[VALUE],) = self._critic.run([VALUE], features)
+        for name in self._inner:
+            del outputs[name]
+        return outputs
 
 
 class OnnxSession:
-    """A loaded graph, which runs large batches in chunks."""
+    """A loaded graph, which runs large batches in chunks.
+
+    With the device `auto`, it runs on the CPU until `time_devices` has been called.
+    """
 
     def __init__(self, data: bytes, label: str, config: SessionConfig) -> None:
-        if len(data) < _SMALL_NETWORK_BYTES:  # Waking more threads would take longer than it does.
-            config = config._replace(threads=1)
+        self._runners: list[Session] = []
         try:
-            self._session = open_session(data, config)
+            if config.device != "cuda":
+                self._runners.append(CpuRunner(data, label, config.threads))
+            if config.device != "cpu":
+                self._runners.append(CudaRunner.load(data, label))
         except RollcastError:
             raise
         except Exception as error:
             raise InvalidInputError(
                 f"ONNX Runtime cannot load {label}: {format_error(error)}"
             ) from error
-        self.device = config.device
-        self.output_names: list[str] = [output.name for output in self._session.get_outputs()]
+        self.output_names = self._runners[0].output_names
+        self.chunk_bytes = self._runners[0].chunk_bytes
+        self.min_gpu_rows: int | None = 1 if config.device == "cuda" else None
+        """The smallest batch that runs on the GPU, if any does."""
 
-    def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
-        size = sum([batch.nbytes for batch in inputs.values()])
-        if size <= _CHUNK_BYTES[self.device]:
-            return dict(zip(self.output_names, self._run(inputs), strict=True))
-        count = len(next(iter(inputs.values())))
-        rows = ceil(count / ceil(size / _CHUNK_BYTES[self.device]))
-        parts = [
-            self._run({name: batch[start : start + rows] for name, batch in inputs.items()})
-            for start in range(0, count, rows)
-        ]
-        columns = map(np.concatenate, zip(*parts, strict=True))
-        return dict(zip(self.output_names, columns, strict=True))
+    @property
+    def devices(self) -> str:
+        """Where it runs, in words."""
+        if self.min_gpu_rows is None:
+            return "cpu"
+        return "cuda" if self.min_gpu_rows == 1 else f"cpu, and cuda from {self.min_gpu_rows} rows"
 
-    def _run(self, inputs: Mapping[str, Array]) -> list[Array]:
+    def time_devices(self, row: Mapping[str, Array]) -> None:
+        """Find the batches that are faster on the GPU, from copies of one row of inputs."""
+        if len(self._runners) > 1:
+            cpu, gpu = (partial(_seconds, runner, row) for runner in self._runners)
+            most = CudaRunner.chunk_bytes // sum(batch.nbytes for batch in row.values())
+            self.min_gpu_rows = break_even(cpu, gpu, min(most, _MAX_TIMED_ROWS))
+            if self.min_gpu_rows:
+                self.chunk_bytes = CudaRunner.chunk_bytes
+            if self.min_gpu_rows in (1, None):  # The other device is never used.
+                del self._runners[0 if self.min_gpu_rows else 1]
+
+    def run(self, inputs: Mapping[str, Array], with_value: bool = True) -> dict[str, Array]:
+        is_on_gpu = self.min_gpu_rows and len(next(iter(inputs.values()))) >= self.min_gpu_rows
+        runner = self._runners[-1 if is_on_gpu else 0]
         try:
-            if self.device == "cpu":
-                return list(self._session.run(self.output_names, inputs))
-            return run_with_io_binding(self._session, inputs, self.device)
+            return _in_chunks(runner, inputs, with_value)
         except Exception as error:
             if _OUT_OF_MEMORY.search(str(error)):
                 raise LimitError(
@@ -177,15 +140,32 @@ class OnnxSession:
             ) from error
 
 
-def run_with_io_binding(session: Any, inputs: Mapping[str, Array], device: str) -> list[Array]:
-    """Run a batch padded to a power of two, because a GPU prepares anew for each size."""
+def join_rows(parts: Sequence[dict[str, Array]]) -> dict[str, Array]:
+    """Several batches of named arrays as one."""
+    if len(parts) == 1:
+        return parts[0]
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def break_even(cpu: Callable[[int], float], gpu: Callable[[int], float], most: int) -> int | None:
+    """The fewest rows from which the GPU is faster, given each device's seconds for so many."""
+    sizes = [1, 2, 4, *(MIN_BATCH << step for step in range(padded_size(most).bit_length() - 3))]
+    return next((rows for rows in sizes if gpu(rows) < cpu(rows)), None)
+
+
+def _seconds(runner: Session, row: Mapping[str, Array], rows: int) -> float:
+    inputs = {name: batch.repeat(rows, 0) for name, batch in row.items()}
+    return min(repeat(partial(_in_chunks, runner, inputs, False), number=1, repeat=_TIMED_RUNS))
+
+
+def _in_chunks(runner: Session, inputs: Mapping[str, Array], with_value: bool) -> dict[str, Array]:
+    size = sum([batch.nbytes for batch in inputs.values()])
+    if size <= runner.chunk_bytes:
+        return runner.run(inputs, with_value)
     count = len(next(iter(inputs.values())))
-    rows = np.arange(max(_MIN_GPU_BATCH, 1 << (count - 1).bit_length())).clip(max=count - 1)
-    padded = {name: batch[rows] for name, batch in inputs.items()}
-    binding = session.io_binding()
-    for name, batch in padded.items():
-        binding.bind_cpu_input(name, batch)
-    for output in session.get_outputs():
-        binding.bind_output(output.name, device)
-    session.run_with_iobinding(binding)
-    return [column[:count] for column in binding.copy_outputs_to_cpu()]
+    rows = ceil(count / ceil(size / runner.chunk_bytes))
+    chunks = (
+        {name: batch[start : start + rows] for name, batch in inputs.items()}
+        for start in range(0, count, rows)
+    )
+    return join_rows([runner.run(chunk, with_value) for chunk in chunks])

@@ -85,19 +85,24 @@ class StateLayout:
 
         Their random sequence goes on, unless they are new or `seeds` changes their key.
         """
-        state = pad_state(state, self.width)
-        rows = np.flatnonzero(flags)
-        counters = header(state)
-        keys = make_keys(seeds if seeds is None or len(seeds) == 1 else seeds[rows], ids[rows])
-        rekeyed = counters[rows, _VERSION] == 0
-        if seeds is not None:
-            rekeyed |= counters[rows, KEY] != keys
-        counters[rows[rekeyed], KEY] = keys[rekeyed]
-        counters[rows[rekeyed], DECISIONS] = 0
-        counters[rows, _VERSION] = self._version
-        counters[rows, STEPS] = 0
-        state[rows, HEADER_BYTES:] = 0
+        self.reset_in_place(state := pad_state(state, self.width), flags, ids, seeds)
         return state
+
+    def reset_in_place(self, state: Array, flags: Array, ids: Array, seeds: Array | None) -> None:
+        """`reset`, for state that has this version's width."""
+        (rows,) = flags.nonzero()
+        counters = header(state)
+        own = counters.take(rows, axis=0)
+        rekeyed = own[:, _VERSION] == 0
+        if seeds is not None or 1 in rekeyed.tobytes():
+            keys = make_keys(seeds if seeds is None or len(seeds) == 1 else seeds[rows], ids[rows])
+            if seeds is not None:
+                rekeyed |= own[:, KEY] != keys
+            own[rekeyed, KEY], own[rekeyed, DECISIONS] = keys[rekeyed], 0
+        own[:, _VERSION], own[:, STEPS] = self._version, 0
+        counters[rows] = own
+        if self.width > HEADER_BYTES:
+            state[rows, HEADER_BYTES:] = 0
 
     def check_width(self, state: Array) -> None:
         """Refuse rows that are too short for this version, or too long and not just padded."""

@@ -56,9 +56,27 @@ class Resize(FrozenModel):
 
     def __call__(self, batch: Array, context: TransformContext) -> Array:
         resized = np.empty((len(batch), self.height, self.width, *batch.shape[3:]), batch.dtype)
-        for image, target in zip(batch, resized, strict=True):
+        grouped = len(batch) // 4 * 4 if self._can_group(batch) else 0
+        if grouped:
+            import cv2
+
+            for at in range(0, grouped, 4):
+                channels = self._resize(cv2.merge(list(batch[at : at + 4])))
+                cv2.split(channels, list(resized[at : at + 4].reshape(4, *channels.shape[:2])))
+        for image, target in zip(batch[grouped:], resized[grouped:], strict=True):
             target[...] = self._resize(image).reshape(target.shape)
         return resized
+
+    def _can_group(self, batch: Array) -> bool:
+        """Whether four gray images give the same pixels as the channels of one, which is faster.
+
+        That holds for OpenCV's general code, which whole ratios and enlarging do not reach.
+        """
+        height, width, *channels = batch.shape[1:]
+        is_gray = batch.dtype == np.uint8 and channels in ([], [1])
+        shrinks = height > self.height and width > self.width
+        is_whole = height % self.height == 0 and width % self.width == 0
+        return self.method == "area" and is_gray and shrinks and not is_whole
 
     def _resize(self, image: Array) -> Array:
         if self.method == "pillow_bilinear":

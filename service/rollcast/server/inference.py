@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from rollcast.api.auth import Access
 from rollcast.api.grpc.server import GrpcServer
-from rollcast.policy.session import SessionConfig, choose_device, limit_working_memory
+from rollcast.policy.runtime import choose_device, limit_working_memory
+from rollcast.policy.session import SessionConfig
 from rollcast.serving.cache import PolicyCache
 from rollcast.serving.handler import InferenceHandler
 from rollcast.serving.metrics import ActMetrics
@@ -24,8 +25,9 @@ class InferenceService:
 
     def __init__(self, settings: Settings, store: Store, metrics: ActMetrics) -> None:
         server = settings.server
-        threads = inference_threads(server, usable_cpus())
-        config = SessionConfig(choose_device(server.device), threads)
+        threads = inference_threads(server, cpus := usable_cpus())
+        pipeline_threads = server.threads or max(1, cpus // server.processes)
+        config = SessionConfig(choose_device(server.device), threads, pipeline_threads)
         limit_working_memory(settings.limits.max_graph_bytes)
         self.cache = PolicyCache(store.policies, config, settings.limits, metrics)
         self.handler = InferenceHandler(self.cache)

@@ -77,7 +77,10 @@ class Server:
                     self._start_jobs(services)
                 probes = probe_routes(self._readiness_checks, self._reuse_port or self._registry)
                 registry = None if self._reuse_port else self._registry
-                app = create_app([*self._routers, probes], self._access, server.host, registry)
+                sessions = self._inference.sessions if self._inference else None
+                app = create_app(
+                    [*self._routers, probes], sessions, self._access, server.host, registry
+                )
                 http = serve_http(app, server, tls, self._settings.limits)
                 port = await stack.enter_async_context(http)
                 self.http = f"{'https' if tls else 'http'}://{host_and_port(server.host, port)}"
@@ -98,7 +101,7 @@ class Server:
         names = [file.stem for file in self._files]
         port = await service.start(server.grpc_port, names)
         self._inference, self.grpc = service, host_and_port(server.host, port)
-        self._routers.append(act_routes(service.handler, service.sessions))
+        self._routers.append(act_routes(service.handler))
         if self._reuse_port:
             await self._reuse_port.start(port, names)
 

@@ -20,6 +20,7 @@ from rollcast_client.types import Array
 # Work that is expected to take longer leaves the event loop. Less would cost more to hand over.
 _MAX_INLINE_SECONDS = 0.001
 _MAX_BATCH_SECONDS = 0.02
+_MAX_BATCH_BYTES = 8 << 20  # Joining more would cost more in copies than it saves.
 _MAX_OVERHEAD_SECONDS = 0.0005
 _BATCHES_REMEMBERED = 8
 
@@ -83,7 +84,8 @@ class Batcher:
         self._loop = asyncio.get_running_loop()
         self._latency = LatencyEstimator()
         self._waiting: list[_Waiting] = []
-        self._waiting_rows = 0
+        self._waiting_rows = self._reported_rows = 0
+        self._is_on_thread = False
         self._task: asyncio.Task[None] | None = None
         self._row_bytes = policy.state_layout.width + policy.pipeline.row_bytes
 
@@ -99,8 +101,11 @@ class Batcher:
             self._check_room()
         future = self._loop.create_future()
         self._waiting.append(_Waiting(item, state, is_held, future))
-        self._count_waiting(item.input.rows)
-        self._task = self._task or self._loop.create_task(self._run())
+        self._waiting_rows += item.input.rows
+        if self._task is None:
+            self._task = self._loop.create_task(self._run())
+        elif self._is_on_thread:  # Otherwise it is gone before anybody can read the gauge.
+            self._report_waiting()
         return future
 
     def _check_room(self) -> None:
@@ -112,9 +117,10 @@ class Batcher:
             return
         raise OverloadedError(f"The queue for {self._name} is at its limit of {limit}. Try again.")
 
-    def _count_waiting(self, rows: int) -> None:
-        self._waiting_rows += rows
-        self._waiting_gauge.inc(rows)
+    def _report_waiting(self) -> None:
+        if change := self._waiting_rows - self._reported_rows:
+            self._waiting_gauge.inc(change)
+            self._reported_rows = self._waiting_rows
 
     async def _run(self) -> None:
         while self._waiting:
@@ -125,14 +131,18 @@ class Batcher:
         """Remove the oldest items that can share a batch from the queue."""
         first, queue, self._waiting = self._waiting[0], self._waiting, []
         kind = first.is_held, first.item.input.preprocessed
-        batch, rows, max_rows = [], 0, _MAX_BATCH_SECONDS / self._latency.at_most
+        max_rows = _MAX_BATCH_SECONDS / self._latency.at_most
+        if not first.item.input.preprocessed:
+            max_rows = min(max_rows, _MAX_BATCH_BYTES / self._row_bytes)
+        batch, rows = [], 0
         for each in queue:
             if rows <= max_rows and (each.is_held, each.item.input.preprocessed) == kind:
                 batch.append(each)
                 rows += each.item.input.rows
             else:
                 self._waiting.append(each)
-        self._count_waiting(-rows)
+        self._waiting_rows -= rows
+        self._report_waiting()
         return batch
 
     async def _run_batch(self, batch: list[_Waiting]) -> None:
@@ -152,12 +162,12 @@ class Batcher:
         ends = list(accumulate(item.input.rows for item in items))
         slices = list(map(slice, [0, *ends], ends))
         layout = self.policy.state_layout
-        slots = state = np.concatenate(states)
+        slots = state = states[0] if is_held and len(states) == 1 else np.concatenate(states)
         if is_held:
             state = self.table.gather(slots)
         for item, rows in zip(items, slices, strict=True):
-            if item.reset is not None and np.count_nonzero(item.reset):
-                state[rows] = layout.reset(state[rows], item.reset, item.ids, item.seeds)
+            if item.reset is not None and 1 in item.reset.tobytes():
+                layout.reset_in_place(state[rows], item.reset, item.ids, item.seeds)
         if not is_held:
             layout.check_memory(state)
 
@@ -166,7 +176,11 @@ class Batcher:
         if len(state) * self._latency.at_most < _MAX_INLINE_SECONDS:
             output = self._infer(inputs, state)
         else:
-            output = await self._loop.run_in_executor(self._thread, self._infer, inputs, state)
+            self._is_on_thread = True
+            try:
+                output = await self._loop.run_in_executor(self._thread, self._infer, inputs, state)
+            finally:
+                self._is_on_thread = False
 
         gone = [future.done() for future in futures]
         if is_held:  # A session that has closed meanwhile has given up its slots.
@@ -178,6 +192,6 @@ class Batcher:
 
     def _infer(self, inputs: list[PolicyInput], state: Array) -> PolicyOutput:
         self.last_used = began = perf_counter()
-        output = self.policy.infer(PolicyInput.concatenate(inputs), state)
+        output = self.policy.advance(PolicyInput.concatenate(inputs), state)
         self._latency.record(perf_counter() - began, len(state))
         return output

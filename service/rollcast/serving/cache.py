@@ -35,20 +35,20 @@ class PolicyCache:
         self.store, self.limits, self.metrics = store, limits, metrics
         self.tables = StateTables(StateBudget(limits, metrics.state_bytes))
         self._config = config
-        # By the text that names it. Every loaded version is also here as `name@version`.
-        self._entries: dict[str, LoadedPolicy] = {}
+        self.loaded: dict[str, LoadedPolicy] = {}
+        """By the text that names each. Every version is also here as `name@version`."""
         self._loading: dict[str, asyncio.Task[Batcher]] = {}
         self._refreshing = asyncio.Lock()
         self._last_error: str | None = None
 
     async def get(self, text: str) -> LoadedPolicy:
         """Find `name`, `name@alias` or `name@version`. Only the first call reads the store."""
-        if loaded := self._entries.get(text):
+        if loaded := self.loaded.get(text):
             return loaded
         ref = PolicyRef.parse(text)
         version = await asyncio.to_thread(self.store.resolve, ref)
         loaded = LoadedPolicy(ref, await self._batcher(ref.name, version))
-        return self._entries.setdefault(text, loaded)
+        return self.loaded.setdefault(text, loaded)
 
     async def refresh(self) -> None:
         """Follow moved aliases. A new version takes over only once it is loaded and warm."""
@@ -56,7 +56,7 @@ class PolicyCache:
             # A version never changes, but it goes when its name does.
             aliases = {
                 ref._replace(label=LATEST) if ref.is_version else ref
-                for ref, _ in self._entries.values()
+                for ref, _ in self.loaded.values()
             }
             errors = await asyncio.gather(*map(self._refresh_alias, aliases))
             error = min(filter(None, errors), default=None)
@@ -73,9 +73,9 @@ class PolicyCache:
     async def _refresh_alias(self, alias: PolicyRef) -> str | None:
         try:
             version = await asyncio.to_thread(self.store.resolve, alias)
-            if texts := [text for text, each in self._entries.items() if each.ref == alias]:
+            if texts := [text for text, each in self.loaded.items() if each.ref == alias]:
                 batcher = await self._batcher(alias.name, version)
-                self._entries |= dict.fromkeys(texts, LoadedPolicy(alias, batcher))
+                self.loaded |= dict.fromkeys(texts, LoadedPolicy(alias, batcher))
         except NotFoundError:
             if alias.label == LATEST:
                 self._drop(lambda each: each.ref.name == alias.name)
@@ -86,7 +86,7 @@ class PolicyCache:
 
     async def _batcher(self, name: str, version: str) -> Batcher:
         text = f"{name}@{version}"
-        if loaded := self._entries.get(text):
+        if loaded := self.loaded.get(text):
             return loaded.batcher
         if text not in self._loading:
             self._loading[text] = asyncio.create_task(self._load(name, version))
@@ -100,9 +100,9 @@ class PolicyCache:
         example, state = policy.example(1)  # A first batch tells it how long a row takes.
         await batcher.submit(BatchItem(example, as_ids(1, None), None, None), state)
         self._evict(policy.size)
-        self._entries[f"{name}@{version}"] = LoadedPolicy(PolicyRef(name, version), batcher)
+        self.loaded[f"{name}@{version}"] = LoadedPolicy(PolicyRef(name, version), batcher)
         self.metrics.loaded_policies.set(len(self._batchers()))
-        log.info("Loaded %s@%s on the %s", name, version, self._config.device)
+        log.info("Loaded %s@%s on the %s", name, version, policy.devices)
         return batcher
 
     def _evict(self, size: int) -> None:
@@ -116,8 +116,8 @@ class PolicyCache:
         self._drop(lambda each: each.batcher not in staying)
 
     def _drop(self, is_going: Callable[[LoadedPolicy], bool]) -> None:
-        self._entries = {text: each for text, each in self._entries.items() if not is_going(each)}
+        self.loaded = {text: each for text, each in self.loaded.items() if not is_going(each)}
         self.metrics.loaded_policies.set(len(self._batchers()))
 
     def _batchers(self) -> set[Batcher]:
-        return {each.batcher for each in self._entries.values()}
+        return {each.batcher for each in self.loaded.values()}

@@ -9,6 +9,7 @@ import numpy as np
 
 from rollcast.errors import InvalidInputError, NotFoundError, RollcastError
 from rollcast.policy.arrays import match_names
+from rollcast.policy.graph import VALUE
 from rollcast.policy.policy import Policy
 from rollcast.policy.state import HEADER_BYTES, pad_state, versions_in
 from rollcast.serving.batcher import Batcher, BatchItem, BatchSlice
@@ -47,15 +48,25 @@ class InferenceHandler:
         The session changes only if the whole request succeeds.
         """
         began = perf_counter()
-        loaded = await self.cache.get(request.policy)
-        agents = None if session is None else session[loaded.ref.name]
+        loaded = self.cache.loaded.get(request.policy) or await self.cache.get(request.policy)
+        batcher, agents = loaded.batcher, None if session is None else session[loaded.ref.name]
         if agents is None:
-            request = request._replace(return_state=True)
+            request.return_state = True
+            response = await self._act_with_rows(request, loaded, None)
         elif request.leave is not None and not request.observations:
             agents.remove(request.leave)
             return ActResponse(request.tick)
-        response = await self._act(request, loaded, agents)
-        loaded.batcher.metrics.seconds.observe(perf_counter() - began)
+        elif request.state is not None or not agents.are_all_in(batcher.table):
+            response = await self._act_with_rows(request, loaded, agents)
+        else:  # The usual case, in which the state stays in its table.
+            item = self._decode(request, batcher.policy)
+            slots = agents.slots(item.ids, batcher.table) if request.leave is None else None
+            if slots is None:
+                answer = await _join_and_leave(batcher, item, agents, request.leave)
+            else:
+                answer = await batcher.submit(item, slots, is_held=True)
+            response = _response(request, batcher, answer)
+        batcher.metrics.seconds.observe(perf_counter() - began)
         return response
 
     def record_error(self, raised: Exception) -> RollcastError:
@@ -64,21 +75,20 @@ class InferenceHandler:
         self.metrics.errors(error.grpc_code).inc()
         return error
 
-    async def _act(
+    async def _act_with_rows(
         self, request: ActRequest, loaded: LoadedPolicy, agents: SessionAgents | None
     ) -> ActResponse:
+        """Answer agents that bring their state, or may be on several versions."""
         state = None if request.state is None else _decode_state(request.state)
         batcher = await self._batcher_of_first_agent(request, loaded, state, agents)
         item = self._decode(request, batcher.policy)
-        if agents and batcher is loaded.batcher and state is None and request.leave is None:
-            slots = agents.slots(item.ids, batcher.table)
-            if slots is not None:  # Nobody joins, leaves or moves, so the state stays in its table.
-                return _response(request, batcher, await batcher.submit(item, slots, is_held=True))
-
+        as_ids(len(item.ids), item.ids)
         if state is None:
             item, state = self._stored_or_new_state(item, batcher.policy, agents, request.leave)
         groups = await self._group_by_version(request, loaded, item, state)
         slices = await (_submit(groups) if agents is None else self._hold(groups, agents, request))
+        if len(groups) == 1:
+            return _response(request, groups[0].batcher, slices[0])
         responses = [_response(request, g.batcher, s) for g, s in zip(groups, slices, strict=True)]
         return _merge(responses, groups, loaded.batcher.policy.version)
 
@@ -99,23 +109,36 @@ class InferenceHandler:
         return await self._batcher_for(loaded, version) if version else loaded.batcher
 
     def _decode(self, request: ActRequest, policy: Policy) -> BatchItem:
-        specs, tensors = policy.input_specs(request.preprocessed), request.observations
-        observations = {
-            key: tensors[name].decode(key, specs[key])
-            for key, name in match_names(specs, tensors).items()
-        }
-        count = len(next(iter(observations.values())))
+        """Check all but the values, and whether the ids are distinct."""
+        if request.decoded and request.decoded[0] == policy.version:
+            return request.decoded[1]
+        specs, tensors, observations = (
+            policy.input_specs(request.preprocessed),
+            request.observations,
+            {},
+        )
+        for key, name in match_names(specs, tensors).items():
+            observations[key] = array = tensors[name].decode(key, specs[key])
+            request.uses_lists |= len(tensors[name].values) > 0
+        count, ids, reset, mask = len(array), request.agent_ids, request.reset, request.mask
         self.limits.enforce("max_agents", count, "Agents in one message", field="observations")
         policy.check_outputs(request.outputs)
-        mask = None if request.mask is None else request.mask.decode("mask", policy.mask_spec)
-        return BatchItem(
-            policy.prepare(
-                observations, mode=request.mode, mask=mask, preprocessed=request.preprocessed
-            ),
-            as_ids(count, request.agent_ids),
-            None if request.reset is None else as_flags(request.reset, count),
+        batch = policy.prepare(
+            observations,
+            mode=request.mode,
+            mask=None if mask is None else mask.decode("mask", policy.mask_spec),
+            preprocessed=request.preprocessed,
+            with_value=VALUE in request.outputs,
+        )
+        item = BatchItem(
+            batch,
+            as_ids(count, ids) if ids is None or len(ids) != count else ids,
+            None if reset is None else as_flags(reset, count),
             as_seeds(request.seed, count),
         )
+        if request.is_reused and all(map(_is_view, batch.observations.values())):
+            request.decoded = policy.version, item
+        return item
 
     def _stored_or_new_state(
         self, item: BatchItem, policy: Policy, agents: SessionAgents | None, leave: Array | None
@@ -196,6 +219,25 @@ class InferenceHandler:
         return slices
 
 
+async def _join_and_leave(
+    batcher: Batcher, item: BatchItem, agents: SessionAgents, leave: Array | None
+) -> BatchSlice:
+    ids = as_ids(len(item.ids), item.ids)
+    with agents.changing(ids, ids[:0] if leave is None else leave, batcher.table) as (
+        slots,
+        is_new,
+    ):
+        item = item._replace(reset=_either(is_new, item.reset))
+        return await batcher.submit(item, slots, is_held=True)
+
+
+def _is_view(array: Array) -> bool:
+    """Whether an array still lies in a request's buffer, and is no converted copy."""
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    return array.base is not None
+
+
 def _decode_state(tensor: Tensor) -> Array:
     state = tensor.decode("state")
     if state.dtype != np.uint8 or state.ndim != 2 or state.shape[1] < HEADER_BYTES:
@@ -229,22 +271,19 @@ async def _submit(groups: list[_Group]) -> list[BatchSlice]:
 
 
 def _response(request: ActRequest, batcher: Batcher, answer: BatchSlice) -> ActResponse:
-    (output, rows), tensors = answer, request.observations
-    used = match_names(batcher.policy.input_specs(request.preprocessed), tensors).values()
+    output, rows = answer
     return ActResponse(
         request.tick,
         output.actions[rows],
         batcher.policy.version,
-        {name: output.output(name)[rows] for name in request.outputs},
+        {name: output.output(name)[rows] for name in request.outputs} if request.outputs else {},
         output.state[rows] if request.return_state else None,
-        any(len(tensors[name].values) for name in used),
+        request.uses_lists,
     )
 
 
 def _merge(parts: list[ActResponse], groups: list[_Group], version: str) -> ActResponse:
     """Join the responses of several versions, in the order of the request's rows."""
-    if len(parts) == 1:
-        return parts[0]
     order = np.concatenate([group.rows for group in groups]).argsort()
     width = max(group.batcher.table.width for group in groups)
     states = [pad_state(part.state, width) for part in parts if part.state is not None]

@@ -4,6 +4,7 @@ Their fields mean what those of the same name in policy.proto do.
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from math import prod
 from typing import Any, NamedTuple
 
@@ -11,18 +12,20 @@ import numpy as np
 
 from rollcast.errors import InvalidInputError, RollcastError
 from rollcast.policy.arrays import ArraySpec
+from rollcast.serving.batcher import BatchItem
 from rollcast_client.types import Array
 
 _MAX_AXES = 32
 _MAX_PADDED_CHARACTERS = 1 << 24
 
 
-class Tensor(NamedTuple):
+@dataclass(slots=True)
+class Tensor:
     """An array as its sender described it. The dtype and the shape may be left to the policy."""
 
     dtype: np.dtype[Any] | None = None
     shape: Sequence[int] = ()
-    data: bytes = b""
+    data: bytes | bytearray | memoryview = b""
     values: Sequence[float] | Array = ()
     strings: Sequence[str] = ()
 
@@ -46,7 +49,7 @@ class Tensor(NamedTuple):
         return elements.reshape(shape)
 
     def _elements(self, name: str, spec: ArraySpec | None) -> Array:
-        dtype, _, data, values, strings = self
+        dtype, data, values, strings = self.dtype, self.data, self.values, self.strings
         if bool(data) + bool(len(values)) + bool(strings) != 1:
             raise InvalidInputError(
                 f"{name} needs exactly one of data, values and strings.", field=name
@@ -70,7 +73,8 @@ class Tensor(NamedTuple):
         return elements.view(np.uint8).astype(bool) if dtype.kind == "b" else elements
 
 
-class ActRequest(NamedTuple):
+@dataclass(slots=True)
+class ActRequest:
     """A request for one action per agent."""
 
     policy: str
@@ -87,6 +91,12 @@ class ActRequest(NamedTuple):
     preprocessed: bool = False
     return_state: bool = False
     upgrade: bool = False
+    uses_lists: bool = False
+    """Set once the observations that the policy reads are found to be lists of numbers."""
+    is_reused: bool = False
+    """Its stream brings it again, with another tick and other numbers in the same buffers."""
+    decoded: tuple[str, BatchItem] | None = None
+    """If it is reused: a policy version, and arrays for it that are views of those buffers."""
 
 
 class HeldState(NamedTuple):

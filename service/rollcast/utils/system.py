@@ -8,7 +8,7 @@ from math import ceil
 from pathlib import Path
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
-_MAX_REUSED_BLOCK = 4 << 20
+_MAX_REUSED_BLOCK = 32 << 20  # The most that glibc accepts.
 
 
 def usable_cpus(cgroups: Path = Path("/sys/fs/cgroup")) -> int:
@@ -26,5 +26,5 @@ def reuse_message_buffers() -> None:
     """Make glibc keep large freed blocks, or page faults would cost more than gRPC does."""
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_MMAP_THRESHOLD, _MAX_REUSED_BLOCK)
-        mallopt(_M_TRIM_THRESHOLD, 4 * _MAX_REUSED_BLOCK)
+        mallopt(_M_TRIM_THRESHOLD, 2 * _MAX_REUSED_BLOCK)
         mallopt(_M_ARENA_MAX, 1)

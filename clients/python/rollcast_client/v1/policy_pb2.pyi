@@ -60,7 +60,7 @@ class Tensor(_message.Message):
     def __init__(self, dtype: _Optional[_Union[DataType, str]] = ..., shape: _Optional[_Iterable[int]] = ..., data: _Optional[bytes] = ..., values: _Optional[_Iterable[float]] = ..., strings: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class ActRequest(_message.Message):
-    __slots__ = ("policy", "observations", "agent_ids", "reset", "mask", "mode", "seed", "state", "preprocessed", "tick", "outputs", "return_state", "leave", "upgrade")
+    __slots__ = ("policy", "observations", "agent_ids", "reset", "mask", "mode", "seed", "state", "preprocessed", "tick", "outputs", "return_state", "leave", "upgrade", "packed_agent_ids", "packed_reset")
     class ObservationsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -82,6 +82,8 @@ class ActRequest(_message.Message):
     RETURN_STATE_FIELD_NUMBER: _ClassVar[int]
     LEAVE_FIELD_NUMBER: _ClassVar[int]
     UPGRADE_FIELD_NUMBER: _ClassVar[int]
+    PACKED_AGENT_IDS_FIELD_NUMBER: _ClassVar[int]
+    PACKED_RESET_FIELD_NUMBER: _ClassVar[int]
     policy: str
     observations: _containers.MessageMap[str, Tensor]
     agent_ids: _containers.RepeatedScalarFieldContainer[int]
@@ -96,10 +98,12 @@ class ActRequest(_message.Message):
     return_state: bool
     leave: _containers.RepeatedScalarFieldContainer[int]
     upgrade: bool
-    def __init__(self, policy: _Optional[str] = ..., observations: _Optional[_Mapping[str, Tensor]] = ..., agent_ids: _Optional[_Iterable[int]] = ..., reset: _Optional[_Iterable[bool]] = ..., mask: _Optional[_Union[Tensor, _Mapping]] = ..., mode: _Optional[_Union[Mode, str]] = ..., seed: _Optional[_Iterable[int]] = ..., state: _Optional[_Union[Tensor, _Mapping]] = ..., preprocessed: _Optional[bool] = ..., tick: _Optional[int] = ..., outputs: _Optional[_Iterable[str]] = ..., return_state: _Optional[bool] = ..., leave: _Optional[_Iterable[int]] = ..., upgrade: _Optional[bool] = ...) -> None: ...
+    packed_agent_ids: bytes
+    packed_reset: bytes
+    def __init__(self, policy: _Optional[str] = ..., observations: _Optional[_Mapping[str, Tensor]] = ..., agent_ids: _Optional[_Iterable[int]] = ..., reset: _Optional[_Iterable[bool]] = ..., mask: _Optional[_Union[Tensor, _Mapping]] = ..., mode: _Optional[_Union[Mode, str]] = ..., seed: _Optional[_Iterable[int]] = ..., state: _Optional[_Union[Tensor, _Mapping]] = ..., preprocessed: _Optional[bool] = ..., tick: _Optional[int] = ..., outputs: _Optional[_Iterable[str]] = ..., return_state: _Optional[bool] = ..., leave: _Optional[_Iterable[int]] = ..., upgrade: _Optional[bool] = ..., packed_agent_ids: _Optional[bytes] = ..., packed_reset: _Optional[bytes] = ...) -> None: ...
 
 class ActResponse(_message.Message):
-    __slots__ = ("actions", "version", "tick", "state", "outputs", "error", "versions", "draining")
+    __slots__ = ("actions", "version", "tick", "state", "outputs", "error", "versions", "draining", "reads_packed")
     class OutputsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -115,6 +119,7 @@ class ActResponse(_message.Message):
     ERROR_FIELD_NUMBER: _ClassVar[int]
     VERSIONS_FIELD_NUMBER: _ClassVar[int]
     DRAINING_FIELD_NUMBER: _ClassVar[int]
+    READS_PACKED_FIELD_NUMBER: _ClassVar[int]
     actions: Tensor
     version: str
     tick: int
@@ -123,7 +128,8 @@ class ActResponse(_message.Message):
     error: Error
     versions: _containers.RepeatedScalarFieldContainer[str]
     draining: Draining
-    def __init__(self, actions: _Optional[_Union[Tensor, _Mapping]] = ..., version: _Optional[str] = ..., tick: _Optional[int] = ..., state: _Optional[_Union[Tensor, _Mapping]] = ..., outputs: _Optional[_Mapping[str, Tensor]] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., versions: _Optional[_Iterable[str]] = ..., draining: _Optional[_Union[Draining, _Mapping]] = ...) -> None: ...
+    reads_packed: bool
+    def __init__(self, actions: _Optional[_Union[Tensor, _Mapping]] = ..., version: _Optional[str] = ..., tick: _Optional[int] = ..., state: _Optional[_Union[Tensor, _Mapping]] = ..., outputs: _Optional[_Mapping[str, Tensor]] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., versions: _Optional[_Iterable[str]] = ..., draining: _Optional[_Union[Draining, _Mapping]] = ..., reads_packed: _Optional[bool] = ...) -> None: ...
 
 class Draining(_message.Message):
     __slots__ = ("agents",)

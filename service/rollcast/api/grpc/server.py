@@ -8,7 +8,8 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from rollcast.api.auth import Access, Permission
-from rollcast.api.grpc.converters import decode_request, encode_response, policy_info
+from rollcast.api.protobuf import decode_request, encode_response, policy_info, policy_list
+from rollcast.api.stream_decoder import StreamDecoder
 from rollcast.errors import UnavailableError
 from rollcast.serving.handler import InferenceHandler
 from rollcast.serving.sessions import SessionManager, Transport
@@ -55,25 +56,22 @@ class PolicyServicer:
             self._authorize(context, "act")
         except Exception as error:
             await self._abort(context, error)
-        transport = Transport(context.read, context.write, decode_request, encode_response)
+        transport = Transport(context.read, context.write, StreamDecoder(), encode_response)
         await self._sessions.serve(transport)
 
     async def _get_policy(self, request: pb.GetPolicyRequest, context: Context) -> pb.PolicyInfo:
         try:
             self._authorize(context, None)
-            ref, batcher = await self._handler.cache.get(request.policy)
-            return policy_info(ref.name, batcher.policy, self._handler.limits)
+            return await policy_info(self._handler.cache, request.policy)
         except Exception as error:
             await self._abort(context, error)
 
     async def _list_policies(self, _: object, context: Context) -> pb.ListPoliciesResponse:
         try:
             self._authorize(context, None)
-            latest = await asyncio.to_thread(self._handler.cache.store.latest)
+            return await policy_list(self._handler.cache)
         except Exception as error:
             await self._abort(context, error)
-        entries = [{"name": name, "version": version} for name, version in latest.items()]
-        return pb.ListPoliciesResponse(policies=entries)
 
     def _authorize(self, context: Context, permission: Permission | None) -> None:
         if self._access.tokens:

@@ -1,4 +1,4 @@
-"""The HTTP application, and settings it on the event loop that gRPC uses."""
+"""The HTTP application, and serving it on the event loop that gRPC uses."""
 
 import asyncio
 from collections.abc import AsyncIterator, Iterator, Sequence
@@ -13,14 +13,20 @@ from starlette.middleware.cors import CORSMiddleware
 
 from rollcast.api.auth import Access, Tls
 from rollcast.api.http import request_log
+from rollcast.api.http.act import ActSocket
 from rollcast.api.http.auth import AuthMiddleware
 from rollcast.api.http.problems import MEDIA_TYPE, Problem, handle_errors
+from rollcast.serving.sessions import SessionManager
 from rollcast.settings import Limits, ServerSettings
 from rollcast.utils.net import listen
 
 
 def create_app(
-    routers: Sequence[APIRouter], access: Access, host: str, registry: CollectorRegistry | None
+    routers: Sequence[APIRouter],
+    sessions: SessionManager | None,
+    access: Access,
+    host: str,
+    registry: CollectorRegistry | None,
 ) -> FastAPI:
     """Put routers behind the middleware that every request passes."""
     problem = {
@@ -36,6 +42,8 @@ def create_app(
         responses={"4XX": problem, "5XX": problem},
     )
     handle_errors(app)
+    if sessions:
+        app.add_middleware(ActSocket, sessions=sessions)
     app.add_middleware(AuthMiddleware, access=access, host=host)
     app.add_middleware(request_log.RequestLog, registry=registry)
     if access.origins:

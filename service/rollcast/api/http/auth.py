@@ -64,8 +64,8 @@ def _without_port(host: str) -> str:
 
 def _authorization(scope: Scope, headers: Headers) -> str | None:
     match scope.get("subprotocols"):
-        case [scheme, token] if scheme == BEARER_PROTOCOL:
-            return f"Bearer {token}"
+        case [*offered, _] if BEARER_PROTOCOL in offered:
+            return f"Bearer {scope['subprotocols'][offered.index(BEARER_PROTOCOL) + 1]}"
     return headers.get("authorization")
 
 

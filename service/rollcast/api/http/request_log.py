@@ -51,7 +51,7 @@ class RequestLog:
 
         with log_context(request_id=request_id):
             try:
-                await self._app(scope, receive, send_with_id)
+                await self._app(scope, receive, send if has_answered else send_with_id)
             except Exception as error:
                 response = problem_response(public_error(error))
                 if not has_answered:
