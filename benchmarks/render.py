@@ -26,7 +26,7 @@ from benchmarks.common import (
 from benchmarks.recorders import pong_job
 
 STEPS, MANY_STEPS = 2000, 20_000
-ROUNDS = 3
+ROUNDS = 7
 SHORT_JOBS = 10
 
 
@@ -42,11 +42,11 @@ def in_subprocess(function: str, folder: Path, steps: int = 0) -> dict:
         return json.loads(process.stdout.read().splitlines()[-1]) | {"peak": peak}
 
 
-def medians(task: str, folder: Path, steps: int = 0) -> list[dict]:
+def medians(task: str, folder: Path, steps: int = 0, count: int = ROUNDS) -> list[dict]:
     """Ours and the peer's. They take turns, so that both meet the same noise."""
     rounds = [
         [in_subprocess(f"{task}_with_{who}", folder, steps) for who in ("rollcast", "peer")]
-        for _ in range(ROUNDS)
+        for _ in range(count)
     ]
     return [
         {figure: median(run[figure] for run in runs) for figure in runs[0]}
@@ -95,7 +95,7 @@ def main() -> None:
         policies = make_policy("cnn", folder), make_policy("mlp", folder, training_steps=30_000)
         ours, peer = medians("record", folder, STEPS)
         peer_peaks = peer["peak"], in_subprocess("record_with_peer", folder, MANY_STEPS)["peak"]
-        our_scores, peer_scores = medians("evaluate", folder)
+        our_scores, peer_scores = medians("evaluate", folder, count=3)
         with running(serve_command(folder, *policies)) as (server, addresses):
             http = httpx.Client(base_url=addresses["http"], trust_env=False)
             time.sleep(3)  # The worker starts after the server does.

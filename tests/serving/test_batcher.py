@@ -81,6 +81,14 @@ async def test_the_queue_is_bounded_in_bytes(tmp_path):
     assert len(await asyncio.gather(*accepted)) == 3
 
 
+async def test_preprocessed_frames_count_at_their_own_size(tmp_path):
+    serving = Serving(tmp_path, max_waiting_bytes=200_000)
+    serving.store_policy("pong", policies.PONG.read_bytes())
+    spec = (await serving.cache.get("pong")).batcher.policy.input_specs(True)["observation"]
+    calls = [serving.act(None, "pong", spec.example(), preprocessed=True) for _ in range(4)]
+    assert len(await asyncio.gather(*calls)) == 4
+
+
 def test_one_slow_batch_does_not_move_the_estimate_of_a_rows_cost():
     latency = LatencyEstimator()
     for seconds in (0.0105, 5):

@@ -15,9 +15,10 @@ class Critic(NamedTuple):
     inputs: list[str]
 
 
-def cut_off_critic(model: onnx.ModelProto) -> Critic | None:
+def cut_off_critic(model: onnx.ModelProto, min_bytes: float) -> Critic | None:
     """Take the critic out of `model`, which then also gives what the critic reads from it.
 
+    One with less than `min_bytes` of weights stays.
     The critic's own inputs are still to be declared, because only a loaded graph knows their types.
     """
     graph = model.graph
@@ -32,6 +33,8 @@ def cut_off_critic(model: onnx.ModelProto) -> Critic | None:
         return None
     read = {name: None for node in own for name in node.input if name}
     weights = [each for each in graph.initializer if each.name in read]
+    if sum(each.ByteSize() for each in weights) < min_bytes:
+        return None
     made = {name for node in own for name in node.output} | {each.name for each in weights}
     critic = onnx.ModelProto(
         ir_version=model.ir_version, opset_import=model.opset_import, functions=model.functions

@@ -22,6 +22,7 @@ STATE, NEXT_STATE, MASK = "state", "next_state", "action_mask"
 
 _SMALL_NETWORK_BYTES, _CACHED_NETWORK_BYTES = 256 << 10, 2 << 20
 _OUT_OF_MEMORY = re.compile("Available memory of|Failed to allocate|bad_alloc")
+_MIN_CRITIC_SHARE = 0.01  # A smaller one costs less to run for nothing than to run on its own.
 _MAX_TIMED_ROWS = 16_384
 _TIMED_RUNS = 5
 
@@ -54,7 +55,7 @@ class CpuRunner:
         self.chunk_bytes = 1 << 20 if len(data) > _CACHED_NETWORK_BYTES else 512 << 10
         model = parse_model(data, label)
         self.output_names = [output.name for output in model.graph.output]
-        if critic := cut_off_critic(model):
+        if critic := cut_off_critic(model, _MIN_CRITIC_SHARE * len(data)):
             data = model.SerializeToString()
         del model  # A copy of the weights.
         self._actor, self._critic = open_on_cpu(data, threads), None

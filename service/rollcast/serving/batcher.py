@@ -87,13 +87,18 @@ class Batcher:
         self._waiting_rows = self._reported_rows = 0
         self._is_on_thread = False
         self._task: asyncio.Task[None] | None = None
-        self._row_bytes = policy.state_layout.width + policy.pipeline.row_bytes
+        self._waiting_bytes = 0
+        graph_inputs = sum(spec.example().nbytes for spec in policy.pipeline.outputs.values())
+        self._row_bytes = {
+            preprocessed: policy.state_layout.width + size
+            for preprocessed, size in ((False, policy.pipeline.row_bytes), (True, graph_inputs))
+        }
 
     def submit(
         self, item: BatchItem, state: Array, *, is_held: bool = False
     ) -> asyncio.Future[BatchSlice]:
         """Queue an item. If `is_held`, `state` is its slots, and the batch updates the table."""
-        size = item.input.rows * self._row_bytes
+        size = item.input.rows * self._row_bytes[item.input.preprocessed]
         if size > self._limits.max_graph_bytes and not item.input.preprocessed:
             what = "The bytes that the pipeline would make of these observations"
             self._limits.enforce("max_graph_bytes", size, what)
@@ -102,6 +107,7 @@ class Batcher:
         future = self._loop.create_future()
         self._waiting.append(_Waiting(item, state, is_held, future))
         self._waiting_rows += item.input.rows
+        self._waiting_bytes += size
         if self._task is None:
             self._task = self._loop.create_task(self._run())
         elif self._is_on_thread:  # Otherwise it is gone before anybody can read the gauge.
@@ -111,7 +117,7 @@ class Batcher:
     def _check_room(self) -> None:
         if self._waiting_rows * self._latency.at_least > self._limits.max_wait_seconds:
             limit = f"{self._limits.max_wait_seconds:g} seconds of work (--max-wait-seconds)"
-        elif self._waiting_rows * self._row_bytes > self._limits.max_waiting_bytes:
+        elif self._waiting_bytes > self._limits.max_waiting_bytes:
             limit = f"{self._limits.max_waiting_bytes:,} bytes (--max-waiting-bytes)"
         else:
             return
@@ -131,9 +137,8 @@ class Batcher:
         """Remove the oldest items that can share a batch from the queue."""
         first, queue, self._waiting = self._waiting[0], self._waiting, []
         kind = first.is_held, first.item.input.preprocessed
-        max_rows = _MAX_BATCH_SECONDS / self._latency.at_most
-        if not first.item.input.preprocessed:
-            max_rows = min(max_rows, _MAX_BATCH_BYTES / self._row_bytes)
+        row_bytes = self._row_bytes[first.item.input.preprocessed]
+        max_rows = min(_MAX_BATCH_SECONDS / self._latency.at_most, _MAX_BATCH_BYTES / row_bytes)
         batch, rows = [], 0
         for each in queue:
             if rows <= max_rows and (each.is_held, each.item.input.preprocessed) == kind:
@@ -142,6 +147,7 @@ class Batcher:
             else:
                 self._waiting.append(each)
         self._waiting_rows -= rows
+        self._waiting_bytes -= rows * row_bytes
         self._report_waiting()
         return batch
 

@@ -1,4 +1,4 @@
-"""Streaming frames into a video file. Nothing is buffered, so memory stays flat."""
+"""Streaming frames into a video file. At most a megabyte waits, so memory stays flat."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -23,6 +23,7 @@ GIF_MIN_TICKS = 2
 """Browsers show a frame of one hundredth for ten."""
 
 _BT601 = 6  # The matrix that OpenCV converts with. Players guess another unless told.
+_MAX_WAITING_BYTES = 2 << 20  # As RGB, which is twice their size.
 
 
 class _Format(NamedTuple):
@@ -74,6 +75,7 @@ class Encoder:
         self._tick = 1 / rate
         self._durations: dict[int | None, int] = {}
         self._frames = self._ticks = 0
+        self._waiting: list[av.VideoFrame] = []
         with _translate_errors():
             self._container = av.open(
                 str(self._temp_file or path),
@@ -100,13 +102,18 @@ class Encoder:
             self._durations[self._ticks] = ticks
             self._frames += 1
             self._ticks += ticks
-            self._write(frame)
+            self._waiting.append(frame)
+            # In bursts, the encoder stays in the processor's cache. RGB frames are no copies.
+            is_full = len(self._waiting) * image.nbytes > _MAX_WAITING_BYTES
+            if is_full or self._format.pixel_format != "yuv420p":
+                self._flush()
 
     def finish(self, poster: Path) -> VideoInfo:
         """Close the file, check that all of it decodes, and save its middle frame as `poster`."""
         codec = self._stream.codec_context
         info = VideoInfo(self._frames, codec.width, codec.height, self.seconds)
         with _translate_errors():
+            self._flush()
             self._write(None)
             self._container.close()
             if self._temp_file:
@@ -131,6 +138,10 @@ class Encoder:
             codec.colorspace = _BT601
         codec.thread_count = 1
         codec.options = dict(self._format.codec_options)
+
+    def _flush(self) -> None:
+        while self._waiting:
+            self._write(self._waiting.pop(0))
 
     def _write(self, frame: av.VideoFrame | None) -> None:
         for packet in self._stream.encode(frame):

@@ -109,6 +109,7 @@ class AtariEnv(gym.Env[Array, Any]):
         self._fixed_noops: deque[int] = deque()
         self._pending_reward = 0.0
         self._lives = 0
+        self._screen: Array | None = None  # Kept for `render`, if it was read for pooling.
 
     def get_action_meanings(self) -> list[str]:
         return [action.name for action in self._actions]
@@ -120,6 +121,7 @@ class AtariEnv(gym.Env[Array, Any]):
             self._emulator.reseed(int(emulator_seed.view(np.int32)))
         self._fixed_noops.extend((options or {}).get("noops", ()))
         self.ale.reset_game()
+        self._screen = None
         if self.on_frame:
             self.on_frame()
         self._pending_reward = 0.0
@@ -141,7 +143,8 @@ class AtariEnv(gym.Env[Array, Any]):
         return screen, reward, terminated, self.ale.game_truncated(), info
 
     def render(self) -> Any:
-        return self.ale.getScreenRGB()
+        screen, self._screen = self._screen, None
+        return self.ale.getScreenRGB() if screen is None else screen
 
     def close(self) -> None:
         if not self._is_closed:
@@ -189,10 +192,13 @@ class AtariEnv(gym.Env[Array, Any]):
         before_last = self._observe() if self._config.pool else None
         self._emulate(action)
         screen = self._observe()
-        return screen if before_last is None else np.maximum(screen, before_last, out=screen)
+        if before_last is None:
+            return screen
+        self._screen = screen if screen.ndim == 3 else None
+        return np.maximum(screen, before_last, out=before_last)
 
     def _emulate(self, action: int) -> None:
-        skip = self._ale_config.frameskip
+        skip, self._screen = self._ale_config.frameskip, None
         for _ in range(skip if isinstance(skip, int) else self.np_random.integers(*skip)):
             if self.ale.game_over():
                 return
