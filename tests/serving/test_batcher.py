@@ -33,7 +33,8 @@ async def test_waiting_items_share_one_batch_without_those_that_were_cancelled(t
     serving, batcher = await warm_batcher(tmp_path)
     batcher._latency.at_most = 0.002  # Slow enough to run on the batcher's thread.
     submit(batcher, 0)
-    await asyncio.sleep(0)
+    while not batcher._is_on_thread:
+        await asyncio.sleep(0)
     futures = [submit(batcher, number) for number in (1, 2, 3)]
     assert serving.metric("waiting_rows") == 3
     futures.pop(1).cancel()

@@ -79,16 +79,16 @@ class AgentBatchState:
             old_seeds = _seeds_per_agent(self._seeds, len(self))
             self._seeds = np.concatenate([old_seeds, _seeds_per_agent(seeds, count)])
         if self._state is not None:
-            self._state = np.pad(self._state, ((0, count), (0, 0)))
-        self._needs_reset = np.pad(self._needs_reset, (0, count), constant_values=True)
+            self._state = np.vstack([self._state, np.zeros((count, self._state.shape[1]), "u1")])
+        self._needs_reset = np.concatenate([self._needs_reset, np.ones(count, bool)])
         self._ids, self._has_new_agents = all_ids, True
 
     def leave(self, ids: Sequence[int] | Array) -> None:
         """Remove these agents, with their rows and their state."""
         leaving = as_unsigned(ids, "agent_ids")
-        if len(unknown := np.setdiff1d(leaving, self._ids)):
-            raise InvalidInputError(f"There is no agent {unknown[0]} here.", field="agent_ids")
-        staying = ~np.isin(self._ids, leaving)
+        staying = ~np.isin(self._ids, leaving, kind="sort")
+        if unknown := set(leaving.tolist()).difference(self._ids[~staying].tolist()):
+            raise InvalidInputError(f"There is no agent {min(unknown)} here.", field="agent_ids")
         if self._seeds is not None:
             self._seeds = _seeds_per_agent(self._seeds, len(self))[staying]
         if self._state is not None:

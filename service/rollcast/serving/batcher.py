@@ -23,6 +23,9 @@ _MAX_BATCH_SECONDS = 0.02
 _MAX_BATCH_BYTES = 8 << 20  # Joining more would cost more in copies than it saves.
 _MAX_OVERHEAD_SECONDS = 0.0005
 _BATCHES_REMEMBERED = 8
+_MAX_GATHER_SECONDS = 0.002
+# Turns of the event loop without a new request. gRPC needs several to take up each unary call.
+_STREAM_TURNS, _UNARY_TURNS = 2, 12
 
 
 class BatchItem(NamedTuple):
@@ -68,7 +71,7 @@ class LatencyEstimator:
 
 
 class Batcher:
-    """Runs one batch at a time, of whatever arrived during the last. It never waits for more.
+    """Runs one batch at a time, of whatever arrived during the last. It never sleeps for more.
 
     It has a thread of its own, so a slow policy takes its share of the CPU and blocks no other.
     """
@@ -85,7 +88,7 @@ class Batcher:
         self._latency = LatencyEstimator()
         self._waiting: list[_Waiting] = []
         self._waiting_rows = self._reported_rows = 0
-        self._is_on_thread = False
+        self._is_on_thread = self._was_shared = False
         self._task: asyncio.Task[None] | None = None
         self._waiting_bytes = 0
         graph_inputs = sum(spec.example().nbytes for spec in policy.pipeline.outputs.values())
@@ -130,8 +133,19 @@ class Batcher:
 
     async def _run(self) -> None:
         while self._waiting:
+            await self._gather()
             await self._run_batch(self._take())
         self._task = None
+
+    async def _gather(self) -> None:
+        """Let the event loop turn while it brings more requests. A lone stream skips this."""
+        turns = _STREAM_TURNS * self._was_shared if self._waiting[0].is_held else _UNARY_TURNS
+        quiet, deadline = 0, perf_counter() + _MAX_GATHER_SECONDS
+        while quiet < turns and perf_counter() < deadline:
+            seen = len(self._waiting)
+            await asyncio.sleep(0)
+            quiet = quiet + 1 if len(self._waiting) == seen else 0
+        self._was_shared = len(self._waiting) > 1
 
     def _take(self) -> list[_Waiting]:
         """Remove the oldest items that can share a batch from the queue."""
