@@ -17,6 +17,9 @@ def test_a_servers_policies_are_measured_with_their_own_inputs(tmp_path):
         for name, address in (("atari", server.grpc), ("masked", server.ws)):
             done = rollcast("bench", name, "--address", address, "--hz", 0, "--seconds", 0.1)
             assert (done.returncode, "1 back to back" in done.stdout) == (0, True), done.stderr
+        files[0].write_bytes(policies.echo())
+        done = rollcast("bench", files[0], "--address", server.grpc)
+        assert (done.returncode, "but the server's atari is" in done.stderr) == (1, True)
         done = rollcast("bench", "atari", "--address", server.grpc, "--agents", 9000)
         assert (done.returncode, "--max-message-bytes" in done.stderr) == (1, True)
 

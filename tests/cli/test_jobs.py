@@ -56,7 +56,7 @@ def test_the_python_client_names_each_failure_and_leaves_no_file(server, tmp_pat
     with pytest.raises(RollcastError, match="no video 0"):
         client.download(job["id"], tmp_path / "a.mp4")
     assert not list(tmp_path.iterdir())
-    with pytest.raises(RollcastError, match="needs its token"):
+    with pytest.raises(RollcastError, match="needs its token, and the one given is not it"):
         next(HttpClient(server.url, token="wrong").jobs())
     with pytest.raises(RollcastError, match="No answer"):
         HttpClient(f"127.0.0.1:{free_port()}").job(job["id"])

@@ -40,7 +40,12 @@ class Access:
         presented = given.strip().encode()
         matches = [each for each in self.tokens if hmac.compare_digest(presented, each.encode())]
         if scheme.lower() != "bearer" or not matches:
-            raise UnauthenticatedError("This server needs its token, as `Authorization: Bearer …`.")
+            how = (
+                "and the one given is not it"
+                if presented and not matches
+                else "as `Authorization: Bearer …`"
+            )
+            raise UnauthenticatedError(f"This server needs its token, {how}.")
         if permission and permission not in self._permissions[matches[0]]:
             raise ForbiddenError(f"This token has no right to {permission} (--{permission}-token).")
 

@@ -36,10 +36,11 @@ def bench(
         print(result.model_dump_json(indent=2))
         return
     pace = f"at {result.hz:g} Hz" if result.hz else "back to back"
+    rate = result.actions_per_second
     rows = [
         ["policy", f"{policy}, version {result.version}"],
         ["agents", f"{result.agents:,} {pace}"],
-        ["actions", f"{result.actions_per_second:,.0f} a second"],
+        ["actions", f"{rate:,.{0 if rate >= 10 else 1}f} a second"],
         ["latency", f"p50 {result.p50_ms:.2f} ms, p99 {result.p99_ms:.2f} ms"],
     ]
     late = ["late", f"{result.late_ticks:,} of {result.ticks:,} ticks took longer than a frame"]

@@ -145,7 +145,7 @@ def _manifest_rows(manifest: "Manifest") -> Iterator[tuple[str, str]]:
     if manifest.state_size:
         yield "remembers", f"{manifest.state_size} numbers per agent"
     if manifest.takes_mask:
-        yield "needs", "an action mask"
+        yield "takes" if manifest.mask_is_optional else "needs", "an action mask"
     yield from (("assumed", f"{each.key}={each.value} ({each.reason})") for each in origin.assumed)
     yield from (("set", f"{key}={value}") for key, value in origin.overridden.items())
     yield from (("note", note) for note in origin.notes)

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from rollcast.errors import InvalidInputError, RollcastError
-from rollcast.policy.file import read_manifest
+from rollcast.policy.file import read_manifest, version_of_file
 from rollcast.policy.manifest import Manifest
 from rollcast.policy.spaces import Box, LeafSpace, Text, leaves
 from rollcast.settings import BenchSettings
@@ -52,11 +52,15 @@ def bench(
     """Measure a policy on the server at `address`, or else a file on a server of its own."""
     with ExitStack() as stack:
         name = Path(policy).stem if policy.endswith(".onnx") else policy  # As `serve` names it.
+        if address is None and tls:
+            raise InvalidInputError("--tls and --tls-ca need --address.")
         if address is None:
-            address, name, tls = stack.enter_context(_served(Path(policy))), "policy", False
+            address, name = stack.enter_context(_served(Path(policy))), "policy"
         client = stack.enter_context(Client(address, token=token, tls=tls))
         info = client.describe(name)
         _check_fits(info, spec.agents)
+        if name != policy and (file := Path(policy)).is_file():
+            _check_is_served(file, info)
         agents = client.agents(name, spec.agents, mode=spec.mode)
         ticks = _play(agents, info, spec.hz)
         _run_for(ticks, _WARM_UP_SECONDS, _WARM_UP_TICKS)
@@ -96,6 +100,14 @@ def _served(file: Path) -> Iterator[str]:
                 yield json.loads(line)["grpc"]
             finally:
                 server.terminate()
+
+
+def _check_is_served(file: Path, info: PolicyInfo) -> None:
+    if (version := version_of_file(file)) != info.version:
+        raise InvalidInputError(
+            f"{file} is version {version}, but the server's {file.stem} is {info.version}. "
+            "Push the file, or give the policy's name."
+        )
 
 
 def _check_fits(info: PolicyInfo, agents: int) -> None:
