@@ -1,11 +1,13 @@
 import hashlib
 import struct
+import tracemalloc
 
+import numpy as np
 import pytest
 
 from rollcast import Policy, make_env
 from rollcast.envs.factory import EnvFactory
-from rollcast.rollout.runner import EpisodeRunner
+from rollcast.rollout.runner import EpisodeRunner, RolloutBuffer
 from rollcast.settings import AllowList
 from tests.support import policies
 
@@ -70,3 +72,16 @@ def test_masks_come_from_the_environment():
     policy = policies.load(policies.echo(masked=True, environment={"id": "Flicker-v0"}))
     (episode,) = run(policy, [0], "sample")
     assert episode.actions.tolist() == [0, 1, 2, 3, 0, 1, 2, 3, 0, 1]
+
+
+def test_one_long_episode_takes_no_memory_for_those_that_have_ended():
+    buffer, steps = RolloutBuffer(64), 20_000
+    tracemalloc.start()
+    for step in range(steps):
+        indices = list(range(64)) if step < 10 else [7]
+        buffer.append(indices, {"rewards": np.array(indices) + step / steps})
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 5 * 8 * steps  # For all 64 episodes it would be 64 times.
+    assert np.array_equal(buffer.read(7, steps)["rewards"], 7 + np.arange(steps) / steps)
+    assert np.array_equal(buffer.read(63, 10)["rewards"], 63 + np.arange(10) / steps)

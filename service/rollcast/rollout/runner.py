@@ -20,7 +20,7 @@ from rollcast.rollout.sources import (
     RecordedSource,
     RewardModelHook,
 )
-from rollcast_client.types import Array, Mode
+from rollcast_client.types import Mode
 
 
 class VectorRollout:
@@ -96,29 +96,44 @@ class VectorRollout:
 
 
 class RolloutBuffer:
-    """Named [step, episode, ...] arrays that double in length as they fill."""
+    """Named [step, episode, ...] arrays that double in length as they fill.
+
+    Episodes that have ended move out at each doubling, so memory follows the steps played.
+    """
 
     def __init__(self, episodes: int) -> None:
-        self.steps = 0
-        self._episodes = episodes
-        self._tables: dict[str, Array] = {}
+        self.steps = self._capacity = 0
+        self._indices = list(range(episodes))
+        self._tables: Columns = {}
+        self._ended: dict[int, Columns] = {}
 
     def append(self, indices: list[int], columns: Columns) -> None:
-        """Store one step of the episodes at `indices`."""
-        rows = slice(None) if len(indices) == self._episodes else np.array(indices)
+        """Store one step of the episodes at `indices`, which ascend."""
+        if self.steps == self._capacity:
+            self._grow(indices, columns)
+        is_all = len(indices) == len(self._indices)
+        rows = slice(None) if is_all else np.searchsorted(self._indices, indices)
         for name, column in columns.items():
-            table = self._tables.get(name)
-            if table is None or len(table) == self.steps:
-                shape = (max(256, 2 * self.steps), self._episodes, *column.shape[1:])
-                self._tables[name] = np.empty(shape, column.dtype)
-                if table is not None:
-                    self._tables[name][: self.steps] = table
             self._tables[name][self.steps, rows] = column
         self.steps += 1
 
     def read(self, index: int, steps: int) -> Columns:
         """Views of one episode's first `steps` rows."""
-        return {name: table[:steps, index] for name, table in self._tables.items()}
+        if index in self._ended:
+            return {name: column[:steps] for name, column in self._ended[index].items()}
+        row = self._indices.index(index)
+        return {name: table[:steps, row] for name, table in self._tables.items()}
+
+    def _grow(self, indices: list[int], columns: Columns) -> None:
+        for index in set(self._indices) - set(indices):
+            self._ended[index] = {n: c.copy() for n, c in self.read(index, self.steps).items()}
+        rows, self._indices = np.searchsorted(self._indices, indices), list(indices)
+        self._capacity = max(256, 2 * self.steps)
+        for name, column in columns.items():
+            table = np.empty((self._capacity, *column.shape), column.dtype)
+            if self.steps:
+                table[: self.steps] = self._tables[name][:, rows]
+            self._tables[name] = table
 
 
 @dataclass(frozen=True)
