@@ -1,7 +1,9 @@
 """Checks that need only a job's spec and its manifests, so that they can run at submission."""
 
+import threading
 from collections.abc import Mapping
 from functools import lru_cache
+from typing import NamedTuple
 
 from rollcast.envs.capture import FrameCapture
 from rollcast.envs.factory import EnvFactory
@@ -15,21 +17,41 @@ from rollcast.video.layout import Layout, Size
 from rollcast.video.options import VideoSpec
 from rollcast.video.overlays import overlay_class
 
-_MAX_USUAL_FRAME = Size(800, 800)
+_EXTREME_FRAMES = (Size(800, 800), Size(800, 100), Size(100, 800))
 _PROBE_TIMEOUT = 20
+
+_probing = threading.Lock()  # A burst of submissions must not start a process each.
+
+
+class _Probe(NamedTuple):
+    """What an environment tells only once it is made. It is empty if it cannot be made here."""
+
+    misfit: InvalidInputError | None = None
+    frame: Size | None = None
 
 
 def validate_job(
     spec: JobSpec, manifests: Mapping[str, Manifest], allow_list: AllowList, limits: Limits
 ) -> None:
     """Refuse a job that is known to fail. `manifests` lacks only the random policy."""
-    recipe = resolve_envs(spec, manifests, allow_list)[spec.policy].recipe
-    video, policies = spec.video, len(spec.policies)
-    # Only a frame tells its size, so one is rendered whenever the limit is in any doubt.
-    if video and max(Layout(video, _MAX_USUAL_FRAME, policies).size) > limits.max_video_side:
-        size = _probe_frame_size(recipe.model_dump_json(), allow_list)
-        if size:  # Otherwise the job will fail too, and say why.
-            Layout(video, size, policies).within(limits)
+    video, count = spec.video, len(spec.policies)
+    may_be_too_large = video is not None and any(
+        max(Layout(video, frame, count).size) > limits.max_video_side for frame in _EXTREME_FRAMES
+    )
+    for name, factory in resolve_envs(spec, manifests, allow_list).items():
+        # A policy fits the environment that it was exported with, so only another is in doubt.
+        doubted = [name] if spec.env and name in manifests else []
+        doubted += filter(None, [spec.reward_model])
+        renders = may_be_too_large and name == spec.policy
+        if not (doubted or renders):
+            continue
+        documents = tuple(manifests[each].model_dump_json() for each in doubted)
+        with _probing:
+            misfit, frame = _probe(factory.recipe.model_dump_json(), documents, renders, allow_list)
+        if misfit:
+            raise InvalidInputError(str(misfit), field=misfit.field)
+        if video and frame:
+            Layout(video, frame, count).within(limits)
 
 
 def resolve_envs(
@@ -91,17 +113,27 @@ def _with_skip_resets(recipe: Recipe, count: int) -> Recipe:
 
 
 @lru_cache(256)
-def _probe_frame_size(recipe_json: str, allow_list: AllowList) -> Size | None:
-    """Render in a subprocess, because a simulator may crash or hang, and a server must not."""
+def _probe(recipe: str, manifests: tuple[str, ...], renders: bool, allow_list: AllowList) -> _Probe:
+    """Work in a subprocess, because a simulator may crash or hang, and a server must not."""
     try:
-        return run_in_subprocess(_frame_size, recipe_json, allow_list, timeout=_PROBE_TIMEOUT)
-    except (Exception, SystemExit):
-        return None
+        arguments = (recipe, manifests, renders, allow_list)
+        return run_in_subprocess(_make_env, *arguments, timeout=_PROBE_TIMEOUT)
+    except (Exception, SystemExit):  # A worker may have what it takes, or else will say why not.
+        return _Probe()
 
 
-def _frame_size(recipe_json: str, allow_list: AllowList) -> Size:
-    recipe = Recipe.model_validate_json(recipe_json)
-    with EnvFactory.resolve(recipe, allow_list).make("rgb_array") as env:
+def _make_env(
+    recipe: str, manifests: tuple[str, ...], renders: bool, allow_list: AllowList
+) -> _Probe:
+    factory = EnvFactory.resolve(Recipe.model_validate_json(recipe), allow_list)
+    with factory.make("rgb_array" if renders else None) as env:
+        try:
+            for manifest in manifests:
+                factory.check_spaces(env, Manifest.model_validate_json(manifest))
+        except InvalidInputError as error:
+            return _Probe(misfit=error)
+        if not renders:
+            return _Probe()
         capture = FrameCapture(env, "frame")
         env.reset(seed=0)
-    return Size.of(capture.drain()[0].image)
+    return _Probe(frame=Size.of(capture.drain()[0].image))
