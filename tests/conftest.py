@@ -42,6 +42,13 @@ def s3(tmp_path_factory):
 
 
 @pytest.fixture
+def always_split(monkeypatch):
+    """Jobs in this process give away every batch but their first, however fast they are."""
+    for name in ("_MEASURE_SECONDS", "_MIN_SHARED_SECONDS", "_RANGE_SECONDS"):
+        monkeypatch.setattr(f"rollcast.rendering.evaluate.{name}", 0)
+
+
+@pytest.fixture
 def redis(tmp_path):
     with RedisServer(tmp_path) as server:
         yield server

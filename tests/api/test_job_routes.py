@@ -4,7 +4,9 @@ import io
 import pytest
 from PIL import Image
 
+from rollcast.rendering.result import as_csv
 from tests.support import policies
+from tests.support.jobs import evaluate
 from tests.support.processes import REPOSITORY, Server, wait_for
 from tests.support.videos import decode, shows_motion
 
@@ -110,6 +112,8 @@ def test_a_video_is_served_in_ranges(server):
         (SHORT | {"video": {"speed": 2, "fps": 5}}, 422, "video.fps"),
         (SHORT | {"video": {"scale": 7}}, 422, "video.scale"),
         (SHORT | {"video": {"width": 5000}}, 422, "video.width"),
+        (SHORT | {"video": {"height": 4000}}, 422, "video.height"),
+        (SHORT | {"env": "Acrobot-v1"}, 422, "env"),
         (SHORT | {"video": {"scale": 0}}, 422, "video.scale"),
         (SHORT | {"env": "Nowhere-v0"}, 422, "env"),
         (SHORT | {"env": "this:Zen-v0"}, 422, "env"),
@@ -163,6 +167,22 @@ def test_jobs_are_listed_newest_first_in_pages(server):
     first = server.http.get("/render-jobs?limit=3").json()
     second = server.http.get(first["next"]).json()
     assert [job["id"] for job in first["jobs"] + second["jobs"]][:5] == ids[::-1]
+
+
+def test_a_large_job_is_whole_in_the_full_view_and_has_no_episodes_in_the_summary(server, tmp_path):
+    server.upload("many", content := policies.CARTPOLE.read_bytes())
+    spec = {"policy": "many", "episodes": 300, "max_steps": 2}
+    job, expected = server.run(**spec, video=None), evaluate(tmp_path, {"many": content}, **spec)
+    assert job["result"] == expected.model_dump()
+    assert server.http.get("/render-jobs?policy=many").json() == {"jobs": [job], "next": None}
+    assert server.http.get(f"/render-jobs/{job['id']}/episodes.csv").text == as_csv(
+        expected.episodes
+    )
+    del job["result"]["episodes"]
+    page = server.http.get("/render-jobs?policy=many&status=succeeded&view=summary&limit=1").json()
+    assert page["jobs"] == [job]
+    assert server.http.get(page["next"]).json() == {"jobs": [], "next": None}
+    assert server.http.get("/render-jobs?status=done").json()["field"] == "status"
 
 
 def test_every_reference_in_the_openapi_document_resolves(server):

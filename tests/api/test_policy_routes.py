@@ -28,6 +28,19 @@ def test_upload_alias_roll_back_and_remove(server, client):
         gain("npc")
 
 
+def test_a_damaged_alias_is_marked_in_the_lists_and_can_be_removed(server, client, data):
+    version = server.upload("damaged", policies.echo())
+    (data / "policies/damaged/aliases/latest.json").write_text("{")
+    listed = {each.pop("name"): each for each in server.http.get("/policies").json()["policies"]}
+    assert "latest.json in the store is damaged" in listed["damaged"]["error"]
+    assert listed["echo"] == {"version": version}
+    assert client.policies().items() >= {"echo": version, "damaged": ""}.items()
+    history = server.http.get("/policies/damaged/versions").json()
+    assert (len(history["versions"]), list(history["unreadable"])) == (1, ["latest"])
+    assert server.http.delete("/policies/damaged").status_code == 204
+    assert not (data / "policies/damaged").exists()
+
+
 def test_an_upload_reaches_another_replica(server, client, data):
     server.upload("shared", policies.adder(gain=1))
     assert client.agent("shared").act([1.0]) == 1

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from rollcast import Client
 from tests.support import policies
 from tests.support.processes import Server, is_gone, rollcast, wait_for
 from tests.support.videos import decode, shows_motion
@@ -27,6 +28,19 @@ def test_policies_and_queued_jobs_survive_a_restart(tmp_path):
         job_id = server.submit(policy="cartpole", max_steps=5)
     with Server(tmp_path) as server:
         assert server.ended(job_id)["status"] == "succeeded"
+
+
+def test_a_restart_keeps_a_later_upload_and_says_so(tmp_path):
+    (file,), log = policies.saved(tmp_path, npc=policies.adder(1)), tmp_path / "log"
+    with Server(tmp_path / "data", file, "--workers", 0) as server:
+        pushed = server.upload("npc", policies.adder(2))
+    with (
+        log.open("w") as errors,
+        Server.acting(tmp_path / "data", file, stderr=errors) as server,
+        Client(server.grpc) as client,
+    ):
+        assert client.describe("npc").version == pushed
+    assert f"npc stays at {pushed}" in log.read_text()
 
 
 def test_the_demo_needs_no_installed_redis_and_no_torch(tmp_path):

@@ -75,8 +75,8 @@ def test_the_warning_reaches_whoever_plays_a_checkpoint_or_inspects_its_export(t
         "(float[n,4] x) => (float[n,2] y) <float[4,2] w = {0,0, 0,0, 1,0, 1,0}>{y = MatMul(x, w)}"
     )
     file, notices = save_graph(tmp_path, text), []
-    policy = load_policy(
-        file, "CartPole-v1", None, AllowList(), Callbacks(on_notice=notices.append)
+    policy, _ = load_policy(
+        file, tmp_path, "CartPole-v1", None, AllowList(), Callbacks(on_notice=notices.append)
     )
     assert "warning: The agent played no better than random" in notices[-1]
     print_manifest(file, policy.version, policy.manifest, as_json=False)

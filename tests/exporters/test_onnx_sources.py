@@ -39,7 +39,7 @@ def test_weights_beside_the_file_are_merged_at_export_and_nowhere_else(tmp_path)
     file = with_external_weights(tmp_path)
     with pytest.raises(RollcastError, match="external data"):
         Policy.load(file)
-    policy = load_policy(file, None, None, AllowList(), Callbacks())
+    policy, _ = load_policy(file, file.parent, None, None, AllowList(), Callbacks())
     assert policy.agents(2).act([[0, 0, 1, 0], [0, 0, -1, 0]]).tolist() == [1, 0]
 
 

@@ -11,7 +11,7 @@ from rollcast import Client
 from tests.support import policies
 from tests.support.needs import require
 from tests.support.processes import ROLLCAST, Server, free_port, rollcast, wait_for
-from tests.support.services import RedisServer, S3Server, certificate
+from tests.support.services import ManagedRedis, RedisServer, S3Server, certificate
 from tests.support.videos import decode
 
 SHORT = {"policy": "cartpole", "max_steps": 5}
@@ -68,6 +68,27 @@ def test_jobs_go_on_after_sentinel_has_replaced_the_master(tmp_path):
         assert replica.client(password="sesame", db=2).keys("rq:*")
 
 
+def test_jobs_go_on_after_the_server_behind_a_plain_url_is_demoted(tmp_path):
+    with (
+        ManagedRedis(tmp_path) as redis,
+        Server(tmp_path / "data", policies.CARTPOLE, "--redis-url", redis.url) as server,
+    ):
+        server.run(**SHORT)
+        redis.fail_over()
+        wait_for(lambda: server.http.get("/readyz").is_success)
+        server.run(**SHORT)
+        assert server.metric("rollcast_workers") == 1
+
+
+@pytest.mark.parametrize("verb", ["serve", "worker"])
+def test_redis_in_cluster_mode_is_refused_at_the_start(tmp_path, verb):
+    with RedisServer(tmp_path, "cluster-enabled yes", f"cluster-port {free_port()}") as redis:
+        redis.client().execute_command("CLUSTER", "ADDSLOTSRANGE", 0, 16383)
+        ports = ["--grpc-port", 0, "--http-port", 0] if verb == "serve" else []
+        done = rollcast(verb, "--data", tmp_path / "data", "--redis-url", redis.url, *ports)
+    assert (done.returncode, "Redis runs in cluster mode" in done.stderr) == (1, True)
+
+
 def test_the_main_job_on_a_bucket_and_through_its_outage(tmp_path):
     with (
         S3Server(tmp_path) as s3,
@@ -113,7 +134,7 @@ def test_a_full_disk_fails_the_job_by_name_and_leaves_nothing_partial(tmp_path, 
         assert (upload.status_code, "No space left" in upload.text) == (503, True)
         seen = Path(f"/proc/{server.process.pid}/root{folders['store']}")
         kept = {file.name for file in (seen / "jobs").rglob("*") if file.is_file()}
-        assert kept == {"job.json", "outcome.json"}
+        assert kept == {"job.json", "runs.json", "outcome.json"}
         assert not any(file.is_file() for file in (seen / "policies/large").rglob("*"))
         assert [each["name"] for each in server.http.get("/policies").json()["policies"]] == [
             "cartpole"

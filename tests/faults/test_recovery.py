@@ -1,15 +1,17 @@
 import os
 import signal
+import sys
 from contextlib import ExitStack
 from typing import NamedTuple
 
+import psutil
 import pytest
 import rq
 
 from rollcast import Client
 from tests.support import policies
 from tests.support.processes import REPOSITORY, Server, is_gone, wait_for
-from tests.support.services import OWN_ENVIRONMENTS, Worker
+from tests.support.services import OWN_ENVIRONMENTS, Service, Worker
 from tests.support.videos import decode
 
 
@@ -67,6 +69,40 @@ def test_with_redis_down_submissions_are_refused_and_everything_else_goes_on(clu
     wait_for(lambda: server.http.get("/readyz").is_success)
     server.run(policy="quick")  # So the cancelled job's process, which never ends, was stopped.
     assert len(server.http.get("/render-jobs").json()["jobs"]) == 2
+
+
+def test_a_job_ends_while_redis_is_frozen(cluster, redis, tmp_path):
+    _, job_id = cluster.add_worker(), cluster.start_gated_job()
+    with redis.frozen():
+        cluster.open_gate()
+        wait_for(lambda: list(tmp_path.rglob("outcome.json")))
+    job = cluster.server.job(job_id)
+    assert (job["status"], job["runs"]) == ("succeeded", 1)
+
+
+def test_after_redis_comes_back_empty_a_worker_registers_and_can_be_stopped(cluster, redis):
+    worker, job_id = cluster.add_worker(), cluster.start_gated_job()
+    (process,) = wait_for(psutil.Process(worker.process.pid).children)
+    redis.wipe()
+    cluster.server.http.post(f"/render-jobs/{job_id}/cancel").raise_for_status()
+    wait_for(lambda: is_gone(process))
+    cluster.server.run(policy="quick")
+    assert cluster.server.metric("rollcast_workers") == 1
+
+
+def test_a_short_job_runs_beside_one_that_holds_the_only_worker(cluster):
+    _, job_id = cluster.add_worker(), cluster.start_gated_job()
+    cluster.server.run(policy="quick")
+    assert cluster.server.job(job_id)["status"] == "running"
+    cluster.open_gate()
+    assert cluster.server.ended(job_id)["runs"] == 1
+
+
+def test_a_worker_that_spawns_as_on_macos_runs_a_job(cluster, redis, tmp_path):
+    script = "import rollcast.jobs.worker as w, rollcast.cli.main as m; w.START_METHOD = 'spawn'"
+    flags = ["--data", tmp_path / "data", "--redis-url", redis.url, *OWN_ENVIRONMENTS]
+    with Service(sys.executable, "-c", f"{script}; m.main()", "worker", *flags, cwd=REPOSITORY):
+        assert cluster.server.run(policy="quick")["result"]["videos"][0]["frames"] == 11
 
 
 def test_on_sigterm_a_worker_finishes_its_job_and_takes_no_other(cluster, redis):

@@ -1,7 +1,8 @@
 from tests.faults.soak import soak
 
 
-def test_every_accepted_job_ends_once_and_right_while_processes_are_killed(tmp_path):
-    figures = soak(tmp_path, 45, seed=0)
-    assert (sum(figures["runs"].values()), figures["kills"]["wipe"]) == (45, 1)
-    assert figures["kills"].total() > 1
+def test_every_accepted_job_ends_once_and_right_under_every_fault(tmp_path):
+    figures = soak(tmp_path, 45, seed=0, max_freeze=5)
+    assert (sum(figures["runs"].values()), figures["faults"]["Redis wiped"]) == (45, 1)
+    assert len(figures["faults"]) == 6
+    assert figures["split jobs"] > 0

@@ -62,5 +62,5 @@ def submit(manager):
 
 
 @pytest.fixture
-def worker(connection, store):
-    return ManualWorker(connection, store)
+def worker(data, redis, store, tmp_path):
+    return ManualWorker(StorageSettings(data=str(data), redis_url=redis.url), tmp_path)

@@ -1,3 +1,4 @@
+import json
 from concurrent.futures import ThreadPoolExecutor
 from hashlib import sha256
 
@@ -12,7 +13,6 @@ from rollcast.errors import (
     UnavailableError,
 )
 from rollcast.jobs.manager import JobManager
-from rollcast.jobs.queue import record_progress
 from rollcast.rendering.result import Progress
 from rollcast.rendering.spec import JobSpec
 from rollcast.settings import Limits
@@ -43,7 +43,8 @@ def test_a_submitted_job_is_stored_and_queued_with_its_time_limit(queue, store, 
     assert (job.status, job.runs, job.spec) == ("queued", 0, SPEC)
     assert manager.get(job.id) == job
     assert store.jobs.open_ids() == worker.waiting() == [job.id]
-    assert worker.take().timeout == 77
+    worker.take()
+    assert worker.timeout == 77
 
 
 def test_a_job_is_tied_to_the_version_of_each_stored_policy(manager, store, submit, upload):
@@ -54,9 +55,9 @@ def test_a_job_is_tied_to_the_version_of_each_stored_policy(manager, store, subm
     assert manager.get(job_id).versions == {"npc": new, "npc@stable": old}
 
 
-def test_a_running_job_shows_its_progress_and_has_no_files(manager, submit, worker):
-    job_id, progress = submit(), Progress(episodes=1, of_episodes=2, steps=30)
-    record_progress(worker.start(), progress)
+def test_a_running_job_shows_its_progress_and_has_no_files(manager, queue, submit, worker):
+    job_id, progress = submit(episodes=2), Progress(episodes=1, of_episodes=2, steps=30)
+    queue.record_progress(worker.start(), progress)
     job = manager.get(job_id)
     assert (job.status, job.progress) == ("running", progress)
     with pytest.raises(ConflictError, match="its status is running"):
@@ -102,6 +103,8 @@ def test_a_repeated_request_completes_one_that_only_claimed_its_key(manager, sto
         ({"reward_model": "cartpole"}, InvalidInputError, "reward_model"),
         ({"policy": "random"}, InvalidInputError, "env"),
         ({"env": "Nowhere-v0"}, InvalidInputError, "env"),
+        ({"env": "Pendulum-v1"}, InvalidInputError, "env"),
+        ({"video": {"height": 4000}}, RollcastError, "video.height"),
         ({"episodes": 10_001}, RollcastError, "episodes"),
     ],
 )
@@ -137,7 +140,7 @@ def test_with_redis_down_jobs_are_refused_but_can_be_read_and_cancelled(
 def test_a_job_is_accepted_once_it_is_stored_even_if_redis_then_refuses_it(
     connection, manager, store, worker
 ):
-    connection.config_set("maxmemory", 1)  # Reads still work, and writes fail.
+    connection.execute_command("ACL", "SETUSER", "default", "-hset")  # The probe needs only SET.
     job = manager.submit(SPEC)
     assert (store.jobs.open_ids(), worker.waiting()) == ([job.id], [])
 
@@ -186,7 +189,82 @@ def test_jobs_are_listed_newest_first_in_pages(manager, history):
     assert page_of_ids(manager, 3, before=history[2]) == (history[3:], None)
 
 
-def test_a_page_leaves_out_a_damaged_job_and_still_leads_to_the_next(data, manager, history):
-    (record,) = data.rglob(f"{history[2]}/job.json")
-    record.write_text("{")
-    assert page_of_ids(manager, 3) == (history[:2], history[2])
+@pytest.mark.parametrize(
+    ("name", "content", "reason"),
+    [
+        ("job.json", "{", "is damaged"),
+        ("job.json", '{"format_version": 2}', "Upgrade Rollcast"),
+        ("runs.json", "[]", "is damaged"),
+        ("outcome.json", "", "is damaged"),
+        ("outcome.json", '{"format_version":1,"status":"succeeded","result":{"a":1}}', "newer"),
+    ],
+)
+def test_an_unreadable_job_is_marked_in_the_list_and_can_be_removed(
+    data, manager, history, name, content, reason
+):
+    (folder,) = data.glob(f"jobs/*/*/{history[1]}")
+    (folder / name).write_text(content)
+    jobs, last = manager.page(3, None)
+    assert ([job.status for job in jobs], last) == (["queued", "unreadable", "queued"], history[2])
+    assert reason in jobs[1].error
+    manager.remove(history[1])
+    assert not list(data.rglob(history[1]))
+
+
+def test_fields_that_a_later_release_has_added_are_ignored(data, manager, submit, worker):
+    job_id = submit()
+    worker.run()
+    before = manager.get(job_id)
+    for name, inner in (("job", "spec"), ("outcome", "result")):
+        (file,) = data.rglob(f"{job_id}/{name}.json")
+        document = json.loads(file.read_text())
+        file.write_text(json.dumps(document | {"new": 1, inner: document[inner] | {"new": 1}}))
+    assert manager.get(job_id) == before
+
+
+def test_a_job_with_an_unknown_field_fails_and_is_not_played_without_it(
+    manager, queue, store, worker
+):
+    spec = {"policy": "random", "env": "CartPole-v1", "gravity": 2}
+    store.jobs.create(JobRecord(id=(job_id := new_job_id()), spec=spec, versions={}))
+    queue.enqueue(job_id, 60)
+    worker.run()
+    job = manager.get(job_id)
+    assert (job.status, "gravity" in job.error) == ("failed", True)
+
+
+def test_jobs_are_filtered_by_policy_and_status(manager, submit, upload):
+    upload("npc", policies.CARTPOLE.read_bytes())
+    alone, compared, _ = submit(policy="npc@latest"), submit(compare=["npc"]), submit()
+    manager.cancel(alone)
+
+    def found(**filters):
+        return {job.id for job in manager.page(10, None, **filters)[0]}
+
+    assert found(policy="npc") == {alone, compared}
+    assert found(policy="npc@latest") == found(status="cancelled") == {alone}
+    assert found(policy="npc", status="queued") == {compared}
+
+
+def test_a_job_that_is_removed_as_it_starts_stays_removed(data, manager, store, submit, worker):
+    job_id = submit()
+    record, _ = store.jobs.get(job_id), worker.take()
+    manager.remove(job_id)
+    store.jobs.count_run(record)
+    assert manager.page(10, None) == ([], None)
+    worker.executor.clean_up(job_id)
+    assert not list(data.rglob(job_id))
+
+
+@pytest.mark.parametrize("fault", ["demoted", "full"])
+def test_a_redis_that_takes_no_writes_is_not_ready_and_takes_no_job(
+    connection, queue, redis, store, submit, fault
+):
+    if fault == "demoted":
+        connection.replicaof("127.0.0.1", redis.port)  # Of itself, so that it calls nobody else.
+    else:
+        connection.config_set("maxmemory", 1)
+    for attempt in (queue.check, submit):
+        with pytest.raises(UnavailableError, match=r"read-only replica|maxmemory"):
+            attempt()
+    assert list(store.jobs.ids()) == []

@@ -1,7 +1,10 @@
 import json
 import time
 
-from rollcast.jobs.queue import JobMetrics, record_failure, record_progress
+import pytest
+
+from rollcast.jobs.metrics import JobMetrics
+from rollcast.jobs.queue import Task
 from rollcast.rendering.result import Progress
 from rollcast.store.jobs import id_prefix_at
 
@@ -12,16 +15,47 @@ def test_redis_holds_the_keys_and_fields_that_earlier_releases_read(connection, 
     queue.enqueue("second", timeout=5)
     queue.try_lock(600)
     queue.increment(failed=1)
-    job = worker.take()
-    record_progress(job, Progress(steps=3))
-    record_failure(job, "It hung.", is_final=True)
+    task = worker.take()
+    queue.record_progress(task, Progress(steps=3))
+    queue.record_failure(task, "It hung.", is_final=True)
 
     assert connection.lrange("rq:queue:render", 0, -1) == [b"second"]
     assert connection.hgetall("rollcast:counts") == {b"failed": b"1"}
     assert connection.exists("rollcast:keeper")
     meta = json.loads(connection.hget("rq:job:first", "meta"))
     assert meta.pop("progress")["steps"] == 3
-    assert meta == {"tries": 1, "reason": "It hung.", "is_final": True}
+    assert meta.items() >= {"tries": 1, "reason": "It hung.", "is_final": True}.items()
+
+
+def test_new_jobs_go_ahead_of_ranges_and_the_ranges_of_jobs_take_turns(queue, worker):
+    queue.split(Task("a"), [range(n, n + 1) for n in (1, 2, 3)], timeout=5)
+    queue.enqueue("first", timeout=5)
+    queue.split(Task("b"), [range(n, n + 1) for n in (1, 2, 3, 4)], timeout=5)
+    queue.enqueue("second", timeout=5)
+    assert " ".join(worker.waiting()) == "first second a-1 b-1 a-2 b-2 a-3 b-3 b-4"
+    assert (queue.has_waiting_jobs(4), queue.has_waiting_jobs(5)) == (True, False)
+    assert queue.stats().waiting == 9
+
+
+def test_only_a_new_job_that_is_not_long_is_taken_as_short(queue, worker):
+    queue.split(Task("a"), [range(1, 2)], timeout=5)
+    queue.enqueue("long", timeout=5, is_long=True)
+    queue.enqueue("short", timeout=5)
+    assert (queue.take_short_job().id, queue.take_short_job()) == ("short", None)
+    assert worker.waiting() == ["long", "a-1"]
+
+
+@pytest.mark.parametrize("seconds", [-3600, 3600])
+def test_a_lease_lasts_as_long_as_redis_says_whatever_other_clocks_do(
+    connection, queue, worker, seconds
+):
+    queue.enqueue("job", timeout=5)
+    task = worker.take()
+    (lease,) = connection.zrange("rq:wip:render", 0, -1)
+    connection.zadd("rq:wip:render", {lease: time.time() + seconds})  # As its worker stamps it.
+    assert queue.snapshot().running == {task}
+    worker.die()
+    assert (queue.snapshot().running, connection.zcard("rq:wip:render")) == (set(), 0)
 
 
 def collect(queue):
@@ -42,7 +76,7 @@ def test_the_metrics_count_waiting_running_and_ended_jobs(queue, worker):
         "rollcast_queue_up": 1,
         "rollcast_queue_depth": 2,
         "rollcast_jobs_running": 1,
-        "rollcast_workers": 0,
+        "rollcast_workers": 1,
         "rollcast_jobs_total succeeded": 3,
         "rollcast_jobs_total failed": 0,
         "rollcast_jobs_total cancelled": 0,

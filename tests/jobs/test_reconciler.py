@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from rollcast.jobs.queue import JobQueue, record_failure
+from rollcast.jobs.queue import JobQueue, Task
 from rollcast.jobs.reconciler import MAX_RUNS, Reconciler, run_reconciler
 from rollcast.settings import Limits
 from rollcast.store.jobs import JobOutcome, JobRecord, id_prefix_at
@@ -57,7 +57,8 @@ def test_a_lost_job_is_queued_again_at_the_front(reconcile, submit, worker):
     worker.die()
     reconcile()
     assert worker.waiting() == [lost, waiting]
-    assert worker.take().timeout == 77
+    worker.take()
+    assert worker.timeout == 77
 
 
 def test_an_empty_redis_is_filled_with_the_open_jobs_oldest_first(reconcile, stored, worker):
@@ -70,7 +71,7 @@ def test_an_empty_redis_is_filled_with_the_open_jobs_oldest_first(reconcile, sto
 def test_a_job_that_is_lost_only_at_the_first_look_is_left(reconciler, queue, stored, worker):
     job_id = stored(age=0)
     reconciler.reconcile(pause=lambda: queue.enqueue(job_id, timeout=5))
-    assert (worker.waiting(), queue.last_failure(job_id).tries) == ([job_id], 1)
+    assert (worker.waiting(), queue.last_failure(Task(job_id)).tries) == ([job_id], 1)
 
 
 def test_a_job_that_is_lost_only_at_the_second_look_is_left(reconciler, stored, submit, worker):
@@ -92,7 +93,7 @@ def test_the_third_loss_fails_a_job_with_its_reason(
         assert worker.waiting() == [job_id]
         running = worker.start()
         if reason:
-            record_failure(running, reason)
+            queue.record_failure(running, reason)
         worker.die()
         reconcile()
     job = manager.get(job_id)
@@ -101,10 +102,10 @@ def test_the_third_loss_fails_a_job_with_its_reason(
     assert queue.stats().counters == {"failed": 1}
 
 
-def test_tries_count_even_if_they_never_reach_the_store(reconcile, manager, submit, worker):
+def test_tries_count_even_if_they_never_reach_the_store(reconcile, manager, queue, submit, worker):
     job_id = submit()
     for _ in range(MAX_RUNS):
-        record_failure(worker.take(), "The store is down.")
+        queue.record_failure(worker.take(), "The store is down.")
         worker.die()
         reconcile()
     job = manager.get(job_id)
@@ -120,9 +121,9 @@ def test_runs_count_even_if_redis_forgets_them(reconcile, connection, manager, s
     assert (manager.get(job_id).status, worker.waiting()) == ("failed", [])
 
 
-def test_a_final_failure_is_not_tried_again(reconcile, manager, submit, worker):
+def test_a_final_failure_is_not_tried_again(reconcile, manager, queue, submit, worker):
     job_id = submit()
-    record_failure(worker.start(), "It hung.", is_final=True)
+    queue.record_failure(worker.start(), "It hung.", is_final=True)
     worker.die()
     reconcile()
     job = manager.get(job_id)
@@ -198,6 +199,14 @@ def test_jobs_are_removed_by_the_age_of_their_outcome(reconciler, data, store, s
     assert not list(data.rglob(old))
 
 
+def test_files_that_outlived_their_job_are_removed_too(reconciler, data, store, stored):
+    record = store.jobs.get(stored(age=2 * DAY))
+    store.jobs.remove(record.id)
+    store.jobs.count_run(record)
+    reconciler.remove_older_than(DAY)
+    assert not list(data.rglob(record.id))
+
+
 def test_in_the_background_it_queues_lost_jobs_and_removes_old_ones(queue, store, stored, worker):
     lost, kept = stored(age=5 * DAY), stored(age=DAY, ended=DAY)
     stored(age=3 * DAY, ended=3 * DAY)
@@ -222,6 +231,6 @@ def test_a_server_without_the_lock_does_not_reconcile(connection, queue, store, 
     stored(age=10)
     assert queue.try_lock(600)
     with run_reconciler(store.jobs, queue, Limits(), keep_days=None):
-        # One SET is this test's. The server's second shows that its first round is over.
-        wait_for(lambda: connection.info("commandstats")["cmdstat_set"]["calls"] >= 3)
+        # Each try is 2 SETs. The server's second try shows that its first round is over.
+        wait_for(lambda: connection.info("commandstats")["cmdstat_set"]["calls"] >= 6)
         assert worker.waiting() == []

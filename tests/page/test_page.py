@@ -180,6 +180,23 @@ def test_progress_is_live_a_job_can_be_cancelled_and_errors_are_plain(visit, ser
     expect(page.get_by_label("Environment")).to_be_focused()
 
 
+def test_damaged_records_are_marked_and_spoil_no_list(visit, tmp_path):
+    with Server(tmp_path, policies.CARTPOLE, policies.PONG) as server:
+        server.run(policy="cartpole", episodes=3, keep="best", max_steps=7, video=None)
+        damaged = server.run(policy="cartpole", max_steps=1, video=None)["id"]
+        for file in (f"jobs/*/*/{damaged}/job.json", "policies/pong/aliases/latest.json"):
+            next(tmp_path.glob(file)).write_text("{")
+        page = visit(server)
+        expect(page.get_by_text("The best was 7, on seed 0")).to_be_visible()
+        expect(page.get_by_text("job.json in the store is damaged")).to_be_visible()
+        page.on("dialog", lambda dialog: dialog.accept())
+        page.get_by_role("button", name="Remove").click()
+        wait_for(lambda: not list(tmp_path.rglob(damaged)))
+        page = visit(server, "policies")
+        expect(page.get_by_text("latest.json in the store is damaged")).to_be_visible()
+        expect(page.get_by_role("heading", name="cartpole")).to_be_visible()
+
+
 def test_a_manifest_stays_text(visit, server):
     assumed = [{"key": "k", "value": "v", "reason": HOSTILE}]
     server.upload("hostile", policies.echo(provenance=policies.PROVENANCE | {"assumed": assumed}))

@@ -5,13 +5,13 @@ from contextlib import closing
 import numpy as np
 
 from rollcast.rollout.episode import Episode
-from rollcast.rollout.trace import EpisodeWriter
+from rollcast.rollout.trace import EpisodeWriter, episode_to_json
 
 
 def write(path, episode, count):
     with closing(EpisodeWriter(path)) as writer:
         for index in range(count):
-            writer.append("é\n", episode, index=index)
+            writer.append(episode_to_json("é\n", episode, index=index))
         writer.finish(format_version=1)
 
 

@@ -5,6 +5,7 @@ import secrets
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
+import psutil
 import pytest
 
 from rollcast import RollcastError
@@ -65,6 +66,20 @@ def test_a_large_file_comes_back_whole_or_in_ranges(objects, tmp_path):
     assert b"".join(objects.stream("a/large", 7, 6_000_000)) == content[7:6_000_000]
 
 
+def test_a_download_keeps_nothing_open_between_its_chunks(objects):
+    objects.put("video", content := os.urandom(3_000_000))
+    downloads = [objects.stream("video", 0, len(content)) for _ in range(20)]
+    first_chunks, process = [next(each) for each in downloads], psutil.Process()
+    assert not [file for file in process.open_files() if file.path.endswith("/video")]
+    assert len(process.net_connections()) < len(downloads)
+    assert first_chunks[0] + b"".join(downloads[0]) == content
+
+
+def test_a_store_with_conditional_writes_passes_their_check(location, objects):
+    Store(location).check_writes()
+    assert objects.keys("") == ["rollcast.json"]
+
+
 def test_a_prefix_is_a_whole_folder_name(objects):
     for key in ("a/x/1", "a/x/2", "a/xy/1", "ab/1"):
         objects.put(key, b"1")
@@ -84,10 +99,10 @@ def test_versions_stay_and_aliases_move(location, tmp_path):
     for file in policies.saved(tmp_path, a=policies.adder(1), b=policies.adder(2)):
         versions.append(store.add("npc", file, policies.load(file.read_bytes()).manifest)[0])
     store.set_alias("npc", "stable", versions[0])
-    assert store.aliases("npc") == {"latest": versions[1], "stable": versions[0]}
+    assert store.aliases("npc").found == {"latest": versions[1], "stable": versions[0]}
     assert store.load("npc", store.resolve(PolicyRef("npc", "stable"))).version == versions[0]
     store.remove("npc")
-    assert store.latest() == {}
+    assert store.latest() == ({}, {})
 
 
 def test_a_job_ends_once_and_only_that_runs_files_remain(jobs, objects, files):

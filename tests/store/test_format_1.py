@@ -1,4 +1,4 @@
-"""Files that the first release wrote. Every later one must open them. Do not regenerate them."""
+"""Files in the first version of each format, which must always open. Do not regenerate them."""
 
 import json
 import shutil
@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 
 from rollcast import Client, Policy
+from rollcast.store.store import Store
+from tests.support.policies import CARTPOLE
 from tests.support.processes import Server, rollcast_json
 from tests.support.videos import decode
 
@@ -59,6 +61,18 @@ def test_the_open_job_runs_and_its_idempotency_key_still_names_it(server):
         server.ended(EXPECTED[name])["result"]["episodes"] for name in ("open", "succeeded")
     )
     assert played == before
+
+
+def test_a_split_job_goes_on_from_its_part_and_a_served_file_is_remembered(tmp_path):
+    data = shutil.copytree(FIXTURES.with_name("format-1-parts") / "data", tmp_path / "data")
+    (part,), store = data.rglob("*.tsv"), Store(data)
+    stored = [json.loads(line.split("\t")[1]) for line in part.read_text().splitlines()[1:]]
+    pushed, _ = store.policies.add("pole", CARTPOLE, Policy.load(CARTPOLE).manifest)
+    with Server(data, shutil.copy(FIXTURES / "policy.onnx", tmp_path / "pole.onnx")) as server:
+        job = server.ended(*store.jobs.ids())
+        assert server.http.get("/policies/pole").json()["version"] == pushed
+    assert (job["runs"], job["result"]["summary"]["episodes"]) == (1, 4)
+    assert job["result"]["episodes"][:2] == stored
 
 
 def test_the_trace_replays(tmp_path):

@@ -63,4 +63,20 @@ class Flicker(Anything):
         return image
 
 
+class Lottery(Flicker):
+    """One step, whose reward is the seed modulo `period`. It raises on the seed `breaks_on`."""
+
+    def __init__(self, render_mode=None, period=150, breaks_on=None, step_seconds=0):
+        super().__init__(render_mode)
+        self.period, self.breaks_on, self.step_seconds = period, breaks_on, step_seconds
+
+    def step(self, action):
+        time.sleep(self.step_seconds)
+        if self.np_random_seed == self.breaks_on:
+            raise RuntimeError(f"seed {self.breaks_on} is unlucky")
+        reward = float(self.np_random_seed % self.period)
+        return self.observation_space.sample(), reward, True, False, {}
+
+
 gym.register("Flicker-v0", Flicker)
+gym.register("Lottery-v0", Lottery)

@@ -135,6 +135,10 @@ def flicker(fault=None, gate=None):
     return echo(environment={"id": "Flicker-v0", "arguments": arguments})
 
 
+def lottery(**arguments):
+    return echo(environment={"id": "Lottery-v0", "arguments": arguments})
+
+
 def slow(side=400, products=8):
     """Acts as `echo` does, after about 20 ms of matrix products a row."""
     chain = "\n".join(f"m{i + 1} = MatMul(m{i}, m0)" for i in range(products))

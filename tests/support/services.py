@@ -6,7 +6,9 @@ import shutil
 import signal
 import socket
 import subprocess
-from contextlib import suppress
+import threading
+from contextlib import ExitStack, contextmanager, suppress
+from select import select
 
 from obstore.store import S3Store
 from redis import Redis
@@ -31,6 +33,15 @@ class Service:
     def stop(self, how=signal.SIGKILL):
         self.process.send_signal(how)
         return self.process.wait(120)
+
+    @contextmanager
+    def frozen(self):
+        """It accepts connections, and answers none."""
+        self.process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.process.send_signal(signal.SIGCONT)
 
     def __enter__(self):
         return self
@@ -71,6 +82,41 @@ class RedisServer(Service):
 
     def client(self, **options):
         return Redis("127.0.0.1", self.port, **options)
+
+
+class ManagedRedis(ExitStack):
+    """A primary and a replica behind one address, as a cloud provider has them.
+
+    After a failover, new connections reach the new primary, and old ones stay on the demoted one.
+    """
+
+    def __init__(self, folder):
+        super().__init__()
+        self.primary, self.replica = (
+            self.enter_context(RedisServer(folder, "repl-diskless-sync-delay 0")) for _ in "12"
+        )
+        self.replica.client().replicaof("127.0.0.1", self.primary.port)
+        self._listener = self.enter_context(socket.create_server(("127.0.0.1", 0)))
+        self.callback(self._listener.shutdown, socket.SHUT_RDWR)
+        self.url = f"redis://127.0.0.1:{self._listener.getsockname()[1]}"
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def fail_over(self):
+        self.primary, self.replica = self.replica, self.primary
+        self.primary.client().replicaof("NO", "ONE")
+        self.replica.client().replicaof("127.0.0.1", self.primary.port)
+
+    def _accept(self):
+        with suppress(OSError):
+            while connection := self._listener.accept()[0]:
+                threading.Thread(target=self._forward, args=[connection], daemon=True).start()
+
+    def _forward(self, client):
+        address = ("127.0.0.1", self.primary.port)
+        with client, suppress(OSError), socket.create_connection(address) as server:
+            other = {client: server, server: client}
+            while data := (source := select(other, [], [])[0][0]).recv(1 << 16):
+                other[source].sendall(data)
 
 
 class Worker(Service):

@@ -13,7 +13,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 from urllib.error import HTTPError, URLError
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote, urlencode, urlsplit
 from urllib.request import Request, urlopen
 
 from rollcast_client.errors import InvalidInputError, RollcastError, UnavailableError, from_http
@@ -98,9 +98,14 @@ class HttpClient:
         """Fetch a job's status, progress and result."""
         return self._json("GET", _job_path(job_id))
 
-    def jobs(self) -> Iterator[Document]:
-        """Iterate over all jobs, newest first."""
-        page: Document = {"next": "/render-jobs"}
+    def jobs(
+        self, *, view: str = "full", policy: str | None = None, status: str | None = None
+    ) -> Iterator[Document]:
+        """Iterate over the jobs, newest first. The view "summary" leaves out their episodes."""
+        query = {"view": view, "policy": policy, "status": status}
+        page: Document = {
+            "next": f"/render-jobs?{urlencode({k: v for k, v in query.items() if v})}"
+        }
         while page["next"]:
             page = self._json("GET", page["next"])
             yield from page["jobs"]

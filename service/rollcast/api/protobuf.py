@@ -95,7 +95,8 @@ def encode_response(response: ActResponse) -> bytes:
 async def policy_list(cache: PolicyCache) -> pb.ListPoliciesResponse:
     """What `ListPolicies` tells a client."""
     latest = await asyncio.to_thread(cache.store.latest)
-    entries = [{"name": name, "version": version} for name, version in latest.items()]
+    entries = [{"name": name, "version": version} for name, version in latest.found.items()]
+    entries += [{"name": name} for name in latest.unreadable]
     return pb.ListPoliciesResponse(policies=entries)
 
 

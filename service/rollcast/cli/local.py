@@ -13,6 +13,7 @@ from rollcast.errors import InvalidInputError
 from rollcast.local.outputs import TableOutputs, VideoOutputs
 from rollcast.rendering.spec import EvalSpec
 from rollcast.settings import DEFAULT_CHECKPOINT_BYTES, AllowList, Limits
+from rollcast.utils.system import usable_cpus
 from rollcast.video.options import VideoSpec
 from rollcast_client.files import read_file
 
@@ -45,6 +46,13 @@ _module_option = env_option(
     "--module", metavar="MODULE:FACTORY", help="A function that builds your own network."
 )
 _reward_model_option = env_option("--reward-model", type=PATH, help="Also run this reward model.")
+_workers_option = click.option(  # ROLLCAST_WORKERS is the server's.
+    "--workers",
+    type=click.IntRange(1),
+    default=usable_cpus,
+    metavar="N",
+    help="Processes that share a long evaluation. By default, one per core.",
+)
 _watch_option = env_option("--watch", is_flag=True, help="Show the video in a window.")
 
 
@@ -94,6 +102,7 @@ def inspect(file: Path, as_json: bool) -> None:
 @_module_option
 @_set_option
 @_torchscript_option
+@_workers_option
 @_watch_option
 @json_option
 def render(
@@ -129,6 +138,7 @@ def render(
 @_module_option
 @_set_option
 @_torchscript_option
+@_workers_option
 @env_option("--plot", type=PATH, help="Plot return against training step, as PNG, SVG or PDF.")
 @json_option
 def evaluate(

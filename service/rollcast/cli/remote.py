@@ -118,13 +118,20 @@ def follow(job_id: str, output: Path | None, server: ClientSettings, as_json: bo
 
 @jobs.command("list")
 @click.option("--limit", type=click.IntRange(1), default=20, metavar="N", help="How many to list.")
+@click.option("--policy", help="List only the jobs that play this policy.")
+@click.option("--status", help="List only the jobs with this status, such as running or failed.")
 @json_option
-def list_jobs(limit: int, server: ClientSettings, as_json: bool) -> None:
+def list_jobs(
+    limit: int, policy: str | None, status: str | None, server: ClientSettings, as_json: bool
+) -> None:
     """List the newest jobs.
 
     Example: rollcast jobs list --limit 100
     """
-    newest = list(islice(server.connect().jobs(), limit))
+    jobs = server.connect().jobs(
+        view="full" if as_json else "summary", policy=policy, status=status
+    )
+    newest = list(islice(jobs, limit))
     if as_json:
         print(json.dumps(newest, indent=2))
     else:
@@ -181,4 +188,5 @@ def _follow_job(client: "HttpClient", job_id: str, output: Path | None, as_json:
 def _row(job: "Document") -> list[str]:
     outcome = f"mean {job['result']['summary']['mean']:g}" if job["result"] else job["error"] or ""
     created = job["created_at"][:19].replace("T", " ")
-    return [job["id"], job["spec"]["policy"], job["status"], created, outcome]
+    policy = job["spec"]["policy"] if job["spec"] else ""
+    return [job["id"], policy, job["status"], created, outcome]

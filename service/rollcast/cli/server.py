@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -72,13 +73,16 @@ def worker(
         raise InvalidInputError(
             "A worker needs the server's queue: give both the same --redis-url."
         )
-    from rollcast.jobs.worker import LivenessProbe, run_worker
+    from rollcast.jobs.executor import TaskExecutor
+    from rollcast.jobs.liveness import LivenessProbe
+    from rollcast.jobs.worker import run_worker
 
-    start_logging(logging.log_format, logging.log_level, storage.secrets)
+    set_up_logs = partial(start_logging, logging.log_format, logging.log_level, storage.secrets)
+    set_up_logs()
     liveness = LivenessProbe()
     if probe.probe_port is not None:
         liveness.serve(probe.host, probe.probe_port)
-    run_worker(storage, allow_list, limits, liveness)
+    run_worker(TaskExecutor(storage, allow_list, limits), liveness, set_up_logs)
 
 
 def _run_server(

@@ -3,10 +3,8 @@
 import logging
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from datetime import datetime
 from hashlib import sha256
 from itertools import islice
-from typing import Literal
 
 from rollcast.errors import (
     ConflictError,
@@ -15,8 +13,11 @@ from rollcast.errors import (
     OverloadedError,
     UnavailableError,
 )
+from rollcast.jobs import views
 from rollcast.jobs.queue import JobQueue
-from rollcast.rendering.result import Progress, Result
+from rollcast.jobs.views import Job, UnreadableJob, spec_of, to_job, to_unreadable_job
+from rollcast.rendering.ranges import parts_named, total_progress
+from rollcast.rendering.result import Progress, Result, as_csv
 from rollcast.rendering.spec import RANDOM, JobSpec
 from rollcast.rendering.validation import validate_job
 from rollcast.settings import AllowList, Limits
@@ -25,26 +26,11 @@ from rollcast.store.policies import PolicyRef, VersionRecord
 from rollcast.store.records import UnreadableError
 from rollcast.store.store import Store
 from rollcast.utils.logs import log_context
-from rollcast.utils.model import FrozenModel
 
 log = logging.getLogger(__name__)
 
 _MAX_CONCURRENT_READS = 8
-
-
-class Job(FrozenModel):
-    """A job as the API shows it."""
-
-    id: str
-    status: Literal["queued", "running", "succeeded", "failed", "cancelled"]
-    created_at: datetime
-    ended_at: datetime | None
-    spec: JobSpec
-    versions: dict[str, str]
-    runs: int
-    progress: Progress
-    error: str | None
-    result: Result | None
+_MAX_SCANNED_JOBS = 1000
 
 
 class JobManager:
@@ -74,35 +60,59 @@ class JobManager:
             return self._idempotent_replay(job_id, spec)
         with log_context(job_id=job_id), suppress(UnavailableError):  # The reconciler retries.
             log.info("The job is accepted")
-            self._queue.enqueue(job_id, self._limits.max_job_seconds)
-        return _to_job(record, None, Progress())
+            self._queue.enqueue(
+                job_id, self._limits.max_job_seconds, is_long=spec.is_long_recording
+            )
+        return to_job(record, 0, None, Progress())
 
     def get(self, job_id: str) -> Job:
         """Return a job with its progress or its outcome, or raise `NotFoundError`."""
         outcome = self._jobs.outcome(job_id)
         record = self._jobs.get(job_id)
-        progress = self._queue.progress(job_id) if record.runs and not outcome else Progress()
-        return _to_job(record, outcome, progress)
+        runs, progress = self._jobs.runs(record).runs, Progress()
+        if runs and not outcome:
+            running = self._queue.progress(job_id)
+            parts = parts_named(self._jobs.part_names(job_id))
+            progress = total_progress(spec_of(record), parts, running)
+        return to_job(record, runs, outcome, progress)
 
-    def page(self, limit: int, before: str | None) -> tuple[list[Job], str | None]:
-        """List jobs, newest first. Also return the next page's `before`, if there may be one."""
-        ids = list(islice(self._jobs.ids(before), limit))
+    def episodes_json(self, job_id: str) -> bytes:
+        """The list of episodes of a job that `lacks_episodes`."""
+        return self._jobs.offload(views.episodes_json, *self._jobs.outcome_bytes(job_id))
+
+    def episodes_csv(self, job_id: str) -> bytes:
+        if episodes := self.result(job_id).episodes:
+            return as_csv(episodes).encode()
+        return self._jobs.offload(views.episodes_csv, *self._jobs.outcome_bytes(job_id))
+
+    def page(
+        self, limit: int, before: str | None, policy: str | None = None, status: str | None = None
+    ) -> tuple[list[Job | UnreadableJob], str | None]:
+        """List jobs, newest first. Also return the next page's `before`, if there may be one.
+
+        With a filter, a page looks at a limited number of jobs, and so may be short.
+        """
+        jobs: list[Job | UnreadableJob] = []
+        ids, seen = self._jobs.ids(before), 0
         with ThreadPoolExecutor(_MAX_CONCURRENT_READS) as threads:
-            jobs = list(filter(None, threads.map(self._get_if_readable, ids)))
-        return jobs, ids[-1] if len(ids) == limit else None
+            while batch := list(islice(ids, limit)):
+                for job_id, job in zip(batch, threads.map(self._get_listed, batch), strict=True):
+                    if job and status in (None, job.status) and _plays(job, policy):
+                        jobs.append(job)
+                    if len(jobs) == limit or (seen := seen + 1) == _MAX_SCANNED_JOBS:
+                        return jobs, job_id
+        return jobs, None
 
     def cancel(self, job_id: str) -> Job:
         """Cancel a job. One that has already ended stays as it is."""
-        self._jobs.get(job_id)  # An unknown job is refused before it is given an outcome.
-        if self._jobs.finish(job_id, JobOutcome(status="cancelled")):
-            self._queue.cancel(job_id)
-            self._queue.increment(cancelled=1)
+        self._cancel_if_open(job_id)
         return self.get(job_id)
 
     def remove(self, job_id: str) -> None:
         """Remove a job and its files, after cancelling it if it has not ended."""
-        if not self._jobs.outcome(job_id):  # Ended jobs need no write, so a full disk can be freed.
-            self.cancel(job_id)
+        with suppress(UnreadableError):  # An unknown job is refused, and a damaged one is not.
+            self._jobs.get(job_id)
+        self._cancel_if_open(job_id)
         self._jobs.remove(job_id)
 
     def result(self, job_id: str) -> Result:
@@ -122,7 +132,8 @@ class JobManager:
         records = self._resolve_policies(spec.within(self._limits))
         manifests = {name: record.manifest for name, record in records.items()}
         validate_job(spec, manifests, self._allow_list, self._limits)
-        if self._queue.depth() >= self._limits.max_queued_jobs:
+        self._queue.check()
+        if self._queue.has_waiting_jobs(self._limits.max_queued_jobs):
             raise OverloadedError(
                 f"The queue is at its limit of {self._limits.max_queued_jobs:,} jobs "
                 "(--max-queued-jobs). Try again later."
@@ -136,10 +147,19 @@ class JobManager:
             )
         return job
 
-    def _get_if_readable(self, job_id: str) -> Job | None:
-        with suppress(NotFoundError, UnreadableError):
+    def _cancel_if_open(self, job_id: str) -> None:
+        """An ended job needs no write, so a full disk can be freed."""
+        if self._jobs.is_open(job_id) and self._jobs.finish(job_id, JobOutcome(status="cancelled")):
+            self._queue.cancel(job_id)
+            self._queue.increment(cancelled=1)
+
+    def _get_listed(self, job_id: str) -> Job | UnreadableJob | None:
+        try:
             return self.get(job_id)
-        return None
+        except UnreadableError as error:
+            return to_unreadable_job(job_id, error)
+        except NotFoundError:
+            return None
 
     def _resolve_policies(self, spec: JobSpec) -> dict[str, VersionRecord]:
         named = [("policy", spec.policy), *(("compare", text) for text in spec.compare)]
@@ -157,20 +177,7 @@ class JobManager:
         return records
 
 
-def _to_job(record: JobRecord, outcome: JobOutcome | None, progress: Progress) -> Job:
-    result = Result.model_validate(outcome.result) if outcome and outcome.result else None
-    if result:
-        count, steps = len(result.episodes), sum(episode.steps for episode in result.episodes)
-        progress = Progress(episodes=count, of_episodes=count, steps=steps)
-    return Job(
-        id=record.id,
-        status=outcome.status if outcome else "running" if record.runs else "queued",
-        created_at=record.created_at,
-        ended_at=outcome.ended_at if outcome else None,
-        spec=JobSpec.model_validate(record.spec),
-        versions=record.versions,
-        runs=record.runs,
-        progress=progress,
-        error=outcome.error if outcome else None,
-        result=result,
-    )
+def _plays(job: Job | UnreadableJob, policy: str | None) -> bool:
+    """A bare name also matches any of its versions and aliases."""
+    played = job.spec.policies if job.spec else ()
+    return policy is None or any(policy in (each, each.partition("@")[0]) for each in played)

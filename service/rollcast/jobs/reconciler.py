@@ -3,11 +3,15 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 
 from rollcast.errors import NotFoundError, RollcastError
-from rollcast.jobs.queue import JobQueue
+from rollcast.jobs.queue import JobQueue, Task
+from rollcast.jobs.views import spec_of
+from rollcast.rendering.ranges import gaps, missing, parts_named, seeds_reached
 from rollcast.settings import Limits
 from rollcast.store.jobs import JobOutcome, JobStore, id_prefix_at, job_age
 from rollcast.store.records import UnreadableError
@@ -16,6 +20,7 @@ from rollcast.utils.logs import log_context
 log = logging.getLogger(__name__)
 
 MAX_RUNS = 3
+MAX_RANGE_LOSSES = 6  # Among hundreds of ranges on preemptible machines, one is often unlucky.
 
 _RECONCILE_INTERVAL = 1.5
 _MAX_REMOVAL_INTERVAL = 600
@@ -23,7 +28,7 @@ _SUBMIT_TIMEOUT = 3600
 
 
 class Reconciler:
-    """Recovers the jobs that the queue has lost, stops those that have ended, and removes old ones.
+    """Recovers the tasks that the queue has lost, stops needless ones, and removes old jobs.
 
     It keeps nothing between calls, so any server can run it.
     """
@@ -34,7 +39,7 @@ class Reconciler:
     def reconcile(self, pause: Callable[[], object]) -> None:
         """Repair the differences between the store and the queue that outlast a call to `pause`.
 
-        A job on its way into the queue or to a worker looks lost for a moment, so one look is
+        A task on its way into the queue or to a worker looks lost for a moment, so one look is
         not enough.
         """
         lost, stale = self._differences()
@@ -42,11 +47,11 @@ class Reconciler:
             return
         pause()
         still_lost, still_stale = self._differences()
-        for job_id in stale & still_stale:
-            self._queue.cancel(job_id)
-        for job_id in sorted(lost & still_lost, reverse=True):  # So the oldest ends up in front.
-            with _skip_if_unreadable(job_id):
-                self._recover(job_id)
+        for job_id, starts in _by_job(stale & still_stale).items():
+            self._queue.cancel(job_id, starts)
+        for task in sorted(lost.keys() & still_lost.keys(), reverse=True):  # The oldest in front.
+            with _skip_if_unreadable(task.job_id):
+                self._recover(task, still_lost[task])
 
     def remove_older_than(self, seconds: float) -> None:
         """Remove the jobs that ended more than this long ago, with their files."""
@@ -56,35 +61,74 @@ class Reconciler:
                 outcome = self._jobs.outcome(job_id)
                 if outcome and outcome.ended_at.timestamp() < cutoff:
                     self._jobs.remove(job_id)
+                elif job_age(job_id) > _SUBMIT_TIMEOUT and not self._jobs.exists(job_id):
+                    self._jobs.cleanup(job_id)  # A worker wrote to it after its removal, and died.
 
-    def _differences(self) -> tuple[set[str], set[str]]:
-        """Return the open jobs that Redis lacks, and the running jobs that are no longer open."""
-        open_ids, snapshot = set(self._jobs.open_ids()), self._queue.snapshot()
-        return open_ids - snapshot.waiting - snapshot.running, snapshot.running - open_ids
+    def _differences(self) -> tuple[dict[Task, range | None], set[Task]]:
+        """Return the tasks that Redis lacks, with their ranges, and those that it need not have."""
+        open_ids, (waiting, running) = set(self._jobs.open_ids()), self._queue.snapshot()
+        held = _by_job(waiting | running)
+        lost: dict[Task, range | None] = {}
+        stale = {task for task in waiting | running if task.job_id not in open_ids}
+        for job_id in open_ids:
+            starts = held.get(job_id, set())
+            if starts == {0} and Task(job_id) in waiting:
+                continue
+            if not (ends := self._queue.range_ends(job_id)) and starts == {0}:
+                continue
+            with _skip_if_unreadable(job_id):
+                if not self._jobs.is_open(job_id):
+                    lost[Task(job_id)] = None
+                    continue
+                spans, unneeded = self._compare_ranges(job_id, starts, ends)
+                lost |= {Task(job_id, span.start): span for span in spans}
+                stale |= {Task(job_id, start) for start in unneeded}
+        return lost, stale
 
-    def _recover(self, job_id: str) -> None:
-        if self._jobs.outcome(job_id):  # Its process died before it could clean up.
-            self._jobs.cleanup(job_id)
+    def _compare_ranges(
+        self, job_id: str, starts: set[int], ends: dict[int, int]
+    ) -> tuple[list[range], list[int]]:
+        """Return the ranges that no part and no task covers, and the tasks past a search's end."""
+        spec, parts = spec_of(self._jobs.get(job_id)), parts_named(self._jobs.part_names(job_id))
+        reached = seeds_reached(spec, parts)
+        unneeded = [start for start in starts if start >= reached and spec.is_searched(start)]
+        if not (todo := missing(spec, parts)):
+            return [] if spec.final_range.start in starts else [spec.final_range], unneeded
+        lost = []
+        for gap in todo:  # A task whose end Redis has forgotten may go on to the gap's.
+            covered = [range(start, ends.get(start, gap.stop)) for start in starts if start in gap]
+            lost += gaps(gap, covered)
+        return lost, unneeded
+
+    def _recover(self, task: Task, span: range | None) -> None:
+        job_id, jobs = task.job_id, self._jobs
+        if span is None or not jobs.is_open(job_id):
+            # Its process died before it could clean up, or its server before it could answer 202.
+            if jobs.exists(job_id) or job_age(job_id) > _SUBMIT_TIMEOUT:
+                jobs.cleanup(job_id)
+                jobs.outcome(job_id)  # One that cannot be read is logged.
             return
-        try:
-            record = self._jobs.get(job_id)
-        except NotFoundError:
-            if job_age(job_id) > _SUBMIT_TIMEOUT:  # Its server died before it could answer 202.
-                self._jobs.cleanup(job_id)
-        else:
-            self._retry_or_fail(job_id, record.runs)
-
-    def _retry_or_fail(self, job_id: str, runs: int) -> None:
         # Redis forgets its tries when it is wiped, and the store misses those that never reach it.
-        failure = self._queue.last_failure(job_id)
-        if not failure.is_final and max(runs, failure.tries) < MAX_RUNS:
-            log.warning("Queuing the job again. %s", failure.reason or "The queue had lost it.")
-            self._queue.requeue(job_id, self._limits.max_job_seconds, failure.tries)
+        record, failure = jobs.get(job_id), self._queue.last_failure(task)
+        runs = 0 if task.start else jobs.runs(record).runs
+        allowed = MAX_RANGE_LOSSES if task.start and not failure.reason else MAX_RUNS
+        if not failure.is_final and max(runs, failure.tries) < allowed:
+            log.warning("Queuing %s again. %s", task.id, failure.reason or "The queue had lost it.")
+            timeout, is_long = self._limits.max_job_seconds, spec_of(record).is_long_recording
+            self._queue.requeue(job_id, span, timeout, failure.tries, is_long=is_long)
             return
-        reason = failure.reason or f"The job's worker was lost {MAX_RUNS} times."
-        if self._jobs.finish(job_id, JobOutcome(status="failed", error=reason)):
+        reason = failure.reason or f"The job's worker was lost {allowed} times."
+        if jobs.finish(job_id, JobOutcome(status="failed", error=reason)):
             log.warning("The job failed: %s", reason)
             self._queue.increment(failed=1)
+            self._queue.cancel(job_id)
+
+
+def _by_job(tasks: Iterable[Task]) -> dict[str, set[int]]:
+    starts = defaultdict(set)
+    for task in tasks:
+        starts[task.job_id].add(task.start)
+    return starts
 
 
 @contextmanager
@@ -136,4 +180,11 @@ def _skip_if_unreadable(job_id: str) -> Iterator[None]:
         try:
             yield
         except UnreadableError as error:
-            log.warning("%s", error)
+            _warn_once(str(error))
+        except NotFoundError:
+            pass  # It has just been removed.
+
+
+@lru_cache(1024)
+def _warn_once(message: str) -> None:
+    log.warning("%s", message)

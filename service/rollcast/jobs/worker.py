@@ -1,162 +1,69 @@
-"""The worker, which takes jobs from the queue and runs each in a forked process."""
+"""The worker, which takes tasks from the queue and runs each in a process of its own."""
 
 import faulthandler
 import gc
 import logging
+import multiprocessing
 import os
 import shutil
 import signal
-import threading
+import sys
+import tempfile
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
-from datetime import UTC, datetime
 from functools import partial
-from http import HTTPStatus
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib import import_module
+from multiprocessing.connection import wait
 from pathlib import Path
-from resource import struct_rusage
-from typing import Any, ClassVar
 
 from redis import AuthenticationError, Redis, RedisError
 from redis.client import Pipeline
-from rq import Queue, Worker
+from rq import Queue, Worker, worker_registration
 from rq.executions import Execution
 from rq.job import Job
-from rq.timeouts import JobTimeoutException
+from rq.worker import WorkerStatus
 
 from rollcast.envs.allow_list import import_allowed
-from rollcast.errors import NotFoundError, RollcastError, UnavailableError, format_error
-from rollcast.jobs.connection import connect
-from rollcast.jobs.queue import QUEUE_NAME, SERIALIZER, JobQueue, record_failure, record_progress
+from rollcast.errors import RollcastError, UnavailableError, format_error
+from rollcast.jobs.connection import check_redis, connect
+from rollcast.jobs.executor import TaskExecutor, timeout_message
+from rollcast.jobs.liveness import LivenessProbe
+from rollcast.jobs.queue import KEY_TTL, QUEUE_NAME, SERIALIZER, JobQueue, Task, stop_key
 from rollcast.policy.manifest import Manifest
 from rollcast.policy.runtime import limit_working_memory
 from rollcast.rendering.result import Progress, Result
-from rollcast.rendering.run import RunContext, run_job
 from rollcast.rendering.spec import JobSpec
 from rollcast.rollout.trace import TracedPolicy
-from rollcast.settings import AllowList, Limits, StorageSettings
-from rollcast.store.jobs import JobOutcome, JobRecord
-from rollcast.store.policies import PolicyRef, VersionRecord
-from rollcast.store.store import Store
-from rollcast.utils.logs import log_context
-from rollcast.utils.process import die_with_parent
+from rollcast.store.jobs import JobOutcome, JobRecord, JobRuns
+from rollcast.store.policies import VersionRecord
+from rollcast.utils.process import die_with_parent, follow_parent
 from rollcast.utils.tempdir import temp_dir
 
 log = logging.getLogger(__name__)
 
-_LEASE_SECONDS = 20
-_HEARTBEAT_INTERVAL = 5
+# A forked task starts a second sooner, but macOS's system libraries crash after a fork.
+START_METHOD = "fork" if sys.platform == "linux" else "spawn"
+
+_LEASE_SECONDS = 6
+_HEARTBEAT_INTERVAL = 1
+_WORKER_TTL = 20
 _RETRY_TIMEOUT = 60
-# Longer than a worker waits for Redis, so that an outage does not cost it its running job.
-_LIVENESS_TIMEOUT = 180
-
-
-@dataclass(frozen=True)
-class JobExecutor:
-    """Runs one queued job and stores its outcome, in the process that a worker forks for it."""
-
-    data: str
-    output_dir: Path
-    allow_list: AllowList
-    limits: Limits
-
-    def execute(self, job: Job) -> None:
-        """Run a job, and raise only if the store is at fault, so that it is tried again.
-
-        The job's own failure becomes its outcome: with its seed fixed, a retry would repeat it.
-        """
-        with log_context(job_id=job.id):
-            try:
-                self._execute(job)
-            except RollcastError as error:
-                log.warning("The job has no outcome yet. %s", error)
-                record_failure(job, str(error))
-                raise
-
-    def _execute(self, job: Job) -> None:
-        store = Store(self.data)  # Its threads would not survive a fork, so it is opened here.
-        if store.jobs.outcome(job.id):
-            return
-        try:
-            record = store.jobs.get(job.id)
-        except NotFoundError:
-            raise NotFoundError("The worker's store lacks this job. Check its --data.") from None
-        store.jobs.update(record.model_copy(update={"runs": record.runs + 1}))
-        queue, start = JobQueue(job.connection), time.monotonic()
-        try:
-            result = self._run(store, record, partial(record_progress, job))
-        except UnavailableError:
-            raise
-        except Exception as error:
-            timed_out = isinstance(error, JobTimeoutException)
-            reason = _timeout_message(job) if timed_out else format_error(error)
-            unexpected = not (timed_out or isinstance(error, RollcastError))
-            if store.jobs.finish(job.id, JobOutcome(status="failed", error=reason)):
-                log.warning("The job failed: %s", reason, exc_info=unexpected)
-                queue.increment(failed=1)
-            return
-        if store.jobs.publish(job.id, result.model_dump(mode="json"), self.output_dir):
-            log.info("The job succeeded")
-            queue.increment(
-                succeeded=1,
-                frames=sum(video.frames for video in result.videos),
-                steps=sum(episode.steps for episode in result.episodes),
-                seconds=time.monotonic() - start,
-            )
-
-    def _run(self, store: Store, record: JobRecord, report: Callable[[Progress], None]) -> Result:
-        policies = {
-            text: store.policies.load(PolicyRef.parse(text).name, version)
-            for text, version in record.versions.items()
-        }
-        context = RunContext(self.output_dir, self.allow_list, self.limits, report)
-        return run_job(JobSpec.model_validate(record.spec), policies, context)
-
-
-class LivenessProbe:
-    """Tells an orchestrator over HTTP whether the worker's loop is still running."""
-
-    def __init__(self) -> None:
-        self.beat()
-
-    def beat(self) -> None:
-        """Note a heartbeat of the worker's loop."""
-        self._last_beat = time.monotonic()
-
-    def serve(self, host: str, port: int) -> None:
-        """Answer any GET from a thread: with 200, or with 503 once the heartbeats have stopped."""
-
-        def status() -> HTTPStatus:
-            is_stuck = time.monotonic() - self._last_beat > _LIVENESS_TIMEOUT
-            return HTTPStatus.SERVICE_UNAVAILABLE if is_stuck else HTTPStatus.OK
-
-        class Handler(BaseHTTPRequestHandler):
-            def do_GET(self) -> None:
-                self.send_response_only(status())
-                self.end_headers()
-
-        try:
-            server = ThreadingHTTPServer((host, port), Handler)
-        except OSError as error:
-            raise UnavailableError(f"Cannot listen on --probe-port: {error.strerror}.") from None
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+_OVERDUE_SECONDS = 2
+_LONG_TASK_SECONDS = 6
+_STORE_FAILED = 75  # EX_TEMPFAIL
 
 
 def run_worker(
-    storage: StorageSettings, allow_list: AllowList, limits: Limits, probe: LivenessProbe
+    executor: TaskExecutor, probe: LivenessProbe, start_logging: Callable[[], None]
 ) -> None:
-    """Run jobs from the queue until told to stop. SIGTERM lets the running job finish."""
+    """Run tasks from the queue until told to stop. SIGTERM lets the running ones finish."""
     faulthandler.enable()  # Before pygame loads, or it would turn every segfault into an abort.
-    import_allowed(allow_list)
+    import_allowed(executor.allow_list)
     _warm_up()
-    redis = connect(storage, retries=_RETRY_TIMEOUT)
-    _wait_for_redis(connect(storage, retries=0))
+    _wait_for_redis(connect(executor.storage, retries=0))
     with temp_dir() as folder:
-        RenderJob.executor = JobExecutor(storage.data, folder / "job", allow_list, limits)
-        worker = RenderWorker(redis, probe)
+        worker = RenderWorker(executor, probe, folder, start_logging)
         log.info("The worker is ready")
         worker.work(logging_level="WARNING")
 
@@ -165,7 +72,7 @@ def _wait_for_redis(redis: Redis) -> None:
     """Wait for a Redis that may be starting along with this worker. Fail on a wrong password."""
     for seconds in range(_RETRY_TIMEOUT + 1):
         try:
-            redis.ping()
+            check_redis(redis)
             return
         except RedisError as error:
             message = f"Cannot reach Redis: {format_error(error)}"
@@ -177,95 +84,175 @@ def _wait_for_redis(redis: Redis) -> None:
 
 
 def _warm_up() -> None:
-    """Do once, before any fork, what each job's process would otherwise do again."""
+    """Do once, before any fork, what each task's process would otherwise do again."""
     for module in ("pygame", "pygame.gfxdraw", "gymnasium.envs.classic_control"):
         import_module(module)
-    records = (Manifest, VersionRecord, JobRecord, JobOutcome)
+    records = (Manifest, VersionRecord, JobRecord, JobRuns, JobOutcome)
     for model in (*records, JobSpec, TracedPolicy, Result, Progress):
         model.model_rebuild()
-    gc.freeze()  # Or each job's garbage collector would touch, and so copy, every inherited page.
+    gc.freeze()  # Or each task's garbage collector would touch, and so copy, every inherited page.
 
 
-class RenderJob(Job):
-    """An RQ job that runs the executor, and never imports a function that the queue names."""
+class _TaskProcess:
+    """A task that a worker holds under a lease, with its process and its folder."""
 
-    executor: ClassVar[JobExecutor]
+    def __init__(self, job: Job, lease: Execution, within: Path) -> None:
+        self.job, self.lease, self.task = job, lease, Task.parse(job.id)
+        self.folder = Path(tempfile.mkdtemp(dir=within))
+        self.timeout = int(job.timeout or 0)
+        self.is_stopped = False
+        self._began = time.monotonic()
 
-    def _execute(self) -> None:
-        self.executor.execute(self)
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._began
+
+    @property
+    def is_overdue(self) -> bool:
+        return self.seconds > self.timeout + _OVERDUE_SECONDS
+
+    def start(self, set_up: Callable[[], None], work: Callable[[], None]) -> None:
+        context = multiprocessing.get_context(START_METHOD)
+        self.process = context.Process(target=_run_child, args=(set_up, work))  # type: ignore[attr-defined]
+        self.process.start()
+
+    def kill(self) -> None:
+        with suppress(ProcessLookupError, PermissionError):  # It has ended, or has no group yet.
+            os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.kill()
+        self.process.join()
+
+
+def _run_child(set_up: Callable[[], None], work: Callable[[], None]) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):  # The worker decides when a task ends.
+        signal.signal(number, lambda *_: None)
+    follow_parent()
+    die_with_parent()
+    set_up()
+    try:
+        work()
+    except RollcastError:
+        os._exit(_STORE_FAILED)
+    os._exit(0)  # An environment's threads must not keep it alive.
+
+
+def _set_up_child(executor: TaskExecutor, start_logging: Callable[[], None]) -> None:
+    faulthandler.enable()
+    start_logging()
+    limit_working_memory(executor.limits.max_graph_bytes)
 
 
 class RenderWorker(Worker):
-    """RQ's worker, with leases short enough that a lost job soon runs again.
+    """RQ's worker, which runs Rollcast's tasks and never a function that the queue names.
 
-    RQ calls the process that it forks for a job the work horse.
+    It does all that a lease needs, so that a task's process never waits for Redis. Beside a task
+    that takes long it runs one short job at a time, which would otherwise have to wait.
     """
 
-    def __init__(self, redis: Redis, probe: LivenessProbe) -> None:
-        self._probe = probe
+    def __init__(
+        self,
+        executor: TaskExecutor,
+        probe: LivenessProbe,
+        folder: Path,
+        start_logging: Callable[[], None],
+    ) -> None:
+        self._executor, self._probe, self._folder = executor, probe, folder
+        self._set_up = partial(_set_up_child, executor, start_logging)
+        self._impatient = connect(executor.storage, retries=0)
+        self._tasks = JobQueue(self._impatient)
         super().__init__(
             [QUEUE_NAME],
-            connection=redis,
+            connection=connect(executor.storage, retries=_RETRY_TIMEOUT),
             serializer=SERIALIZER,
-            job_class=RenderJob,
-            worker_ttl=_LEASE_SECONDS,
-            job_monitoring_interval=_HEARTBEAT_INTERVAL,
-            maintenance_interval=_HEARTBEAT_INTERVAL,
+            worker_ttl=_WORKER_TTL,
         )
 
-    def handle_exception(self, job: Job, *exc_info: Any) -> None:
-        if not isinstance(exc_info[1], RollcastError):  # The executor has logged those.
-            super().handle_exception(job, *exc_info)
+    def subscribe(self) -> None:
+        """Do nothing: a request to stop is read with each heartbeat."""
 
-    def unsubscribe(self) -> None:
-        """Do nothing. RQ would wait up to a minute for a thread that ends with the process."""
-
-    def heartbeat(self, timeout: int | None = None, pipeline: Pipeline | None = None) -> None:
-        self._probe.beat()
-        super().heartbeat(timeout, pipeline)
+    def clean_registries(self) -> None:
+        """Leave leases alone. RQ would judge them by this machine's clock."""
+        worker_registration.clean_worker_registry(self.queues[0])
 
     def get_heartbeat_ttl(self, job: Job, working_time: float = 0) -> int:
         return _LEASE_SECONDS
 
+    def heartbeat(self, timeout: int | None = None, pipeline: Pipeline | None = None) -> None:
+        """Register anew each time, because Redis may have come back empty."""
+        self._probe.beat()
+        writes = self.connection.pipeline() if pipeline is None else pipeline
+        writes.hset(self.key, mapping=self.serialize())
+        worker_registration.register(self, writes)
+        super().heartbeat(_WORKER_TTL, writes)
+        if pipeline is None:
+            writes.execute()
+
+    def take_lease(self, job: Job) -> Execution:
+        lease = self.prepare_execution(job)
+        self.prepare_job_execution(job, remove_from_intermediate_queue=True)
+        if (task := Task.parse(job.id)).start:
+            self._tasks.record_taken(task)
+        return lease
+
     def execute_job(self, job: Job, queue: Queue) -> None:
-        output_dir = RenderJob.executor.output_dir
-        output_dir.mkdir()
+        running = [self._start(job)]
         try:
-            super().execute_job(job, queue)
+            while running:
+                wait([each.process.sentinel for each in running], _HEARTBEAT_INTERVAL)
+                for each in list(running):
+                    if each.is_overdue or not each.process.is_alive():
+                        running.remove(each)
+                        self._end(each)
+                    elif self._renew(each) and not each.is_stopped:
+                        self._stop(each)
+                has_room = len(running) == 1 and running[0].seconds > _LONG_TASK_SECONDS
+                if (
+                    has_room
+                    and not self._stop_requested
+                    and (short := self._tasks.take_short_job())
+                ):
+                    running.append(self._start(short))
         finally:
-            shutil.rmtree(output_dir)  # A job that is killed cannot do this itself.
+            for each in running:
+                each.kill()
+        self.set_state(WorkerStatus.IDLE)
 
-    def main_work_horse(self, job: Job, queue: Queue) -> None:
-        die_with_parent()
-        limit_working_memory(RenderJob.executor.limits.max_graph_bytes)
-        super().main_work_horse(job, queue)
+    def _start(self, job: Job) -> _TaskProcess:
+        held = _TaskProcess(job, self.take_lease(job), self._folder)
+        work = partial(self._executor.execute, held.task, held.folder, held.timeout)
+        held.start(self._set_up, partial(work, may_split=job.meta.get("may_split", False)))
+        return held
 
-    def maintain_heartbeats(self, job: Job, execution: Execution) -> None:
-        if _is_overdue(job):  # RQ's alarm cannot interrupt native code.
-            self.kill_horse()
-        with suppress(RedisError):
-            super().maintain_heartbeats(job, execution)
-
-    def kill_horse(self, sig: signal.Signals = signal.SIGKILL) -> None:
-        if self.horse_pid:  # Given 0, RQ would kill this worker's own process group.
-            super().kill_horse(sig)
-
-    def handle_work_horse_killed(
-        self, job: Job, retpid: int | None, ret_val: int | None, rusage: struct_rusage | None
-    ) -> None:
-        code = os.waitstatus_to_exitcode(ret_val or 0)
-        cause = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"
-        if _is_overdue(job):
-            record_failure(job, _timeout_message(job), is_final=True)
-        else:
-            record_failure(job, f"The job's process {cause}.")
-
-
-def _timeout_message(job: Job) -> str:
-    return f"The job ran past its limit of {job.timeout:,} seconds (--max-job-seconds)."
-
-
-def _is_overdue(job: Job) -> bool:
-    if job.started_at is None or job.timeout is None:
+    def _renew(self, held: _TaskProcess) -> bool:
+        """Renew a lease, or make it again if Redis has lost it. Return whether it is to stop."""
+        leases = self.queues[0].started_job_registry
+        with suppress(RedisError), self._impatient.pipeline() as pipeline:
+            self.heartbeat(pipeline=pipeline)
+            held.lease.heartbeat(leases, _LEASE_SECONDS, pipeline)
+            leases.add_execution(held.lease, pipeline, _LEASE_SECONDS)
+            pipeline.exists(stop_key(held.lease.composite_key))
+            return bool(pipeline.execute()[-1])
         return False
-    return (datetime.now(UTC) - job.started_at).total_seconds() > job.timeout + 2
+
+    def _stop(self, held: _TaskProcess) -> None:
+        held.kill()
+        held.is_stopped = True
+        held.start(self._set_up, partial(self._executor.clean_up, held.task.job_id))
+
+    def _end(self, held: _TaskProcess) -> None:
+        code = held.process.exitcode
+        held.kill()
+        shutil.rmtree(held.folder)
+        self.executions.pop(held.lease.id, None)
+        if code is None:  # The task's own alarm cannot interrupt native code.
+            self._tasks.record_failure(held.task, timeout_message(held.timeout), is_final=True)
+        elif code not in (0, _STORE_FAILED):
+            how = (
+                f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"
+            )
+            log.warning("The process of the task %s %s", held.task.id, how)
+            self._tasks.record_failure(held.task, f"The job's process {how}.")
+        with suppress(RedisError), self._impatient.pipeline() as pipeline:
+            held.lease.delete(held.job, pipeline)
+            pipeline.expire(held.job.key, 0 if code == 0 or held.is_stopped else KEY_TTL)
+            pipeline.execute()

@@ -7,6 +7,7 @@ import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from secrets import token_hex
 from typing import Any
 
 from rollcast.errors import MissingPackageError
@@ -14,7 +15,6 @@ from rollcast.local.options import AnyPath, Callbacks
 from rollcast.policy.file import ExternalDataError, NoManifestError, NotOnnxError
 from rollcast.policy.policy import Policy
 from rollcast.settings import DEFAULT_CHECKPOINT_BYTES, AllowList
-from rollcast.utils.tempdir import temp_dir
 
 _MAX_SB3_DATA_BYTES = 1 << 26
 
@@ -51,36 +51,33 @@ def export(
 
 def load_policy(
     path: Path,
+    folder: Path,
     env: str | None,
     settings: Mapping[str, object] | None,
     allow_list: AllowList,
     callbacks: Callbacks,
     **options: Any,
-) -> Policy:
-    """Load a policy file, or export anything else as a checkpoint, with `export`'s `options`."""
+) -> tuple[Policy, Path]:
+    """Load a policy file, or export anything else into `folder`, with `export`'s `options`.
+
+    Return the policy and its file.
+    """
     if policy := _policy_file(path):
         for option in filter(options.get, ("framework", "module")):
             callbacks.on_notice(f"{path.name} is a policy file, so --{option} does not apply to it")
-        return policy
+        return policy, path
     stages = Callbacks(on_stage=lambda stage: callbacks.on_stage(f"{path.name}: {stage}"))
-    with temp_dir() as folder:
-        file = folder / "policy.onnx"
-        policy = export(
-            path,
-            file,
-            env=env,
-            settings=settings,
-            allow_list=allow_list,
-            callbacks=stages,
-            **options,
-        )
+    file = folder / f"{token_hex(8)}.onnx"
+    policy = export(
+        path, file, env=env, settings=settings, allow_list=allow_list, callbacks=stages, **options
+    )
     for each in policy.manifest.provenance.assumed:
         callbacks.on_notice(f"{path.name}: assumed {each.key}={each.value} ({each.reason})")
     for note in policy.manifest.provenance.notes:
         callbacks.on_notice(f"{path.name}: {note}")
     if warning := policy.manifest.warning:
         callbacks.on_notice(f"{path.name}: warning: {warning}")
-    return policy
+    return policy, file
 
 
 def policy_names(files: Sequence[Path]) -> list[str]:

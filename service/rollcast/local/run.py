@@ -11,6 +11,7 @@ from rollcast.local.learning_curve import EvalResult, check_plot, save_plot
 from rollcast.local.options import AnyPath, Callbacks, validate
 from rollcast.local.outputs import TableOutputs, VideoOutputs, video_path
 from rollcast.local.policies import expand_directories, load_policy, policy_names, training_step
+from rollcast.local.pool import PolicyFile, RangePool
 from rollcast.rendering import run as rendering
 from rollcast.rendering.result import TRACE_FILE, Result, as_csv
 from rollcast.rendering.spec import MAX_SIDE_BY_SIDE, RANDOM, JobSpec
@@ -55,7 +56,7 @@ def render(
 
     Each policy is a policy file, a checkpoint or "random". `options` are the fields of `EvalSpec`
     and `TableOutputs`, the `framework`, `module`, `settings` and `allow_torchscript` of `export`,
-    and `reward_model`, `allow_list`, `limits` and `callbacks`.
+    and `reward_model`, `workers`, `allow_list`, `limits` and `callbacks`.
     """
     outputs = VideoOutputs(output=output, poster=poster)
     files = [Path(each) for each in (policy, *compare)]
@@ -117,6 +118,7 @@ def _run_job(
     module: str | None = None,
     settings: Mapping[str, object] | None = None,
     allow_torchscript: bool = False,
+    workers: int = 1,
     allow_list: AllowList = AllowList(),
     limits: Limits = Limits(),
     callbacks: Callbacks = Callbacks(),
@@ -130,21 +132,23 @@ def _run_job(
     _check_outputs([*files, *reserved], outputs, tables)
     allow_list = allow_list.with_own_env(spec.env)
     reader = {"framework": framework, "module": module}  # Not for the reward model.
-    loaded = {
-        name: load_policy(
-            file,
-            spec.env,
-            settings,
-            allow_list,
-            callbacks,
-            allow_torchscript=allow_torchscript,
-            **(reader if file in policies else {}),
-        )
-        for name, file in zip(names, files, strict=True)
-        if str(file) != RANDOM or file.is_file()
-    }
-    work = partial(rendering.run_job, spec, loaded)
-    return _run(work, outputs, tables, allow_list, limits, callbacks)
+    loaded, stored = {}, {}
+    with temp_dir() as exports:
+        for name, file in zip(names, files, strict=True):
+            if str(file) != RANDOM or file.is_file():
+                loaded[name], path = load_policy(
+                    file,
+                    exports,
+                    spec.env,
+                    settings,
+                    allow_list,
+                    callbacks,
+                    allow_torchscript=allow_torchscript,
+                    **(reader if file in policies else {}),
+                )
+                stored[name] = PolicyFile(path, loaded[name].version)
+        work = partial(rendering.run_job, spec, loaded, evaluate_all=RangePool(stored, workers))
+        return _run(work, outputs, tables, allow_list, limits, callbacks)
 
 
 def _check_outputs(in_use: Sequence[Path], outputs: VideoOutputs, tables: TableOutputs) -> None:

@@ -1,6 +1,6 @@
 """Running a job, or replaying its trace: the same way in a worker and on the command line."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 
@@ -8,6 +8,7 @@ from rollcast.envs.factory import EnvFactory
 from rollcast.policy.policy import Policy
 from rollcast.rendering.context import RunContext
 from rollcast.rendering.evaluate import evaluate
+from rollcast.rendering.ranges import Part, PlayedEpisode, missing, policies_in, read_parts
 from rollcast.rendering.record import Recording, record
 from rollcast.rendering.result import TRACE_FILE, EpisodeResult, Result
 from rollcast.rendering.select import select
@@ -15,28 +16,62 @@ from rollcast.rendering.spec import JobSpec
 from rollcast.rendering.validation import check_overlay_needs, check_side_by_side, resolve_envs
 from rollcast.rollout.episode import Episode
 from rollcast.rollout.runner import EpisodeReplayer, EpisodeRunner
-from rollcast.rollout.trace import EpisodeWriter, Trace, TracedPolicy, trace_format
+from rollcast.rollout.trace import (
+    EpisodeWriter,
+    Trace,
+    TracedPolicy,
+    episode_from_json,
+    trace_format,
+)
 from rollcast.video.options import VideoSpec
 
-__all__ = ["RunContext", "make_runners", "replay", "run_job"]
+__all__ = ["RunContext", "finish_job", "make_runners", "policies_to_load", "replay", "run_job"]
+
+Runners = Mapping[str, EpisodeRunner]
 
 
-def run_job(spec: JobSpec, loaded: Mapping[str, Policy], context: RunContext) -> Result:
+def _evaluate_here(spec: JobSpec, runners: Runners, context: RunContext) -> list[Part]:
+    parts: list[Part] = []
+    while todo := missing(spec, parts):
+        parts.append(evaluate(spec, runners, todo[0], parts, context))
+    return parts
+
+
+def run_job(
+    spec: JobSpec,
+    loaded: Mapping[str, Policy],
+    context: RunContext,
+    evaluate_all: Callable[[JobSpec, Runners, RunContext], list[Part]] = _evaluate_here,
+) -> Result:
     """Evaluate a job's seeds, select some of the episodes, and record those.
 
     `loaded` has every policy and reward model that `spec` names, except the random policy.
     """
     runners = make_runners(spec, loaded, context)
-    with closing(_ResultCollector(context.folder, runners)) as collector:
-        if spec.video and not spec.keeps_one:
-            # There is nothing to select, so record live and simulate each frame only once.
+    if spec.video and spec.records_live:
+        with closing(_ResultCollector(context.folder, runners)) as collector:
             return collector.finish(record(runners, spec.seeds, spec.video, context, collector.add))
+    parts = evaluate_all(spec, runners, context)
+    return finish_job(spec, runners, parts, context.folder.joinpath, context)
 
-        episodes = collector.collect(evaluate(runners, spec.seeds, context, spec.until))
+
+def finish_job(
+    spec: JobSpec,
+    runners: Runners,
+    parts: Sequence[Part],
+    fetch: Callable[[str], Path],
+    context: RunContext,
+) -> Result:
+    """Join a job's parts, select and record. `fetch` gives a part's file by its name."""
+    with closing(_ResultCollector(context.folder, runners)) as collector:
+        episodes = collector.collect(read_parts(spec, parts, fetch))
         kept = select(episodes, spec.policy, worst=spec.keep == "worst")
-        chosen, recording = kept[spec.policy], Recording([], [])
+        chosen, recording = kept[spec.policy].result, Recording([], [])
         if spec.video:
-            replayers = {name: runner.replayer(kept[name]) for name, runner in runners.items()}
+            replayers = {
+                name: runner.replayer(episode_from_json(kept[name].trace))
+                for name, runner in runners.items()
+            }
             recording = record(replayers, [chosen.seed], spec.video, context)
         found = spec.until.is_reached(chosen.episode_return) if spec.until else None
         return collector.finish(recording, chosen.seed if spec.keeps_one else None, found)
@@ -56,42 +91,54 @@ def replay(trace: Trace, video: VideoSpec, context: RunContext) -> Result:
     return Result.of(results, **record(replayers, list(trace.episodes), video, context)._asdict())
 
 
+def policies_to_load(spec: JobSpec, span: range, available: Iterable[str]) -> list[str]:
+    """Those of a job's files that a range needs. The random policy borrows the first's recipe."""
+    needed = (*policies_in(spec, span), spec.reward_model)
+    return [name for index, name in enumerate(available) if not index or name in needed]
+
+
 def make_runners(
-    spec: JobSpec, loaded: Mapping[str, Policy], context: RunContext
+    spec: JobSpec, loaded: Mapping[str, Policy], context: RunContext, span: range | None = None
 ) -> dict[str, EpisodeRunner]:
-    """Check a job against the context's limits, and make a runner for each of its policies."""
+    """Check a job against the context's limits, and make a runner for each of its policies.
+
+    With `span`, only that range's policies get one.
+    """
     manifests = {name: policy.manifest for name, policy in loaded.items()}
     env_factories = resolve_envs(spec.within(context.limits), manifests, context.allow_list)
     return {
         name: EpisodeRunner(
             loaded.get(name),
-            env_factory,
+            env_factories[name],
             spec.mode,
             spec.max_steps or context.limits.max_episode_steps,
             spec.random_actions,
             loaded[spec.reward_model] if spec.reward_model else None,
         )
-        for name, env_factory in env_factories.items()
+        for name in (policies_in(spec, span) if span else spec.policies)
     }
 
 
 class _ResultCollector:
     """Builds a job's result and its trace. Only an episode's totals stay in memory."""
 
-    def __init__(self, folder: Path, runners: Mapping[str, EpisodeRunner]) -> None:
+    def __init__(self, folder: Path, runners: Runners) -> None:
         self._runners = runners
         self._results: dict[str, list[EpisodeResult]] = {name: [] for name in runners}
         self._trace = EpisodeWriter(folder / TRACE_FILE)
 
     def add(self, policy: str, episode: Episode) -> None:
-        self._trace.append(policy, episode)
-        self._results[policy].append(EpisodeResult.of(policy, episode))
+        self._keep(PlayedEpisode.of(policy, episode))
 
-    def collect(self, episodes: Iterable[tuple[str, Episode]]) -> Iterator[tuple[str, Episode]]:
+    def collect(self, episodes: Iterable[PlayedEpisode]) -> Iterator[PlayedEpisode]:
         """Add each episode, and pass it on."""
-        for policy, episode in episodes:
-            self.add(policy, episode)
-            yield policy, episode
+        for episode in episodes:
+            self._keep(episode)
+            yield episode
+
+    def _keep(self, episode: PlayedEpisode) -> None:
+        self._trace.append(episode.trace)
+        self._results[episode.result.policy].append(episode.result)
 
     def finish(
         self, recording: Recording, kept: int | None = None, found: bool | None = None

@@ -13,6 +13,7 @@ RANDOM = "random"
 """The built-in policy, unless the user has one of that name."""
 
 MAX_SIDE_BY_SIDE = 4
+_MAX_SHORT_RECORDING = 10
 
 
 class Until(FrozenModel):
@@ -94,9 +95,33 @@ class JobSpec(EvalSpec):
     def policies(self) -> tuple[str, ...]:
         return (self.policy, *self.compare)
 
+    @property
+    def total_episodes(self) -> int:
+        """Of all policies together. A search may play fewer."""
+        return len(self.seeds) * len(self.policies)
+
+    @property
+    def records_live(self) -> bool:
+        """Whether every episode is recorded, and so is played only once, as it is recorded."""
+        return self.video is not None and not self.keeps_one
+
+    @property
+    def final_range(self) -> range:
+        """The empty range past the last episode, which stands for finishing the job."""
+        return range(self.total_episodes, self.total_episodes)
+
+    @property
+    def is_long_recording(self) -> bool:
+        """Whether it may hold a process for long, because a live recording is never split."""
+        return self.records_live and self.total_episodes > _MAX_SHORT_RECORDING
+
+    def is_searched(self, number: int) -> bool:
+        """Whether the episode with this number is one of those that `until` looks at."""
+        return self.until is not None and number < len(self.seeds)
+
     def within(self, limits: Limits) -> Self:
         """Return this spec, or refuse it if it exceeds a limit."""
         field = "until.max_episodes" if self.until else "episodes"
-        limits.enforce("max_episodes", len(self.seeds) * len(self.policies), field, field=field)
+        limits.enforce("max_episodes", self.total_episodes, field, field=field)
         limits.enforce("max_episode_steps", self.max_steps or 0, "max_steps", field="max_steps")
         return self

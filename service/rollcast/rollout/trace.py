@@ -58,10 +58,8 @@ class EpisodeWriter:
         self._path = path
         self._spool = TemporaryFile(dir=path.parent)  # noqa: SIM115 (`close` closes it)
 
-    def append(self, policy: str, episode: Episode, **fields: object) -> None:
-        """Add an episode, with any further `fields`."""
-        document = _to_document(policy, episode) | fields
-        self._spool.write(to_json(document, inf_nan_mode="null") + b"\n")
+    def append(self, episode_json: bytes) -> None:
+        self._spool.write(episode_json + b"\n")
 
     def finish(self, **fields: object) -> None:
         """Write the document, with `fields` beside the episodes."""
@@ -73,6 +71,15 @@ class EpisodeWriter:
 
     def close(self) -> None:
         self._spool.close()
+
+
+def episode_to_json(policy: str, episode: Episode, **fields: object) -> bytes:
+    """An episode as a trace has it, on one line, with any further `fields`."""
+    return to_json(_to_document(policy, episode) | fields, inf_nan_mode="null")
+
+
+def episode_from_json(text: bytes) -> Episode:
+    return _episode(from_json(text))
 
 
 def trace_format(policies: Iterable[TracedPolicy]) -> int:

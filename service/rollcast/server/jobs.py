@@ -1,16 +1,17 @@
 """The part of a server that takes jobs: the queue, its reconciler and the local workers."""
 
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 from prometheus_client import CollectorRegistry
 
 from rollcast.envs.allow_list import import_allowed
-from rollcast.errors import InvalidInputError
+from rollcast.errors import InvalidInputError, UnavailableError
 from rollcast.jobs.connection import connect
 from rollcast.jobs.embedded import embedded_redis
 from rollcast.jobs.manager import JobManager
-from rollcast.jobs.queue import JobMetrics, JobQueue
+from rollcast.jobs.metrics import JobMetrics
+from rollcast.jobs.queue import JobQueue
 from rollcast.jobs.reconciler import run_reconciler
 from rollcast.settings import Settings, as_variables
 from rollcast.store.store import Store
@@ -38,6 +39,9 @@ class JobService:
             storage = storage.model_copy(update={"redis_url": url, "redis_password": None})
             self.embedded_redis.append(redis)
         self.queue = JobQueue(connect(storage, retries=0))
+        store.check_writes()
+        with suppress(UnavailableError):  # Redis may start later, but a cluster would never do.
+            self.queue.check()
         self.manager = JobManager(store, self.queue, settings.allow_list, settings.limits)
         registry.register(JobMetrics(self.queue))
         stack.enter_context(

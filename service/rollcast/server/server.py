@@ -22,8 +22,10 @@ from rollcast.server.reuse_port import ReusePortWorkers
 from rollcast.server.signals import run_until_signalled
 from rollcast.serving.metrics import ActMetrics
 from rollcast.settings import Settings
+from rollcast.store.policies import LATEST, PolicyRef, PolicyStore
 from rollcast.store.store import Store
 from rollcast.utils.net import host_and_port, is_loopback, listen
+from rollcast.utils.offload import HelperProcess
 from rollcast.utils.process import ChildProcess
 from rollcast.utils.tempdir import temp_dir
 
@@ -46,7 +48,7 @@ class Server:
         self._settings, self._access = settings, Access(settings.security)
         _check_exposure(settings, self._access)
         _check_distinct(files)
-        self._store, self._files = Store(settings.storage.data), files
+        self._store, self._files = Store(settings.storage.data, HelperProcess()), files
         self._registry = CollectorRegistry()
         self._inference: InferenceService | None = None
         self._reuse_port: ReusePortWorkers | None = None
@@ -67,7 +69,7 @@ class Server:
         disable_created_metrics()
         ProcessCollector(registry=self._registry)
         for file in self._files:
-            self._store.policies.add(file.stem, file, Policy.load(file).manifest)
+            _store_file(self._store.policies, file)
         async with AsyncExitStack() as stack:
             services = stack.enter_context(ExitStack())
             try:
@@ -116,7 +118,7 @@ class Server:
         service = JobService(settings, self._store, self._registry, stack)
         self.job_manager, self._queue_servers = service.manager, service.embedded_redis
         self._children = [*self._children, *service.start_workers()]
-        self._readiness_checks += [self._store.check, service.queue.depth]
+        self._readiness_checks += [self._store.check, service.queue.check]
         self._routers += [
             policy_routes(self._store.policies, cache, settings.allow_list, settings.limits),
             job_routes(service.manager, settings.limits),
@@ -141,6 +143,15 @@ class Server:
     def _check_not_draining(self) -> None:
         if self._is_draining:
             raise UnavailableError("The server is draining.")
+
+
+def _store_file(policies: PolicyStore, file: Path) -> None:
+    version = policies.add_from_command_line(file.stem, file, Policy.load(file).manifest)
+    if (latest := policies.resolve(PolicyRef(file.stem, LATEST))) != version:
+        log.warning(
+            "%s is version %s, as at the last start. %s stays at %s, to which it was moved since.",
+            *(file, version, file.stem, latest),
+        )
 
 
 def _check_exposure(settings: Settings, access: Access) -> None:

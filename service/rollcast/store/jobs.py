@@ -13,14 +13,17 @@ from pydantic import Field
 
 from rollcast.errors import NotFoundError, UnavailableError
 from rollcast.store.objects import ObjectStore
-from rollcast.store.records import Record
+from rollcast.store.records import Record, UnreadableError
+from rollcast.utils.offload import MAX_INLINE_BYTES, Call, call_here
 
 _ID = re.compile(r"[0-9a-f]{24}")
 _OPEN_FOLDER = "open"
+_PARTS_FOLDER = "parts"
+_MAX_CACHED_OUTCOMES = 512
 
 
 class JobRecord(Record):
-    """A job as it was submitted, with the number of times that a worker has started it."""
+    """A job as it was submitted."""
 
     id: str
     created_at: datetime = Field(default_factory=lambda: datetime.now(UTC))
@@ -28,8 +31,19 @@ class JobRecord(Record):
     versions: dict[str, str]
     """The version that each policy in `spec` meant when the job was accepted."""
     runs: int = 0
+    """What a worker of an earlier release has counted. See `JobRuns`."""
     key: str | None = None
     """The SHA-256 of its idempotency key."""
+
+
+class JobRuns(Record):
+    """How often a worker has started a job, and when it last did.
+
+    It is apart from the job's record, because rewriting that could bring back a removed job.
+    """
+
+    runs: int
+    started_at: datetime = Field(default_factory=lambda: datetime.now(UTC))
 
 
 class JobOutcome(Record):
@@ -69,9 +83,13 @@ def id_prefix_at(timestamp: float) -> str:
     return f"{max(0, int(timestamp * 1000)):011x}"
 
 
+def job_timestamp(job_id: str) -> float:
+    """Return when a job's id was made, in seconds since 1970."""
+    return int(job_id[:11], 16) / 1000
+
+
 def job_age(job_id: str) -> float:
-    """Return the seconds since a job's id was made."""
-    return time.time() - int(job_id[:11], 16) / 1000
+    return time.time() - job_timestamp(job_id)
 
 
 class JobStore:
@@ -81,8 +99,9 @@ class JobStore:
     reconciler finds whatever a killed process left unfinished.
     """
 
-    def __init__(self, objects: ObjectStore) -> None:
-        self._objects = objects
+    def __init__(self, objects: ObjectStore, offload: Call = call_here) -> None:
+        self._objects, self.offload = objects, offload
+        self._large_outcomes: dict[str, tuple[int, JobOutcome]] = {}
 
     def claim(self, key: str, job_id: str) -> str:
         """Claim an idempotency key for a job. Return the id of the job that claimed it first."""
@@ -104,9 +123,38 @@ class JobStore:
         names = (key.rpartition("/")[2] for key in self._objects.keys(_OPEN_FOLDER))
         return [name for name in names if _ID.fullmatch(name)]
 
-    def update(self, record: JobRecord) -> None:
-        """Overwrite a job's record."""
-        self._objects.put(f"{_folder(record.id)}/job.json", record.to_bytes())
+    def runs(self, record: JobRecord) -> JobRuns:
+        """Return how often a job has been started."""
+        found = JobRuns.read(self._objects, f"{_folder(record.id)}/runs.json")
+        return found if found and found.runs >= record.runs else JobRuns(runs=record.runs)
+
+    def count_run(self, record: JobRecord) -> JobRuns:
+        """Note that a worker starts a job now."""
+        runs = JobRuns(runs=self.runs(record).runs + 1)
+        self._objects.put(f"{_folder(record.id)}/runs.json", runs.to_bytes())
+        return runs
+
+    def add_part(self, job_id: str, file: Path) -> None:
+        """Keep the episodes of one range until the job ends."""
+        self._objects.put(f"{_folder(job_id)}/{_PARTS_FOLDER}/{file.name}", file)
+
+    def part_names(self, job_id: str) -> list[str]:
+        keys = self._objects.keys(f"{_folder(job_id)}/{_PARTS_FOLDER}")
+        return [key.rpartition("/")[2] for key in keys]
+
+    def fetch_part(self, job_id: str, folder: Path, name: str) -> Path:
+        """Copy a part into a local folder."""
+        if (data := self._objects.get(f"{_folder(job_id)}/{_PARTS_FOLDER}/{name}")) is None:
+            raise UnavailableError(f"The part {name} has gone from the store.")
+        (path := folder / name).write_bytes(data)
+        return path
+
+    def exists(self, job_id: str) -> bool:
+        return self._objects.size(f"{_folder(job_id)}/job.json") is not None
+
+    def is_open(self, job_id: str) -> bool:
+        """Whether a job exists and has not ended, even if its records cannot be read."""
+        return self._objects.size(f"{_folder(job_id)}/outcome.json") is None and self.exists(job_id)
 
     def get(self, job_id: str) -> JobRecord:
         """Return a job's record, or raise `NotFoundError`."""
@@ -116,8 +164,25 @@ class JobStore:
         return record
 
     def outcome(self, job_id: str) -> JobOutcome | None:
-        """Return how a job ended, or None if it has not."""
-        return JobOutcome.read(self._objects, f"{_folder(job_id)}/outcome.json")
+        """Return how a job ended, or None. A large result comes with no episodes."""
+        key = f"{_folder(job_id)}/outcome.json"
+        if (known := self._large_outcomes.get(key)) and known[0] == self._objects.size(key):
+            return known[1]
+        if (data := self._objects.get(key)) is None:
+            return None
+        if len(data) <= MAX_INLINE_BYTES:
+            return JobOutcome.parse(data, key)
+        outcome = self.offload(_without_episodes, data, key)
+        if len(self._large_outcomes) >= _MAX_CACHED_OUTCOMES:
+            self._large_outcomes = {}
+        self._large_outcomes[key] = len(data), outcome
+        return outcome
+
+    def outcome_bytes(self, job_id: str) -> tuple[bytes, str]:
+        """Return an ended job's whole outcome, unparsed, and its key."""
+        if (data := self._objects.get(key := f"{_folder(job_id)}/outcome.json")) is None:
+            raise _not_found(job_id)
+        return data, key
 
     def finish(self, job_id: str, outcome: JobOutcome) -> bool:
         """End a job. Return False if it had already ended, in which case that outcome stands."""
@@ -128,12 +193,14 @@ class JobStore:
 
     def cleanup(self, job_id: str) -> None:
         """Delete the unused files of a job that has ended or been removed, and its open marker."""
-        folder, outcome = _folder(job_id), self.outcome(job_id)
-        if self._objects.size(f"{folder}/job.json") is None:
+        folder = _folder(job_id)
+        if not self.exists(job_id):
             self._objects.delete_folder(folder)
-        for run in self._objects.folders(folder):
-            if outcome and run != outcome.run:
-                self._objects.delete_folder(f"{folder}/{run}")
+        with suppress(UnreadableError):  # Nothing then tells which run is in use, so all stay.
+            outcome = self.outcome(job_id)
+            for run in self._objects.folders(folder):
+                if outcome and run != outcome.run:
+                    self._objects.delete_folder(f"{folder}/{run}")
         self._objects.delete(f"{_OPEN_FOLDER}/{job_id}")
 
     def publish(self, job_id: str, result: dict[str, Any], files: Path) -> bool:
@@ -167,15 +234,21 @@ class JobStore:
             for minute in reversed(self._objects.folders(f"jobs/{hours}") if hours <= last else []):
                 folder = f"jobs/{hours}/{minute}"
                 found = self._objects.folders(folder) if hours + minute <= last else []
-                yield from (job_id for job_id in reversed(found) if job_id < last)
+                yield from (each for each in reversed(found) if each < last and _ID.fullmatch(each))
 
     def remove(self, job_id: str) -> None:
         """Remove a job. Its record goes before its files, so it is never seen without them."""
-        with suppress(NotFoundError):
+        with suppress(NotFoundError, UnreadableError):
             if key := self.get(job_id).key:
                 self._objects.delete(_claim_key(key))
         self._objects.delete(f"{_folder(job_id)}/job.json")
         self.cleanup(job_id)
+
+
+def _without_episodes(data: bytes, key: str) -> JobOutcome:
+    outcome = JobOutcome.parse(data, key)
+    result = outcome.result and outcome.result | {"episodes": []}
+    return outcome.model_copy(update={"result": result})
 
 
 def _folder(job_id: str) -> str:

@@ -1,5 +1,6 @@
 """Object storage in a local folder or a bucket."""
 
+import errno
 import os
 import re
 import shutil
@@ -7,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 from typing import TYPE_CHECKING
 
 from obstore.exceptions import AlreadyExistsError, BaseError
@@ -19,6 +21,9 @@ if TYPE_CHECKING:
 
 _BUCKET_SCHEMES = ("s3", "gs", "az")
 _MAX_CONCURRENT_PARTS = 2  # Each part of an upload is held in memory.
+_CHUNK_BYTES = 1 << 20
+_NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS, errno.EMLINK, errno.EACCES)
+_ENDPOINT_VARIABLES = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT")
 
 
 class ObjectStore:
@@ -50,10 +55,14 @@ class ObjectStore:
         return None
 
     def stream(self, key: str, start: int, end: int) -> Iterator[bytes]:
-        """Yield an object's bytes from `start` up to `end`, in chunks."""
-        with _translate_errors():
-            for chunk in self._backend.get(key, options={"range": (start, end)}).stream(1 << 20):
-                yield bytes(chunk)
+        """Yield an object's bytes from `start` up to `end`, in chunks.
+
+        Each is a request of its own, so nothing stays open for a reader who is slow or has gone.
+        """
+        for at in range(start, end, _CHUNK_BYTES):
+            with _translate_errors():
+                chunk = self._backend.get_range(key, start=at, end=min(at + _CHUNK_BYTES, end))
+            yield bytes(chunk)
 
     def put(self, key: str, content: bytes | Path) -> None:
         """Write an object, replacing any that has this key."""
@@ -68,6 +77,18 @@ class ObjectStore:
             self._sync(key)
             return True
         return False
+
+    def check_create(self, key: str, content: bytes) -> None:
+        """Raise unless `create` refuses `key`, which exists with this content."""
+        try:
+            is_replaced = self.create(key, content)
+        except UnavailableError as error:
+            raise UnavailableError(f"{error} Rollcast needs conditional writes.") from error
+        if is_replaced:
+            raise InvalidInputError(
+                "The bucket ignores conditional writes (If-None-Match), so a job could end twice "
+                "and lose its video. Use a bucket that has them, or a folder."
+            )
 
     def keys(self, prefix: str) -> list[str]:
         """List the keys under a folder, at any depth, sorted."""
@@ -101,6 +122,28 @@ class _FolderStore(ObjectStore):
         self._root = folder.resolve()
         super().__init__(LocalStore(self._root, automatic_cleanup=True))
 
+    def create(self, key: str, content: bytes) -> bool:
+        try:
+            return super().create(key, content)
+        except UnavailableError:
+            self.check_create(key, content)
+            raise
+
+    def check_create(self, key: str, content: bytes) -> None:
+        """A full or a read-only disk passes, because what it holds can still be served."""
+        with suppress(OSError), NamedTemporaryFile(dir=self._root, prefix=".probe-") as file:
+            try:
+                os.link(file.name, link := f"{file.name}-link")
+            except OSError as error:
+                if error.errno in _NO_HARD_LINKS:
+                    raise InvalidInputError(
+                        f"{self._root} has no hard links, as is usual for a mounted bucket or an "
+                        "SMB share, so a job could end twice. Give --data the bucket's own URL, "
+                        "or another folder."
+                    ) from None
+                raise
+            Path(link).unlink()
+
     def folders(self, prefix: str) -> list[str]:
         # obstore would look at each entry in turn, which takes 10 times as long.
         with (
@@ -130,10 +173,21 @@ def _open_bucket(url: str) -> "Backend":
     """Open a bucket, with the credentials and endpoint in its provider's usual variables."""
     if url.partition("://")[0] not in _BUCKET_SCHEMES:
         raise InvalidInputError("--data is a folder, or s3://bucket/prefix, gs://… or az://….")
-    endpoint = os.environ.get("AWS_ENDPOINT_URL") or os.environ.get("AWS_ENDPOINT", "")
+    endpoint = next(filter(None, map(os.environ.get, _ENDPOINT_VARIABLES)), "")
+    if (
+        endpoint
+        and url.startswith("s3")
+        and not endpoint.lower().startswith(("http://", "https://"))
+    ):
+        raise InvalidInputError(f"The S3 endpoint {endpoint} must begin with http:// or https://.")
     return from_url(
         url,
-        client_options={"allow_http": endpoint.startswith("http://"), "connect_timeout": "3s"},
+        client_options={
+            "allow_http": endpoint.lower().startswith("http://"),
+            "connect_timeout": "3s",
+            "read_timeout": "30s",
+            "timeout": "1h",  # The default of 30 s would cut off a large policy on a slow link.
+        },
         # The default goes on for 3 minutes, which no caller would wait for.
         retry_config={"max_retries": 3, "retry_timeout": timedelta(seconds=10)},
     )

@@ -1,17 +1,26 @@
 """Stored policies, by name, version and alias."""
 
 import re
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from rollcast.errors import InvalidInputError, NotFoundError, did_you_mean
-from rollcast.policy.file import version_of_file
+from pydantic import Field
+
+from rollcast.errors import (
+    ConflictError,
+    InvalidInputError,
+    NotFoundError,
+    UnavailableError,
+    did_you_mean,
+)
+from rollcast.policy.file import version_of, version_of_file
 from rollcast.policy.manifest import Manifest
 from rollcast.policy.policy import Policy
 from rollcast.policy.session import SessionConfig
 from rollcast.store.objects import ObjectStore
-from rollcast.store.records import Record
+from rollcast.store.records import Listing, Record, UnreadableError
 
 LATEST = "latest"
 
@@ -52,7 +61,7 @@ class VersionRecord(Record):
 
 
 class _Alias(Record):
-    version: str
+    version: str = Field(pattern=f"^{_HEX.pattern}$")
 
 
 def check_name(name: str, field: str = "policy") -> str:
@@ -85,8 +94,33 @@ class PolicyStore:
         key = _version_key(check_name(name), version)
         self._objects.put(f"{key}.onnx", file)
         is_new = self._objects.create(f"{key}.json", record.to_bytes())
+        try:
+            self.describe(name, version)
+        except UnreadableError:  # Uploading the file again repairs its record.
+            self._objects.put(f"{key}.json", record.to_bytes())
         self.set_alias(name, LATEST, version)
         return version, is_new
+
+    def add_from_command_line(self, name: str, file: Path, manifest: Manifest) -> str:
+        """Store a file that `serve` was given, unless it was given the same one last time.
+
+        A restart then undoes no upload or rollback. Return the file's version.
+        """
+        version, key = version_of_file(file), f"policies/{check_name(name)}/served.json"
+        with suppress(NotFoundError, UnreadableError):
+            if _Alias.read(self._objects, key) == _Alias(version=version):
+                if self.resolve(PolicyRef(name, LATEST)) == version:
+                    self._read_file(name, version)  # If it is damaged, it is stored again.
+                return version
+        try:
+            self.add(name, file, manifest)
+            self._objects.put(key, _Alias(version=version).to_bytes())
+        except UnavailableError:  # A full disk does not matter if there was nothing to change.
+            with suppress(NotFoundError):
+                if self.resolve(PolicyRef(name, LATEST)) == version:
+                    return version
+            raise
+        return version
 
     def set_alias(self, name: str, alias: str, version: str) -> None:
         """Point an alias at a version, which the caller has resolved."""
@@ -95,7 +129,14 @@ class PolicyStore:
                 f"The alias {alias!r} is all hex digits, so it would read as a version.",
                 field="alias",
             )
-        self._objects.put(_alias_key(name, alias), _Alias(version=version).to_bytes())
+        files = [f"{_version_key(name, version)}.{suffix}" for suffix in ("json", "onnx")]
+        if None not in map(self._objects.size, files):
+            self._objects.put(_alias_key(name, alias), _Alias(version=version).to_bytes())
+            if None not in map(self._objects.size, files):  # A removal may be under way.
+                return
+            self._objects.delete(_alias_key(name, alias))
+        self._objects.delete(*files)
+        raise ConflictError(f"{name}@{version} has been removed meanwhile. Upload it again.")
 
     def resolve(self, reference: PolicyRef) -> str:
         """Return the version that a reference means now, or raise `NotFoundError`."""
@@ -116,35 +157,48 @@ class PolicyStore:
 
     def load(self, name: str, version: str, config: SessionConfig = SessionConfig()) -> Policy:
         """Load a version's file, or raise `NotFoundError`."""
-        data = self._objects.get(f"{_version_key(name, version)}.onnx")
-        if data is None:
-            raise self._not_found(PolicyRef(name, version))
-        return Policy(data, f"{name}@{version}", config)
+        return Policy(self._read_file(name, version), f"{name}@{version}", config)
 
-    def latest(self) -> dict[str, str]:
+    def latest(self) -> Listing[str]:
         """Return the `latest` version of every policy, by name."""
-        names = self._objects.folders("policies")
-        aliases = {name: _Alias.read(self._objects, _alias_key(name, LATEST)) for name in names}
-        return {name: alias.version for name, alias in aliases.items() if alias}
+        keys = {name: _alias_key(name, LATEST) for name in self._objects.folders("policies")}
+        return self._read_aliases(keys)
 
-    def aliases(self, name: str) -> dict[str, str]:
+    def aliases(self, name: str) -> Listing[str]:
         """Return the version that each of a policy's aliases points at."""
         keys = self._objects.keys(f"policies/{name}/aliases")
-        found = {_stem(key): _Alias.read(self._objects, key) for key in keys}
-        return {label: alias.version for label, alias in found.items() if alias}
+        return self._read_aliases({_stem(key): key for key in keys})
 
-    def versions(self, name: str) -> list[VersionRecord]:
-        """List a policy's versions, newest first."""
-        self.resolve(PolicyRef(check_name(name), LATEST))
+    def versions(self, name: str) -> Listing[VersionRecord]:
+        """Return a policy's versions, in no order."""
+        with suppress(UnreadableError):
+            self.resolve(PolicyRef(check_name(name), LATEST))
         keys = self._objects.keys(f"policies/{name}/versions")
-        records = [self.describe(name, _stem(key)) for key in keys if key.endswith(".json")]
-        return sorted(records, key=lambda record: record.uploaded_at, reverse=True)
+        return VersionRecord.read_all(
+            self._objects, {_stem(key): key for key in keys if key.endswith(".json")}
+        )
 
     def remove(self, name: str) -> None:
         """Remove a policy with all of its versions and aliases."""
-        if not self._objects.keys(f"policies/{check_name(name)}"):
+        if not self._objects.keys(folder := f"policies/{check_name(name)}"):
             raise self._not_found(PolicyRef(name, LATEST))
-        self._objects.delete_folder(f"policies/{name}")  # Aliases sort first, so none dangles.
+        # Aliases sort first, so none dangles. An upload may add one meanwhile, hence the loop.
+        while self._objects.keys(folder):
+            self._objects.delete_folder(folder)
+
+    def _read_file(self, name: str, version: str) -> bytes:
+        data = self._objects.get(key := f"{_version_key(name, version)}.onnx")
+        if data is None:
+            raise self._not_found(PolicyRef(name, version))
+        if (found := version_of(data)) != version:
+            raise UnreadableError(
+                f"{key} in the store is damaged: its hash is {found}. Upload the file again."
+            )
+        return data
+
+    def _read_aliases(self, keys: dict[str, str]) -> Listing[str]:
+        found, unreadable = _Alias.read_all(self._objects, keys)
+        return Listing({label: alias.version for label, alias in found.items()}, unreadable)
 
     def _not_found(self, reference: PolicyRef) -> NotFoundError:
         name, label = reference

@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import signal
 import sys
+import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -30,6 +31,18 @@ def die_with_parent() -> None:
     """Have Linux kill this process when its parent ends, however it ends."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def follow_parent() -> None:
+    """End this spawned process when its parent ends, whichever of its threads started it."""
+
+    def watch() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    _detach()
+    threading.Thread(target=watch, daemon=True).start()
 
 
 class ChildProcess:
@@ -73,6 +86,7 @@ class ChildProcess:
 def _run_child(parent: int, function: Callable[..., object], args: Sequence[Any]) -> None:
     _detach()
     die_with_parent()
+    multiprocessing.current_process().daemon = False  # Or an environment could start no process.
     if os.getppid() == parent:  # Otherwise the parent has already died.
         function(*args)
 

@@ -9,7 +9,7 @@ from rollcast.envs.capture import CapturedFrame, FrameCapture
 from rollcast.envs.spaces import action_labels
 from rollcast.rollout.episode import Columns, Episode
 from rollcast.rollout.runner import EpisodeSource
-from rollcast.rollout.trace import EpisodeWriter
+from rollcast.rollout.trace import EpisodeWriter, episode_to_json
 from rollcast.settings import Limits
 from rollcast.video.compositor import AnnotatedFrame, Compositor
 from rollcast.video.encoder import Encoder, VideoInfo
@@ -101,7 +101,10 @@ class VideoRecorder(ExitStack):
         episodes = {}
         for (name, renderer), times in zip(renderers.items(), step_times, strict=True):
             episodes[name] = episode = renderer.rollout.episode(0)
-            self._timeline.append(name, episode, seconds=times, action_names=renderer.action_labels)
+            labels = renderer.action_labels
+            self._timeline.append(
+                episode_to_json(name, episode, seconds=times, action_names=labels)
+            )
         return episodes
 
     def finish(self) -> VideoInfo:

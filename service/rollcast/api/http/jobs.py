@@ -1,34 +1,42 @@
 """The routes under /render-jobs."""
 
 import re
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
+from urllib.parse import urlencode
 
 from fastapi import APIRouter, Header, HTTPException, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
+from pydantic_core import to_json
 
 from rollcast.api.http.request_body import documented_json, read_json
 from rollcast.errors import NotFoundError
-from rollcast.jobs.manager import Job, JobManager
+from rollcast.jobs.manager import JobManager
+from rollcast.jobs.views import Job, Status, UnreadableJob, to_unreadable_job
 from rollcast.rendering.result import TRACE_FILE, VideoResult, as_csv
 from rollcast.rendering.spec import JobSpec
 from rollcast.settings import Limits
 from rollcast.store.jobs import StoredFile
+from rollcast.store.records import UnreadableError
 from rollcast.utils.model import FrozenModel
 
 PREFIX = "/render-jobs"
 
 Range = Annotated[str | None, Header(alias="range")]
 Key = Annotated[str | None, Header(max_length=255)]
+View = Literal["full", "summary"]
 
+_JSON = "application/json"
+_CHUNK_BYTES = 1 << 18
 _MEDIA_TYPES = {
     "mp4": "video/mp4",
     "webm": "video/webm",
     "mkv": "video/x-matroska",
     "gif": "image/gif",
     "png": "image/png",
-    "json": "application/json",
+    "json": _JSON,
 }
 _ONE_RANGE = re.compile(r"bytes=(?:(?P<first>\d{1,19})-(?P<last>\d{1,19})?|-(?P<tail>\d{1,19}))")
 
@@ -36,7 +44,7 @@ _ONE_RANGE = re.compile(r"bytes=(?:(?P<first>\d{1,19})-(?P<last>\d{1,19})?|-(?P<
 class JobPage(FrozenModel):
     """One page of jobs, newest first."""
 
-    jobs: list[Job]
+    jobs: list[Job | UnreadableJob]
     next: str | None
     """The address of the page of older jobs, while there may be any."""
 
@@ -51,30 +59,65 @@ def job_routes(manager: JobManager, limits: Limits) -> APIRouter:
             raise NotFoundError(f"The job {job_id} made {len(videos)} videos, so has no video {n}.")
         return videos[n]
 
-    @router.post("", status_code=202, openapi_extra=documented_json(JobSpec))
-    async def submit_job(request: Request, response: Response, idempotency_key: Key = None) -> Job:
+    def as_json(job: Job | UnreadableJob, view: View = "full") -> bytes:
+        if isinstance(job, UnreadableJob):
+            return to_json(job)
+        if view == "summary":
+            return to_json(_with_urls(job), exclude={"result": {"episodes"}})
+        text = to_json(_with_urls(job))
+        if job.lacks_episodes:  # They are put in as text, which costs this process only a copy.
+            episodes = b'"episodes":' + manager.episodes_json(job.id)
+            return text.replace(b'"episodes":[]', episodes, 1)
+        return text
+
+    def stream_page(
+        jobs: list[Job | UnreadableJob], view: View, more: str | None
+    ) -> Iterator[bytes]:
+        """Memory holds one large job at a time."""
+        text, separator = b'{"jobs":[', b""
+        for job in jobs:
+            try:
+                text += separator + as_json(job, view)
+            except UnreadableError as error:
+                text += separator + as_json(to_unreadable_job(job.id, error))
+            except NotFoundError:
+                continue
+            separator = b","
+            if len(text) > _CHUNK_BYTES:
+                yield text
+                text = b""
+        yield text + b'],"next":' + to_json(more) + b"}"
+
+    @router.post("", status_code=202, response_model=Job, openapi_extra=documented_json(JobSpec))
+    async def submit_job(request: Request, idempotency_key: Key = None) -> Response:
         """Sent again with the same Idempotency-Key, it gives the same job."""
         spec = await read_json(request, JobSpec, limits)
         job = await run_in_threadpool(manager.submit, spec, idempotency_key)
-        response.headers["Location"] = f"{PREFIX}/{job.id}"
-        return _with_urls(job)
+        headers = {"Location": f"{PREFIX}/{job.id}"}
+        return Response(await run_in_threadpool(as_json, job), 202, headers, _JSON)
 
-    @router.get("")
+    @router.get("", response_model=JobPage)
     def list_jobs(
-        limit: Annotated[int, Query(ge=1, le=200)] = 50, before: str | None = None
-    ) -> JobPage:
-        """Newest first."""
-        jobs, last = manager.page(limit, before)
-        more = last and f"{PREFIX}?limit={limit}&before={last}"
-        return JobPage(jobs=[_with_urls(job) for job in jobs], next=more)
+        limit: Annotated[int, Query(ge=1, le=200)] = 50,
+        before: str | None = None,
+        view: View = "full",
+        policy: str | None = None,
+        status: Literal[Status, "unreadable"] | None = None,
+    ) -> Response:
+        """Newest first. The view `summary` leaves out each result's `episodes`."""
+        jobs, last = manager.page(limit, before, policy, status)
+        query = {"limit": limit, "before": last, "policy": policy, "status": status}
+        query["view"] = None if view == "full" else view
+        more = last and f"{PREFIX}?{urlencode({k: v for k, v in query.items() if v})}"
+        return StreamingResponse(stream_page(jobs, view, more), media_type=_JSON)
 
-    @router.get("/{id}")
-    def get_job(id: str) -> Job:
-        return _with_urls(manager.get(id))
+    @router.get("/{id}", response_model=Job)
+    def get_job(id: str, view: View = "full") -> Response:
+        return Response(as_json(manager.get(id), view), media_type=_JSON)
 
-    @router.post("/{id}/cancel")
-    def cancel_job(id: str) -> Job:
-        return _with_urls(manager.cancel(id))
+    @router.post("/{id}/cancel", response_model=Job)
+    def cancel_job(id: str) -> Response:
+        return Response(as_json(manager.cancel(id)), media_type=_JSON)
 
     @router.delete("/{id}", status_code=204)
     def remove_job(id: str) -> None:
@@ -105,7 +148,7 @@ def job_routes(manager: JobManager, limits: Limits) -> APIRouter:
 
     @router.get("/{id}/episodes.csv")
     def get_episodes(id: str) -> Response:
-        return Response(as_csv(manager.result(id).episodes), media_type="text/csv")
+        return Response(manager.episodes_csv(id), media_type="text/csv")
 
     @router.get("/{id}/summary.csv")
     def get_ranking(id: str) -> Response:

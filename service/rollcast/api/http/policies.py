@@ -2,9 +2,11 @@
 
 from asyncio import Lock
 from datetime import datetime
+from operator import not_
 
 from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
+from pydantic import Field
 
 from rollcast.api.http.request_body import documented_body, documented_json, read_json, spooled
 from rollcast.policy.manifest import Manifest
@@ -30,24 +32,37 @@ class PolicyEntry(FrozenModel):
     version: str
 
 
-class PolicyDetail(PolicyEntry, VersionEntry):
+class ListedPolicy(PolicyEntry):
+    """If its `latest` cannot be read, `version` is empty and `error` says why."""
+
+    error: str | None = Field(None, exclude_if=not_)
+
+
+class _WithAliases(FrozenModel):
+    aliases: dict[str, str]
+    unreadable: dict[str, str] = Field(
+        default_factory=dict,
+        exclude_if=not_,
+        description="The aliases and versions that cannot be read, each with the reason.",
+    )
+
+
+class PolicyDetail(_WithAliases, PolicyEntry, VersionEntry):
     """A version with its manifest, and the aliases of its name."""
 
-    aliases: dict[str, str]
     manifest: Manifest
 
 
 class PolicyList(FrozenModel):
     """Every policy on the server."""
 
-    policies: list[PolicyEntry]
+    policies: list[ListedPolicy]
 
 
-class VersionList(FrozenModel):
+class VersionList(_WithAliases):
     """A name's versions, newest first, and its aliases."""
 
     versions: list[VersionEntry]
-    aliases: dict[str, str]
 
 
 class AliasTarget(FrozenModel):
@@ -72,7 +87,11 @@ def policy_routes(
 
     @router.get("")
     def list_policies() -> PolicyList:
-        entries = [PolicyEntry(name=name, version=v) for name, v in store.latest().items()]
+        found, unreadable = store.latest()
+        entries = [
+            ListedPolicy(name=name, version=found.get(name, ""), error=unreadable.get(name))
+            for name in sorted(found | unreadable)
+        ]
         return PolicyList(policies=entries)
 
     @router.get("/{name}")
@@ -81,7 +100,8 @@ def policy_routes(
         ref = PolicyRef.parse(name)
         record = store.describe(ref.name, store.resolve(ref))
         fields = {key: value for key, value in record if key != "format_version"}
-        return PolicyDetail(name=ref.name, aliases=store.aliases(ref.name), **fields)
+        aliases, unreadable = store.aliases(ref.name)
+        return PolicyDetail(name=ref.name, aliases=aliases, unreadable=unreadable, **fields)
 
     @router.put(
         "/{name}",
@@ -112,11 +132,14 @@ def policy_routes(
     @router.get("/{name}/versions")
     def list_versions(name: str) -> VersionList:
         """Newest first."""
+        (records, bad_versions), (aliases, bad_aliases) = store.versions(name), store.aliases(name)
         versions = [
             VersionEntry(version=record.version, uploaded_at=record.uploaded_at, size=record.size)
-            for record in store.versions(name)
+            for record in sorted(records.values(), key=lambda each: each.uploaded_at, reverse=True)
         ]
-        return VersionList(versions=versions, aliases=store.aliases(name))
+        return VersionList(
+            versions=versions, aliases=aliases, unreadable=bad_versions | bad_aliases
+        )
 
     @router.put("/{name}/aliases/{alias}", openapi_extra=documented_json(AliasTarget))
     async def point_alias(name: str, alias: str, request: Request) -> PolicyDetail:

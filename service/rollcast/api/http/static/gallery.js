@@ -1,16 +1,22 @@
 // The newest jobs, as posters.
 
-import { fileAddress, get } from "./api.js";
+import { call, fileAddress, get, jobPath } from "./api.js";
 import { alertBox, empty, fill, h, heading, link, repeat, reporting, when } from "./dom.js";
 import { badge, isOpen, liveProgress, outcome, title } from "./status.js";
 
-const NEWEST = "/render-jobs?limit=24";
+const NEWEST = "/render-jobs?limit=24&view=summary";
 
 function card(job, errors, signal) {
   const poster = job.result?.videos[0]?.poster;
   const picture = poster && h("img", { alt: "" });
   if (poster) reporting(errors, async () => (picture.src = await fileAddress(poster, signal)))();
   const live = isOpen(job) && liveProgress(job, errors);
+  const isUnreadable = job.status === "unreadable";
+  const remove = reporting(errors, async () => {
+    if (!confirm("Remove this job and its files?")) return;
+    await call("DELETE", jobPath(job.id));
+    element.hidden = true;
+  });
   const element = h(
     "li",
     { class: "card" },
@@ -22,6 +28,7 @@ function card(job, errors, signal) {
     ),
     live ? live.element : h("p", {}, outcome(job)),
     h("p", { class: "muted" }, when(job.created_at)),
+    isUnreadable && h("button", { onclick: remove }, "Remove"),
   );
   return { element, status: job.status, update: live.update };
 }

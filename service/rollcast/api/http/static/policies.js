@@ -15,7 +15,9 @@ export function describeSpace(space) {
   return space.shape ? `${space.shape.join(" × ") || 1} ${space.dtype ?? "flags"}` : space.type;
 }
 
-function card({ name, version, manifest }) {
+function card({ name, version, manifest, error }) {
+  if (error)
+    return h("li", { class: "card" }, h("h2", {}, name), h("p", { class: "error" }, error));
   const { environment, provenance } = manifest;
   return h(
     "li",
@@ -37,7 +39,9 @@ export async function policiesView() {
 
   const refresh = async () => {
     const { policies } = await get("/policies");
-    const details = await Promise.all(policies.map(({ name }) => get(policyPath(name))));
+    const describe = ({ name }) =>
+      get(policyPath(name)).catch(({ message }) => ({ name, error: message }));
+    const details = await Promise.all(policies.map(describe));
     const advice = empty(
       "No policy yet. Make a file from your checkpoint, and drop it above:",
       h("code", {}, "rollcast export CHECKPOINT -o mine.onnx"),

@@ -95,7 +95,7 @@ function assumptions({ assumed, overridden, notes }) {
   );
 }
 
-function history(name, { versions, aliases }) {
+function history(name, { versions, aliases, unreadable = {} }) {
   const errors = alertBox();
   const rows = versions.map(({ version, uploaded_at }) => {
     const makeLatest = reporting(errors, async () => {
@@ -117,7 +117,8 @@ function history(name, { versions, aliases }) {
         ),
     ];
   });
-  return [table(["Version", "Uploaded", "Aliases", ""], rows), errors];
+  const damage = Object.values(unreadable).map((reason) => h("p", { class: "error" }, reason));
+  return [table(["Version", "Uploaded", "Aliases", ""], rows), ...damage, errors];
 }
 
 export async function policyView(reference) {

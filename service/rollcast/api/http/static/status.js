@@ -3,22 +3,21 @@
 import { call, jobPath } from "./api.js";
 import { count, fill, h, number, reporting } from "./dom.js";
 
-export const isOpen = (job) => job.ended_at === null;
+export const isOpen = (job) => ["queued", "running"].includes(job.status);
 
-export const title = ({ spec }) => [spec.policy, ...spec.compare].join(" vs ");
+export const title = ({ id, spec }) => (spec ? [spec.policy, ...spec.compare].join(" vs ") : id);
 
 export const badge = (job) => h("span", { class: `badge ${job.status}` }, job.status);
 
 export function outcome({ result, error, spec }) {
   if (!result) return error ?? "It was cancelled before it ended.";
-  const { mean, episodes } = result.summary;
+  const { mean, min, max, episodes, mean_steps } = result.summary;
   if (episodes === 1 && !spec.until)
-    return `Scored ${number(mean)} in ${count(result.episodes[0].steps, "step")}`;
-  const kept = result.episodes.find((episode) => episode.seed === result.kept);
+    return `Scored ${number(mean)} in ${count(mean_steps, "step")}`;
+  const kept = number(spec.keep === "worst" ? min : max);
   const words = { true: "Found", false: "Not found. The best was", null: `The ${spec.keep} was` };
-  const filmed = kept
-    ? `. ${words[result.found]} ${number(kept.return)}, on seed ${kept.seed}`
-    : "";
+  const filmed =
+    result.kept === null ? "" : `. ${words[result.found]} ${kept}, on seed ${result.kept}`;
   return `Mean ${number(mean)} over ${count(episodes, "episode")}${filmed}`;
 }
 
