@@ -1,4 +1,4 @@
-"""How soon a killed worker's job runs again, how calls are shed, and how a large store lists."""
+"""How calls are shed, and how a large store lists."""
 
 import asyncio
 import time
@@ -16,22 +16,11 @@ from rollcast.store.store import Store
 from rollcast_client.v1.policy_pb2_grpc import PolicyServiceStub
 from tests.support import policies
 from tests.support.messages import request
-from tests.support.processes import Server, wait_for
+from tests.support.processes import Server
 
 STORED_JOBS = 100_000
 FLOOD_SECONDS = 5
 QUIET = ["--log-level", "error"]
-
-
-def rerun(folder: Path) -> None:
-    with Server(folder, policies.CARTPOLE, "--workers", 2, *QUIET) as server:
-        job_id = server.submit(policy="cartpole", episodes=10_000)
-        wait_for(lambda: server.job(job_id)["progress"]["steps"])
-        (busy,) = (each for each in server.descendants() if each.children())
-        busy.kill()
-        start = time.monotonic()
-        wait_for(lambda: server.job(job_id)["runs"] == 2)
-        print(f"A killed worker's job ran again after {time.monotonic() - start:.0f} s")
 
 
 async def flood(address: str) -> None:
@@ -86,6 +75,6 @@ def listing(folder: Path) -> None:
 
 if __name__ == "__main__":
     print_machine()
-    for measure in (rerun, overload, listing):
+    for measure in (overload, listing):
         with TemporaryDirectory() as temporary:
             measure(Path(temporary))
