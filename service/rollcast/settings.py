@@ -85,6 +85,9 @@ class ServerSettings(FrozenModel):
     grpc_port: Port = Field(50051, description="0 takes any free port.")
     http_port: Port = Field(8000, description="0 takes any free port.")
     workers: NonNegativeInt = Field(1, description="Render workers to run, in the role all.")
+    preload: Annotated[tuple[str, ...], CommaSeparated] = Field(
+        (), description="Load this stored policy before listening: a name, or name@alias."
+    )
     processes: PositiveInt = Field(1, description="How many processes share the gRPC port.")
     device: Annotated[Device, CaseInsensitive] = Field(
         "auto", description="Where Act runs its networks."
@@ -133,6 +136,10 @@ class Limits(FrozenModel):
     max_policy_bytes: PositiveInt = Field(512 * MIB, description="Largest policy upload.")
     max_message_bytes: PositiveInt = Field(64 * MIB, description="Largest Act message.")
     max_agents: PositiveInt = Field(16_384, description="Most agents in one Act message.")
+    max_streams: PositiveInt = Field(10_000, description="Most open streams in one process.")
+    max_silent_seconds: PositiveFloat = Field(
+        3600, description="How long a stream is kept whose caller answers no ping."
+    )
     max_state_bytes: PositiveInt = Field(GIB, description="Most agent state that streams hold.")
     max_wait_seconds: PositiveFloat = Field(1, description="Most work that waits for a policy.")
     max_waiting_bytes: PositiveInt = Field(256 * MIB, description="Most bytes that wait for it.")

@@ -10,7 +10,7 @@ from rollcast_client.remote import AgentOptions, AsyncRemoteVectorAgent, RemoteV
 from rollcast_client.replicas import Addresses, Replicas
 from rollcast_client.types import Mode, Seeds, Tls
 from rollcast_client.v1 import policy_pb2 as pb
-from rollcast_client.validation import as_ids
+from rollcast_client.validation import as_ids, as_names
 
 
 class _BaseClient:
@@ -40,6 +40,7 @@ class Client(_BaseClient):
     A host name may resolve to several replicas.
     `token` defaults to ROLLCAST_TOKEN. `tls` is True, or the path of a CA certificate.
     `timeout` is how many seconds to wait for a response, or to look for another replica.
+    While there is another to try, a replica that is silent for five seconds is passed over.
     """
 
     def agent(
@@ -49,7 +50,7 @@ class Client(_BaseClient):
         seed: int | None = None,
         mode: Mode | None = None,
         agent_id: int = 0,
-        outputs: Sequence[str] = (),
+        outputs: str | Sequence[str] = (),
         keep_state: bool | None = None,
     ) -> Agent:
         """Make one agent of `policy`, which is "name", "name@version" or "name@alias"."""
@@ -64,7 +65,7 @@ class Client(_BaseClient):
         seed: Seeds = None,
         mode: Mode | None = None,
         agent_ids: Sequence[int] | None = None,
-        outputs: Sequence[str] = (),
+        outputs: str | Sequence[str] = (),
         keep_state: bool | None = None,
     ) -> VectorAgent:
         """Make `count` agents that share one stream, and one message per tick.
@@ -72,7 +73,7 @@ class Client(_BaseClient):
         `keep_state` fetches their state with every response, so that they survive a killed server.
         By default it is on while their state is 64 KiB or less.
         """
-        options = AgentOptions(policy, self.describe(policy), mode, outputs, keep_state)
+        options = AgentOptions(policy, self.describe(policy), mode, as_names(outputs), keep_state)
         ids = as_ids(count, agent_ids)
         agents = RemoteVectorAgent(ids, seed, options, self._replicas, self._timeout)
         self._open_agents.add(agents)
@@ -101,9 +102,9 @@ class Client(_BaseClient):
         self.close()
 
     def _describe(self, policy: str | None) -> Any:
-        for replica in self._replicas.retry_order():
+        for replica, wait in self._replicas.attempts(self._timeout):
             try:
-                return replica.describe(policy, self._timeout)
+                return replica.describe(policy, wait)
             except UnavailableError as error:
                 failure = error
         raise failure
@@ -121,7 +122,7 @@ class AsyncClient(_BaseClient):
         seed: int | None = None,
         mode: Mode | None = None,
         agent_id: int = 0,
-        outputs: Sequence[str] = (),
+        outputs: str | Sequence[str] = (),
         keep_state: bool | None = None,
     ) -> AsyncAgent:
         """Make one agent, as `Client.agent` does."""
@@ -136,11 +137,13 @@ class AsyncClient(_BaseClient):
         seed: Seeds = None,
         mode: Mode | None = None,
         agent_ids: Sequence[int] | None = None,
-        outputs: Sequence[str] = (),
+        outputs: str | Sequence[str] = (),
         keep_state: bool | None = None,
     ) -> AsyncVectorAgent:
         """Make `count` agents that share one stream, as `Client.agents` does."""
-        options = AgentOptions(policy, await self.describe(policy), mode, outputs, keep_state)
+        options = AgentOptions(
+            policy, await self.describe(policy), mode, as_names(outputs), keep_state
+        )
         ids = as_ids(count, agent_ids)
         agents = AsyncRemoteVectorAgent(ids, seed, options, self._replicas, self._timeout)
         self._open_agents.add(agents)
@@ -169,9 +172,9 @@ class AsyncClient(_BaseClient):
         await self.close()
 
     async def _describe(self, policy: str | None) -> Any:
-        for replica in self._replicas.retry_order():
+        for replica, wait in self._replicas.attempts(self._timeout):
             try:
-                return await replica.describe_async(policy, self._timeout)
+                return await replica.describe_async(policy, wait)
             except UnavailableError as error:
                 failure = error
         raise failure

@@ -8,6 +8,7 @@ class RollcastError(Exception):
     """A failure whose message names the cause and, where there is one, the fix."""
 
     grpc_code = "INTERNAL"
+    grpc_reason = ""  # Tells apart the classes that share a gRPC status.
     http_status = 500
 
     def __init__(self, message: str, *, field: str | None = None) -> None:
@@ -53,12 +54,14 @@ class LimitError(RollcastError):
 class TooLargeError(LimitError):
     """A request's body is over the size limit."""
 
+    grpc_reason = "TOO_LARGE"
     http_status = 413
 
 
 class OverloadedError(LimitError):
     """The server has too much work waiting. A later retry may succeed."""
 
+    grpc_reason = "OVERLOADED"
     http_status = 429
 
 
@@ -91,37 +94,31 @@ class MissingPackageError(RollcastError):
         )
 
 
-_GRPC_ERRORS: dict[str, type[RollcastError]] = {
-    "ABORTED": ConflictError,
-    "FAILED_PRECONDITION": MissingPackageError,
-    "INVALID_ARGUMENT": InvalidInputError,
-    "NOT_FOUND": NotFoundError,
-    "PERMISSION_DENIED": ForbiddenError,
-    "RESOURCE_EXHAUSTED": LimitError,
-    "UNAUTHENTICATED": UnauthenticatedError,
-    "UNAVAILABLE": UnavailableError,
+# The classes that a client rebuilds, each from its own gRPC status and from these HTTP statuses.
+_REBUILT: dict[type[RollcastError], tuple[int, ...]] = {
+    UnauthenticatedError: (401,),
+    ForbiddenError: (403,),
+    NotFoundError: (404,),
+    ConflictError: (409,),
+    TooLargeError: (413,),
+    InvalidInputError: (422,),
+    LimitError: (),
+    MissingPackageError: (),
+    OverloadedError: (429,),
+    UnavailableError: (502, 503, 504),  # 502 and 504 are a gateway's.
 }
-
-_HTTP_ERRORS: dict[int, type[RollcastError]] = {
-    401: UnauthenticatedError,
-    403: ForbiddenError,
-    404: NotFoundError,
-    409: ConflictError,
-    422: InvalidInputError,
-    502: UnavailableError,  # From a gateway, as is 504.
-    503: UnavailableError,
-    504: UnavailableError,
-}
+_BY_GRPC = {(kind.grpc_code, kind.grpc_reason): kind for kind in _REBUILT}
+_BY_HTTP = {status: kind for kind, statuses in _REBUILT.items() for status in statuses}
 
 
-def from_grpc(code: str, message: str) -> RollcastError:
-    """Rebuild a server's error from the name of its gRPC status."""
-    return _GRPC_ERRORS.get(code, RollcastError)(message)
+def from_grpc(code: str, message: str, reason: str = "") -> RollcastError:
+    """Rebuild a server's error from the name of its gRPC status, and its reason if it gave one."""
+    return (_BY_GRPC.get((code, reason)) or _BY_GRPC.get((code, ""), RollcastError))(message)
 
 
 def from_http(status: int, message: str, field: str | None) -> RollcastError:
     """Rebuild a server's error from its HTTP status."""
-    return _HTTP_ERRORS.get(status, RollcastError)(message, field=field)
+    return _BY_HTTP.get(status, RollcastError)(message, field=field)
 
 
 def did_you_mean(wanted: str, known: Iterable[str]) -> str:

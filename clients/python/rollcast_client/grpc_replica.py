@@ -7,9 +7,9 @@ from typing import Any
 
 import grpc
 
-from rollcast_client.errors import RollcastError, UnavailableError, from_grpc
+from rollcast_client.errors import RollcastError, TooLargeError, UnavailableError, from_grpc
 from rollcast_client.files import read_file
-from rollcast_client.types import Tls
+from rollcast_client.types import REASON_KEY, Tls
 from rollcast_client.v1 import policy_pb2 as pb
 from rollcast_client.v1.policy_pb2_grpc import PolicyServiceStub
 
@@ -93,4 +93,7 @@ class GrpcReplica:
         code, details = error.code().name, error.details() or ""
         if code in _RETRYABLE_CODES:
             return UnavailableError(f"No answer from Rollcast at {self.address}: {details}")
-        return from_grpc(code, details)
+        if code == "RESOURCE_EXHAUSTED" and "larger than max" in details:  # gRPC's own refusal.
+            return TooLargeError(f"{details} (--max-message-bytes)")
+        metadata: Any = error.trailing_metadata() or ()
+        return from_grpc(code, details, dict(iter(metadata)).get(REASON_KEY, ""))

@@ -12,7 +12,7 @@ from rollcast_client.agents import ActInputs, AgentBatchState, AsyncVectorAgent,
 from rollcast_client.errors import (
     ConflictError,
     InvalidInputError,
-    LimitError,
+    TooLargeError,
     UnavailableError,
     from_grpc,
 )
@@ -50,12 +50,22 @@ class _RemoteAgentState(AgentBatchState, Generic[AnyStream]):
                 f"mode is 'greedy' or 'sample', not {options.mode!r}.", field="mode"
             )
         self._options = options
-        self._replicas = cycle(replicas.round_robin())
+        self._replicas, self._waits = cycle(replicas.round_robin()), replicas.waits
         self._timeout = timeout
         self._stream: AnyStream | None = None
         self._stream_has_state = self._stream_reads_packed = False
         self._template: tuple[Array, bool, bytes] | None = None
         super().__init__(ids, seed)
+
+    def _attempts(self) -> Iterator[tuple[float, float]]:
+        """Yield the seconds to wait before each attempt and for its answer, until the timeout."""
+        deadline = time.monotonic() + self._timeout
+        for attempt, wait in enumerate(self._waits(self._timeout)):
+            delay = _RETRY_INTERVAL if attempt >= _IMMEDIATE_ATTEMPTS else 0
+            # Leaving a slow server early would lose the state that it alone has.
+            yield delay, self._timeout if self._state is None else wait
+            if time.monotonic() >= deadline:
+                return
 
     def _build_request(self, inputs: ActInputs) -> pb.ActRequest:
         if self._state is None and not self._stream_has_state:
@@ -113,14 +123,14 @@ class _RemoteAgentState(AgentBatchState, Generic[AnyStream]):
         limit = self._options.info.max_message_bytes
         might_be_too_large = observation_bytes > limit // 8  # Measuring serialises it.
         if might_be_too_large and (size := request.ByteSize()) > limit:
-            raise LimitError(
+            raise TooLargeError(
                 f"This message has {size:,} bytes, over the server's limit of {limit:,} "
                 "(--max-message-bytes). Send fewer agents at a time."
             )
 
     def _apply_response(self, response: pb.ActResponse) -> Array:
         if response.HasField("error"):
-            error = from_grpc(response.error.code, response.error.message)
+            error = from_grpc(response.error.code, response.error.message, response.error.reason)
             error.field = response.error.field or None
             raise error
         state = read_tensor(response.state) if response.HasField("state") else None
@@ -162,13 +172,13 @@ class RemoteVectorAgent(_RemoteAgentState[Stream], VectorAgent):
     """The `VectorAgent` of a `Client`."""
 
     def _act(self, inputs: ActInputs) -> Array:
-        for delay in _backoff(self._timeout):
+        for delay, wait in self._attempts():
             if delay:
                 time.sleep(delay)
             request = self._build_request(inputs)
             try:
                 self._stream = self._stream or Stream(next(self._replicas))
-                response = self._stream.exchange(request, self._timeout)
+                response = self._stream.exchange(request, wait)
                 self._handle_drain(response)
             except BaseException as error:
                 failure = self._handle_failure(error)
@@ -192,24 +202,16 @@ class AsyncRemoteVectorAgent(_RemoteAgentState[AsyncStream], AsyncVectorAgent):
             self._is_acting = False
 
     async def _act_with_retries(self, inputs: ActInputs) -> Array:
-        for delay in _backoff(self._timeout):
+        for delay, wait in self._attempts():
             if delay:
                 await asyncio.sleep(delay)
             request = self._build_request(inputs)
             try:
                 self._stream = self._stream or AsyncStream(next(self._replicas))
-                response = await self._stream.exchange(request, self._timeout)
+                response = await self._stream.exchange(request, wait)
                 self._handle_drain(response)
             except BaseException as error:
                 failure = self._handle_failure(error)
             else:
                 return self._apply_response(response)
         raise failure
-
-
-def _backoff(timeout: float) -> Iterator[float]:
-    """Yield the seconds to wait before each attempt, until `timeout` has passed."""
-    deadline, attempts = time.monotonic() + timeout, 0
-    while not attempts or time.monotonic() < deadline:
-        yield _RETRY_INTERVAL if attempts >= _IMMEDIATE_ATTEMPTS else 0
-        attempts += 1

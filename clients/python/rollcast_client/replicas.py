@@ -2,6 +2,8 @@
 
 import os
 import random
+import re
+import time
 from collections.abc import AsyncIterator, Iterator, Sequence
 from importlib.util import find_spec
 from typing import Any, Protocol
@@ -12,6 +14,10 @@ from rollcast_client.types import Tls
 from rollcast_client.v1 import policy_pb2 as pb
 
 Addresses = str | Sequence[str]
+
+_MAX_SHORT_WAIT = 5
+_AVOIDED_SECONDS = 30
+_ONE_SERVER = re.compile(r"wss?://.*|(localhost|[\d.]+|\[.*\])(:\d+)?")
 
 
 class Replica(Protocol):
@@ -53,10 +59,28 @@ class Replicas:
         token = (token or os.environ.get("ROLLCAST_TOKEN", "")).strip()
         self.all = [_replica(target, token, tls, is_async) for target in targets]
         self._start = random.SystemRandom().randrange(len(targets))
+        self._avoided_until = dict.fromkeys(self.all, 0.0)
+        # A lone host name may stand for several replicas, among which gRPC takes turns.
+        self._others = len(targets) - 1 or int(not _ONE_SERVER.fullmatch(targets[0]))
 
-    def retry_order(self) -> list[Replica]:
-        """List each replica twice, since a first call may reach a server that is just stopping."""
-        return 2 * self._rotated()
+    def attempts(self, timeout: float) -> Iterator[tuple[Replica, float]]:
+        """Yield a replica and the seconds to wait for it. Asking for more means that it failed.
+
+        Each comes twice, since a first call may reach a server that is just stopping.
+        """
+        for replica, wait in zip(2 * self._rotated(), self.waits(timeout), strict=False):
+            yield replica, wait
+            self._avoided_until[replica] = time.monotonic() + _AVOIDED_SECONDS
+
+    def waits(self, timeout: float) -> Iterator[float]:
+        """Yield the seconds to wait at each attempt: few, until all but one have been silent."""
+        others, short = self._others, min(timeout / (self._others + 1), _MAX_SHORT_WAIT)
+        while others:
+            began = time.monotonic()
+            yield short
+            others -= time.monotonic() - began > short / 2
+        while True:
+            yield timeout
 
     def round_robin(self) -> list[Replica]:
         """List every replica, starting one further on at each call."""
@@ -64,7 +88,8 @@ class Replicas:
         return self._rotated()
 
     def _rotated(self) -> list[Replica]:
-        return self.all[self._start :] + self.all[: self._start]
+        now, in_turn = time.monotonic(), self.all[self._start :] + self.all[: self._start]
+        return sorted(in_turn, key=lambda replica: self._avoided_until[replica] > now)
 
 
 def _replica(address: str, token: str, tls: Tls, is_async: bool) -> Replica:

@@ -21,3 +21,6 @@ PROTOBUF_PROTOCOL = "rollcast.v1.protobuf"
 """The subprotocol of a WebSocket whose frames are the messages of `ActStream`."""
 
 PROTOBUF_MEDIA_TYPE = "application/x-protobuf"
+
+REASON_KEY = "rollcast-reason"
+"""The trailing metadata of a failed gRPC call that holds what `Error.reason` does on a stream."""

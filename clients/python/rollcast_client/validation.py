@@ -32,6 +32,11 @@ def as_named_arrays(observations: Any) -> dict[str, Array]:
     return {OBSERVATION: as_array(observations, OBSERVATION)}
 
 
+def as_names(names: str | Sequence[str]) -> tuple[str, ...]:
+    """Convert one name, or several, to a tuple."""
+    return (names,) if isinstance(names, str) else tuple(names)
+
+
 def as_flags(reset: Any, count: int) -> Array:
     """Convert `reset` to one boolean per agent."""
     flags = as_array(reset, "reset")

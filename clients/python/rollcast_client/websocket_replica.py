@@ -1,6 +1,7 @@
 """Reaching a server over a binary WebSocket, blocking or awaited."""
 
 import asyncio
+import json
 import threading
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager, suppress
@@ -9,9 +10,16 @@ from urllib.parse import urlencode
 
 from websockets.asyncio import client as asyncio_client
 from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
+from websockets.frames import CloseCode
 from websockets.sync import client as blocking_client
 
-from rollcast_client.errors import InvalidInputError, RollcastError, UnavailableError, from_http
+from rollcast_client.errors import (
+    InvalidInputError,
+    RollcastError,
+    TooLargeError,
+    UnavailableError,
+    from_http,
+)
 from rollcast_client.http_client import HttpConnection
 from rollcast_client.types import PROTOBUF_MEDIA_TYPE, PROTOBUF_PROTOCOL, Tls
 from rollcast_client.v1 import policy_pb2 as pb
@@ -87,6 +95,12 @@ class WebSocketReplica:
         try:
             yield
         except InvalidStatus as error:
-            raise from_http(error.response.status_code, f"{self.address}: {error}", None) from None
+            detail = str(error)
+            with suppress(ValueError, LookupError, TypeError):  # A gateway's body is not ours.
+                detail = json.loads(error.response.body)["detail"]
+            raise from_http(error.response.status_code, f"{self.address}: {detail}", None) from None
         except (OSError, EOFError, asyncio.TimeoutError, WebSocketException) as error:
+            close = error.rcvd if isinstance(error, ConnectionClosed) else None
+            if close and close.code == CloseCode.MESSAGE_TOO_BIG:
+                raise TooLargeError(f"{close.reason} (--max-message-bytes)") from None
             raise UnavailableError(f"No answer from Rollcast at {self.address}: {error}") from None

@@ -1,6 +1,5 @@
 """Converting between protobuf messages and the plain types of `serving`."""
 
-import asyncio
 from functools import lru_cache
 from typing import Any
 
@@ -12,7 +11,7 @@ from rollcast.errors import InvalidInputError
 from rollcast.policy.arrays import ArraySpec
 from rollcast.policy.policy import Policy
 from rollcast.serving.cache import PolicyCache
-from rollcast.serving.messages import ActRequest, ActResponse, Tensor
+from rollcast.serving.messages import MANY_VALUES, ActRequest, ActResponse, Tensor, compact
 from rollcast.settings import Limits
 from rollcast_client.tensors import DTYPES, MODES, dtype_code, write_tensor
 from rollcast_client.v1 import policy_pb2 as pb
@@ -82,7 +81,12 @@ def encode_response(response: ActResponse) -> bytes:
         message.versions.extend(response.versions)
     if error := response.error:
         message.error.CopyFrom(
-            pb.Error(code=error.grpc_code, message=str(error), field=error.field)
+            pb.Error(
+                code=error.grpc_code,
+                message=str(error),
+                field=error.field,
+                reason=error.grpc_reason,
+            )
         )
     if response.draining is not None:
         message.draining.SetInParent()
@@ -94,7 +98,7 @@ def encode_response(response: ActResponse) -> bytes:
 
 async def policy_list(cache: PolicyCache) -> pb.ListPoliciesResponse:
     """What `ListPolicies` tells a client."""
-    latest = await asyncio.to_thread(cache.store.latest)
+    latest = await cache.store_threads.run(cache.store.latest)
     entries = [{"name": name, "version": version} for name, version in latest.found.items()]
     entries += [{"name": name} for name in latest.unreadable]
     return pb.ListPoliciesResponse(policies=entries)
@@ -147,7 +151,9 @@ def _without_copying(message: bytes) -> tuple[bytes, dict[str, Tensor]]:
 
 def _tensor(tensor: pb.Tensor) -> Tensor:
     dtype = DTYPES.get(code, _NOT_NUMERIC) if (code := tensor.dtype) else None
-    return Tensor(dtype, tensor.shape[:], tensor.data, tensor.values[:], tensor.strings[:])
+    listed = tensor.values
+    values = listed[:] if len(listed) < MANY_VALUES else compact(np.asarray(listed, float))
+    return Tensor(dtype, tensor.shape[:], tensor.data, values, tensor.strings[:])
 
 
 def _bad_packing(name: str) -> InvalidInputError:

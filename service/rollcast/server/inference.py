@@ -2,10 +2,12 @@
 
 import asyncio
 import gc
+import sys
 from collections.abc import Sequence
 
 from rollcast.api.auth import Access
 from rollcast.api.grpc.server import GrpcServer
+from rollcast.errors import UnavailableError, format_error
 from rollcast.policy.runtime import choose_device, limit_working_memory
 from rollcast.policy.session import SessionConfig
 from rollcast.serving.cache import PolicyCache
@@ -14,10 +16,14 @@ from rollcast.serving.metrics import ActMetrics
 from rollcast.serving.sessions import SessionManager
 from rollcast.settings import ServerSettings, Settings
 from rollcast.store.store import Store
-from rollcast.utils.system import usable_cpus
+from rollcast.utils.system import raise_open_file_limit, usable_cpus
+from rollcast.utils.threads import DaemonThreads
 
 _MAX_USEFUL_THREADS = 4
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 20_000
+_SWITCH_SECONDS = 0.0005
+_OTHER_FILES = 8192
+_STORE_CHECK_INTERVAL, _STORE_CHECK_TIMEOUT = 1, 2
 
 
 class InferenceService:
@@ -29,6 +35,8 @@ class InferenceService:
         pipeline_threads = server.threads or max(1, cpus // server.processes)
         config = SessionConfig(choose_device(server.device), threads, pipeline_threads)
         limit_working_memory(settings.limits.max_graph_bytes)
+        self.open_files = raise_open_file_limit(settings.limits.max_streams + _OTHER_FILES)
+        self._store, self._store_failure = store, ""
         self.cache = PolicyCache(store.policies, config, settings.limits, metrics)
         self.handler = InferenceHandler(self.cache)
         self.sessions = SessionManager(self.handler, server.max_connection_seconds)
@@ -41,13 +49,36 @@ class InferenceService:
         # Or the collector would walk every module, for longer than a game's frame lasts.
         gc.freeze()
         gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+        # A message takes the interpreter's lock many times, and a busy thread may keep it so long.
+        sys.setswitchinterval(_SWITCH_SECONDS)
         port = await self._grpc.start(port)
-        self._polling = asyncio.create_task(self.cache.poll())
+        self._polling = list(map(asyncio.create_task, [self.cache.poll(), self._watch_store()]))
         return port
 
+    def check(self) -> None:
+        """Raise while no request could be answered."""
+        if self._store_failure and not self.cache.loaded:
+            raise UnavailableError(f"No policy is loaded. {self._store_failure}")
+
     async def stop(self, grace_period: float) -> None:
-        self._polling.cancel()
+        for task in self._polling:
+            task.cancel()
         await self._grpc.stop(grace_period)
+
+    async def _watch_store(self) -> None:
+        """While nothing is loaded, be ready only if the store answers."""
+        threads = DaemonThreads(4, "store-check")
+        while True:
+            await asyncio.sleep(_STORE_CHECK_INTERVAL)
+            try:
+                if not self.cache.loaded:
+                    await asyncio.wait_for(threads.run(self._store.check), _STORE_CHECK_TIMEOUT)
+                self._store_failure = ""
+            except TimeoutError:
+                self._store_failure = "The store is too slow to answer."
+            except Exception as error:
+                self._store_failure = format_error(error)
+            await self._grpc.set_ready(bool(self.cache.loaded) or not self._store_failure)
 
 
 def inference_threads(server: ServerSettings, cpus: int) -> int:

@@ -10,10 +10,13 @@ from typing import TYPE_CHECKING
 
 from fastapi import APIRouter
 from prometheus_client import CollectorRegistry, ProcessCollector, disable_created_metrics
+from prometheus_client.registry import Collector
+from starlette.types import ASGIApp
 
 from rollcast.api.auth import Access
-from rollcast.api.http.act import act_routes
+from rollcast.api.http.act import ActSocket, act_routes
 from rollcast.api.http.app import create_app, serve_http
+from rollcast.api.http.json_codec import JsonCodec
 from rollcast.api.http.probes import probe_routes
 from rollcast.errors import InvalidInputError, UnavailableError
 from rollcast.policy.policy import Policy
@@ -28,6 +31,7 @@ from rollcast.utils.net import host_and_port, is_loopback, listen
 from rollcast.utils.offload import HelperProcess
 from rollcast.utils.process import ChildProcess
 from rollcast.utils.tempdir import temp_dir
+from rollcast.utils.threads import DaemonThreads
 
 if TYPE_CHECKING:
     from rollcast.jobs.manager import JobManager
@@ -48,10 +52,12 @@ class Server:
         self._settings, self._access = settings, Access(settings.security)
         _check_exposure(settings, self._access)
         _check_distinct(files)
-        self._store, self._files = Store(settings.storage.data, HelperProcess()), files
-        self._registry = CollectorRegistry()
+        if settings.server.preload and settings.server.role == "api":
+            raise InvalidInputError("--role api serves no actions, so it has no use for --preload.")
+        self._files, self._registry = files, CollectorRegistry()
+        self._metrics: Collector = self._registry
         self._inference: InferenceService | None = None
-        self._reuse_port: ReusePortWorkers | None = None
+        self._act_socket: Callable[[ASGIApp], ASGIApp] | None = None
         self._routers: list[APIRouter] = []
         self._readiness_checks: list[Callable[[], object]] = [self._check_not_draining]
         self._queue_servers: list[ChildProcess] = []
@@ -68,8 +74,8 @@ class Server:
         server, tls = self._settings.server, self._access.tls
         disable_created_metrics()
         ProcessCollector(registry=self._registry)
-        for file in self._files:
-            _store_file(self._store.policies, file)
+        # On a thread, so that a signal is heard while the store does not answer.
+        self._store = await DaemonThreads(1, "start").run(self._open_store)
         async with AsyncExitStack() as stack:
             services = stack.enter_context(ExitStack())
             try:
@@ -77,35 +83,42 @@ class Server:
                     await self._start_inference(services)
                 if server.role != "act":
                     self._start_jobs(services)
-                probes = probe_routes(self._readiness_checks, self._reuse_port or self._registry)
-                registry = None if self._reuse_port else self._registry
-                sessions = self._inference.sessions if self._inference else None
+                probes = probe_routes(self._readiness_checks, self._metrics)
+                routers = [*self._routers, probes]
                 app = create_app(
-                    [*self._routers, probes], sessions, self._access, server.host, registry
+                    routers, self._act_socket, self._access, server.host, self._registry
                 )
-                http = serve_http(app, server, tls, self._settings.limits)
+                http = serve_http(app, server, tls, self._settings.limits, grace_period)
                 port = await stack.enter_async_context(http)
                 self.http = f"{'https' if tls else 'http'}://{host_and_port(server.host, port)}"
                 await asyncio.gather(when_ready(self), self._restart_children())
             finally:
                 await self._drain(grace_period())
 
+    def _open_store(self) -> Store:
+        store = Store(self._settings.storage.data, HelperProcess())
+        for file in self._files:
+            _store_file(store.policies, file)
+        return store
+
     async def _start_inference(self, stack: ExitStack) -> None:
-        settings, server = self._settings, self._settings.server
+        settings, server, others = self._settings, self._settings.server, None
         if server.processes > 1:
             # A shared port would otherwise be shared with a stranger too.
             listen(server.host, server.grpc_port, "--grpc-port").close()
             folder = stack.enter_context(temp_dir())
-            self._reuse_port = ReusePortWorkers(settings, folder, self._registry)
-            self._children = self._reuse_port.children
-        metrics = ActMetrics(None, process=0) if self._reuse_port else ActMetrics(self._registry)
-        service = InferenceService(settings, self._store, metrics)
-        names = [file.stem for file in self._files]
+            others = ReusePortWorkers(settings, folder, self._registry)
+            self._children, self._metrics = others.children, others.metrics
+        service = InferenceService(settings, self._store, ActMetrics(self._registry))
+        names = [*(file.stem for file in self._files), *server.preload]
         port = await service.start(server.grpc_port, names)
         self._inference, self.grpc = service, host_and_port(server.host, port)
-        self._routers.append(act_routes(service.handler))
-        if self._reuse_port:
-            await self._reuse_port.start(port, names)
+        self._readiness_checks.append(service.check)
+        codec = JsonCodec(settings.limits)
+        self._routers.append(act_routes(service.handler, codec))
+        self._act_socket = lambda app: ActSocket(app, service.sessions, codec, service.open_files)
+        if others:
+            await others.start(port, names)
 
     def _start_jobs(self, stack: ExitStack) -> None:
         # Not at the top: a server that only acts has no use for simulators and encoders.

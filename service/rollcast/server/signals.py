@@ -2,9 +2,11 @@
 
 import asyncio
 import signal
+import time
 from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import uvloop
@@ -17,18 +19,21 @@ _CTRL_C_SECONDS = 2
 def run_until_signalled(
     work: Callable[[Callable[[], float]], Coroutine[Any, Any, None]], drain_seconds: float
 ) -> None:
-    """Run `work`, and cancel it on a signal. Its argument tells how long it may then take."""
-    grace_period = min(drain_seconds, _CTRL_C_SECONDS)
+    """Run `work`, and cancel it on a signal. Its argument tells how many seconds it has left."""
+    allowed, stopping_since = min(drain_seconds, _CTRL_C_SECONDS), cache(time.monotonic)
+
+    def seconds_left() -> float:
+        return max(0, stopping_since() + allowed - time.monotonic())
 
     async def run() -> None:
         loop = asyncio.get_running_loop()
         loop.set_default_executor(ThreadPoolExecutor(min(32, usable_cpus() + 8)))
-        task = asyncio.create_task(work(lambda: grace_period))
+        task = asyncio.create_task(work(seconds_left))
 
         def stop(number: int) -> None:
-            nonlocal grace_period
+            nonlocal allowed
             if not task.cancelling():  # A second Ctrl-C must not cut the clean-up short.
-                grace_period = drain_seconds if number == signal.SIGTERM else grace_period
+                allowed = drain_seconds if number == signal.SIGTERM else allowed
                 task.cancel()
 
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):

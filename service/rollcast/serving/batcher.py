@@ -79,10 +79,10 @@ class Batcher:
     def __init__(
         self, name: str, policy: Policy, table: StateTable, limits: Limits, metrics: ActMetrics
     ) -> None:
-        self.policy, self.table = policy, table
+        self.name, self.policy, self.table = name, policy, table
         self.metrics = metrics.for_policy(name)
         self.last_used = perf_counter()
-        self._name, self._limits, self._waiting_gauge = name, limits, metrics.waiting_rows
+        self._limits, self._waiting_gauge = limits, metrics.waiting_rows
         self._thread = ThreadPoolExecutor(1, f"inference-{name}")
         self._loop = asyncio.get_running_loop()
         self._latency = LatencyEstimator()
@@ -124,7 +124,7 @@ class Batcher:
             limit = f"{self._limits.max_waiting_bytes:,} bytes (--max-waiting-bytes)"
         else:
             return
-        raise OverloadedError(f"The queue for {self._name} is at its limit of {limit}. Try again.")
+        raise OverloadedError(f"The queue for {self.name} is at its limit of {limit}. Try again.")
 
     def _report_waiting(self) -> None:
         if change := self._waiting_rows - self._reported_rows:

@@ -2,21 +2,26 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Coroutine
+from typing import Any, NamedTuple, TypeVar
 
-from rollcast.errors import NotFoundError, RollcastError
+from rollcast.errors import NotFoundError, RollcastError, format_error
 from rollcast.policy.session import SessionConfig
 from rollcast.serving.batcher import Batcher, BatchItem
+from rollcast.serving.eviction import Eviction
 from rollcast.serving.metrics import ActMetrics
 from rollcast.serving.state import StateBudget, StateTables
 from rollcast.settings import Limits
 from rollcast.store.policies import LATEST, PolicyRef, PolicyStore
+from rollcast.utils.threads import DaemonThreads
 from rollcast_client.validation import as_ids
 
 log = logging.getLogger(__name__)
 
+Result = TypeVar("Result")
+
 _POLL_INTERVAL = 1
+_STORE_THREADS = 8
 
 
 class LoadedPolicy(NamedTuple):
@@ -34,21 +39,18 @@ class PolicyCache:
     ) -> None:
         self.store, self.limits, self.metrics = store, limits, metrics
         self.tables = StateTables(StateBudget(limits, metrics.state_bytes))
-        self._config = config
+        self.store_threads = DaemonThreads(_STORE_THREADS, "store")
+        self._config, self._eviction = config, Eviction(limits)
         self.loaded: dict[str, LoadedPolicy] = {}
         """By the text that names each. Every version is also here as `name@version`."""
+        self._finding: dict[str, asyncio.Task[LoadedPolicy]] = {}
         self._loading: dict[str, asyncio.Task[Batcher]] = {}
         self._refreshing = asyncio.Lock()
-        self._last_error: str | None = None
+        self._failures: set[type] = set()
 
     async def get(self, text: str) -> LoadedPolicy:
         """Find `name`, `name@alias` or `name@version`. Only the first call reads the store."""
-        if loaded := self.loaded.get(text):
-            return loaded
-        ref = PolicyRef.parse(text)
-        version = await asyncio.to_thread(self.store.resolve, ref)
-        loaded = LoadedPolicy(ref, await self._batcher(ref.name, version))
-        return self.loaded.setdefault(text, loaded)
+        return self.loaded.get(text) or await _shared(self._finding, text, lambda: self._find(text))
 
     async def refresh(self) -> None:
         """Follow moved aliases. A new version takes over only once it is loaded and warm."""
@@ -58,11 +60,13 @@ class PolicyCache:
                 ref._replace(label=LATEST) if ref.is_version else ref
                 for ref, _ in self.loaded.values()
             }
-            errors = await asyncio.gather(*map(self._refresh_alias, aliases))
-            error = min(filter(None, errors), default=None)
-            if error and not self._last_error:
-                log.warning("Still serving the last known versions. %s", error)
-            self._last_error = error
+            ends = await asyncio.gather(*map(self._refresh_alias, aliases), return_exceptions=True)
+            errors = {type(error): error for error in ends if error is not None}
+            for kind in errors.keys() - self._failures:
+                trace = None if issubclass(kind, RollcastError) else errors[kind]
+                cause = format_error(errors[kind])
+                log.warning("Still serving the last known versions. %s", cause, exc_info=trace)
+            self._failures = set(errors)
 
     async def poll(self) -> None:
         """Refresh every second, until cancelled."""
@@ -70,9 +74,17 @@ class PolicyCache:
             await asyncio.sleep(_POLL_INTERVAL)
             await self.refresh()
 
-    async def _refresh_alias(self, alias: PolicyRef) -> str | None:
+    async def _find(self, text: str) -> LoadedPolicy:
+        ref = PolicyRef.parse(text)
+        version = await self.store_threads.run(self.store.resolve, ref)
+        if (pinned := f"{ref.name}@{version}") not in self.loaded.keys() | self._loading.keys():
+            self._eviction.check_reload(pinned, self._batchers())
+        loaded = LoadedPolicy(ref, await self._batcher(ref.name, version))
+        return self.loaded.setdefault(text, loaded)
+
+    async def _refresh_alias(self, alias: PolicyRef) -> None:
         try:
-            version = await asyncio.to_thread(self.store.resolve, alias)
+            version = await self.store_threads.run(self.store.resolve, alias)
             if texts := [text for text, each in self.loaded.items() if each.ref == alias]:
                 batcher = await self._batcher(alias.name, version)
                 self.loaded |= dict.fromkeys(texts, LoadedPolicy(alias, batcher))
@@ -80,44 +92,42 @@ class PolicyCache:
             if alias.label == LATEST:
                 self._drop(lambda each: each.ref.name == alias.name)
             self._drop(lambda each: each.ref == alias)
-        except RollcastError as error:
-            return str(error)
-        return None
 
     async def _batcher(self, name: str, version: str) -> Batcher:
-        text = f"{name}@{version}"
-        if loaded := self.loaded.get(text):
+        if loaded := self.loaded.get(text := f"{name}@{version}"):
             return loaded.batcher
-        if text not in self._loading:
-            self._loading[text] = asyncio.create_task(self._load(name, version))
-            self._loading[text].add_done_callback(lambda _: self._loading.pop(text))
-        # Shielded, because other callers may wait for the same load when this one gives up.
-        return await asyncio.shield(self._loading[text])
+        return await _shared(self._loading, text, lambda: self._load(name, version))
 
     async def _load(self, name: str, version: str) -> Batcher:
-        policy = await asyncio.to_thread(self.store.load, name, version, self._config)
+        policy = await self.store_threads.run(self.store.load, name, version, self._config)
         batcher = Batcher(name, policy, self.tables.of(policy), self.limits, self.metrics)
         example, state = policy.example(1)  # A first batch tells it how long a row takes.
         await batcher.submit(BatchItem(example, as_ids(1, None), None, None), state)
-        self._evict(policy.size)
+        # An agent that was on an evicted version has it loaded again.
+        going = self._eviction.make_room(self._batchers(), policy.size)
         self.loaded[f"{name}@{version}"] = LoadedPolicy(PolicyRef(name, version), batcher)
-        self.metrics.loaded_policies.set(len(self._batchers()))
+        self._drop(lambda each: each.batcher in going)
         log.info("Loaded %s@%s on the %s", name, version, policy.devices)
         return batcher
-
-    def _evict(self, size: int) -> None:
-        """Make room for one more. An agent that was on an evicted version has it loaded again."""
-        limits, total = self.limits, size
-        staying: set[Batcher] = set()
-        for batcher in sorted(self._batchers(), key=lambda each: each.last_used, reverse=True):
-            total += batcher.policy.size
-            if total <= limits.max_loaded_bytes and len(staying) + 1 < limits.max_loaded_policies:
-                staying.add(batcher)
-        self._drop(lambda each: each.batcher not in staying)
 
     def _drop(self, is_going: Callable[[LoadedPolicy], bool]) -> None:
         self.loaded = {text: each for text, each in self.loaded.items() if not is_going(each)}
         self.metrics.loaded_policies.set(len(self._batchers()))
+        loading = (text for text, task in self._loading.items() if not task.done())
+        self.metrics.keep_only({text.partition("@")[0] for text in (*self.loaded, *loading)})
 
     def _batchers(self) -> set[Batcher]:
         return {each.batcher for each in self.loaded.values()}
+
+
+async def _shared(
+    running: dict[str, asyncio.Task[Result]],
+    key: str,
+    start: Callable[[], Coroutine[Any, Any, Result]],
+) -> Result:
+    """Wait for the task under this key, which the first caller starts."""
+    if key not in running:
+        running[key] = asyncio.create_task(start())
+        running[key].add_done_callback(lambda _: running.pop(key))
+    # Shielded, because other callers may still wait when this one gives up.
+    return await asyncio.shield(running[key])

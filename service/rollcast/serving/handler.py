@@ -167,7 +167,10 @@ class InferenceHandler:
         reset = _either((versions != target_version) & request.upgrade, item.reset)
         versions = np.where(reset, target_version, versions)
         groups: list[_Group] = []
-        for version in np.unique(versions).tolist():
+        distinct = np.unique(versions).tolist()
+        what = "The versions that these agents are on, until they reset or upgrade"
+        self.limits.enforce("max_loaded_policies", len(distinct), what, field="policy")
+        for version in distinct:
             batcher = await self._batcher_for(loaded, version)
             layout, rows = batcher.policy.state_layout, np.flatnonzero(versions == version)
             decoded = self._decode(request, batcher.policy).input

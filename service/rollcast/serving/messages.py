@@ -6,15 +6,18 @@ Their fields mean what those of the same name in policy.proto do.
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from rollcast.errors import InvalidInputError, RollcastError
 from rollcast.policy.arrays import ArraySpec
-from rollcast.serving.batcher import BatchItem
 from rollcast_client.types import Array
 
+if TYPE_CHECKING:  # A helper process that only parses must start quickly.
+    from rollcast.serving.batcher import BatchItem
+
+MANY_VALUES = 1024
 _MAX_AXES = 32
 _MAX_PADDED_CHARACTERS = 1 << 24
 
@@ -62,7 +65,9 @@ class Tensor:
         if dtype is None and spec:
             dtype = spec.dtype
         if not data:
-            return _numbers(np.asarray(values, float), dtype)
+            if spec and isinstance(values, np.ndarray) and values.dtype == dtype == spec.dtype:
+                return values
+            return _numbers(values, dtype)
         if dtype is None or dtype.kind == "U":
             raise InvalidInputError(f"{name} holds bytes, so it needs a numeric dtype.", field=name)
         if len(data) % dtype.itemsize:
@@ -95,7 +100,7 @@ class ActRequest:
     """Set once the observations that the policy reads are found to be lists of numbers."""
     is_reused: bool = False
     """Its stream brings it again, with another tick and other numbers in the same buffers."""
-    decoded: tuple[str, BatchItem] | None = None
+    decoded: "tuple[str, BatchItem] | None" = None
     """If it is reused: a policy version, and arrays for it that are views of those buffers."""
 
 
@@ -122,9 +127,17 @@ class ActResponse(NamedTuple):
     draining: Sequence[HeldState] | None = None
 
 
-def _numbers(values: Array, dtype: np.dtype[Any] | None) -> Array:
-    """Listed numbers all travel as doubles. Whole ones count as integers where those are meant."""
+def compact(values: Array) -> Array:
+    """Listed numbers as bytes if they all fit, as pixels do. Later steps then cost far less."""
+    with np.errstate(invalid="ignore"):
+        as_bytes = values.astype(np.uint8)
+    return as_bytes if np.array_equal(as_bytes, values) else values
+
+
+def _numbers(listed: Sequence[float] | Array, dtype: np.dtype[Any] | None) -> Array:
+    """Listed numbers count as doubles. Whole ones count as integers where those are meant."""
     if dtype is None or dtype.kind not in "iub":
-        return values
+        return np.asarray(listed, float)
+    values = np.asarray(listed, float)
     whole = (np.abs(values) < 2**53).all() and (values == values.round()).all()
     return values.astype(np.int64) if whole else values

@@ -16,29 +16,22 @@ class PolicyMetrics(NamedTuple):
 
 
 class ActMetrics:
-    """One process's metrics. Only loaded names become labels, so callers cannot add series.
+    """One process's metrics. Only loaded names are labels, so callers cannot add series."""
 
-    `process` is its number, where several processes share the gRPC port.
-    """
-
-    def __init__(self, registry: CollectorRegistry | None, process: int | None = None) -> None:
-        self._labels = labels = {} if process is None else {"process": process}
-
+    def __init__(self, registry: CollectorRegistry) -> None:
         def histogram(name: str, text: str, buckets: tuple[float, ...]) -> Histogram:
-            return Histogram(name, text, ["policy", *labels], registry=registry, buckets=buckets)
+            return Histogram(name, text, ["policy"], registry=registry, buckets=buckets)
 
         def gauge(name: str, text: str) -> Gauge:
-            family = Gauge(name, text, labels, registry=registry, multiprocess_mode="sum")
-            series = family.labels(**labels) if labels else family
-            series.set(0)  # A restarted process finds the value of the one before it.
-            return series
+            return Gauge(name, text, registry=registry)
 
+        self._names: set[str] = set()
         self._seconds = histogram(
             "rollcast_act_seconds", "From reading a request to having its answer.", _SECONDS
         )
         self._rows = histogram("rollcast_act_batch_rows", "Agents in one run of a network.", _ROWS)
         self._errors = Counter(
-            "rollcast_act_errors", "Refused requests.", ["code", *labels], registry=registry
+            "rollcast_act_errors", "Refused requests.", ["code"], registry=registry
         )
         self.waiting_rows = gauge("rollcast_act_waiting_rows", "Agents that wait for a batch.")
         self.streams = gauge("rollcast_act_streams", "Open streams.")
@@ -48,8 +41,15 @@ class ActMetrics:
             self.errors(code)  # An alert on a rate needs the series before its first error.
 
     def for_policy(self, name: str) -> PolicyMetrics:
-        labels = {"policy": name} | self._labels
-        return PolicyMetrics(self._seconds.labels(**labels), self._rows.labels(**labels))
+        self._names.add(name)
+        return PolicyMetrics(self._seconds.labels(name), self._rows.labels(name))
+
+    def keep_only(self, names: set[str]) -> None:
+        """Remove the series of every other policy."""
+        for name in self._names - names:
+            self._seconds.remove(name)
+            self._rows.remove(name)
+        self._names &= names
 
     def errors(self, code: str) -> Counter:
-        return self._errors.labels(code=code, **self._labels)
+        return self._errors.labels(code)

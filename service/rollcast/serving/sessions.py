@@ -2,11 +2,11 @@
 
 import asyncio
 import random
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
-from rollcast.errors import UnavailableError
+from rollcast.errors import OverloadedError, UnavailableError
 from rollcast.serving.handler import InferenceHandler, SessionState
 from rollcast.serving.messages import ActRequest, ActResponse, HeldState
 from rollcast.serving.state import SessionAgents
@@ -18,12 +18,15 @@ _DRAINING = UnavailableError(
 
 
 class Transport(NamedTuple):
-    """One connection. `receive` gives something other than bytes once the caller has gone."""
+    """One connection. `receive` gives something other than bytes once the caller has gone.
+
+    For a large message, `decode` and `encode` may return an awaitable.
+    """
 
     receive: Callable[[], Awaitable[Any]]
     send: Callable[[bytes], Awaitable[None]]
-    decode: Callable[[bytes, Limits], ActRequest]
-    encode: Callable[[ActResponse], bytes]
+    decode: Callable[[bytes, Limits], ActRequest | Awaitable[ActRequest]]
+    encode: Callable[[ActResponse], bytes | Awaitable[bytes]]
 
 
 class Session:
@@ -64,34 +67,58 @@ class Session:
         (_, _, decode, encode), tick = self._transport, 0
         try:
             request = decode(message, self._handler.limits)
+            if not isinstance(request, ActRequest):
+                request = await request
             tick = request.tick
-            return encode(await self._handler.infer(request, self._state))
+            answer = encode(await self._handler.infer(request, self._state))
         except Exception as error:
-            return encode(ActResponse(tick, error=self._handler.record_error(error)))
+            answer = encode(ActResponse(tick, error=self._handler.record_error(error)))
+        return answer if isinstance(answer, bytes) else await answer
 
     async def _send_drain_response(self) -> None:
         held = [HeldState(name, a.ids, a.read(a.ids)) for name, a in self._state.items() if a]
         self._release()
         message = self._transport.encode(ActResponse(error=_DRAINING, draining=held))
         with suppress(Exception):  # The caller has gone, which `run` is about to find.
-            await self._transport.send(message)
+            await self._transport.send(message if isinstance(message, bytes) else await message)
 
     def _release(self) -> None:
         for agents in self._state.values():
             agents.remove(agents.ids)
 
 
+class Slots:
+    """Counts open streams, and refuses one too many. `flag` is what sets their number."""
+
+    def __init__(self, count: int, flag: str) -> None:
+        self._count, self._free, self._flag = count, count, flag
+
+    @contextmanager
+    def take(self) -> Iterator[None]:
+        if not self._free:
+            raise OverloadedError(
+                f"The server has its limit of {self._count:,} open streams ({self._flag})."
+            )
+        self._free -= 1
+        try:
+            yield
+        finally:
+            self._free += 1
+
+
 class SessionManager:
     """Runs a process's sessions, and drains them when they are too old or the server stops."""
 
     def __init__(self, handler: InferenceHandler, max_seconds: float | None) -> None:
-        self._handler, self._max_seconds = handler, max_seconds
+        self.handler, self._max_seconds = handler, max_seconds
+        self.slots = Slots(handler.limits.max_streams, "--max-streams")
+        """A transport takes one before it accepts a stream."""
         self._sessions: set[Session] = set()
         self._is_draining = False
 
     async def serve(self, transport: Transport) -> None:
         """Run a session on this connection, until it ends."""
-        session, timer = Session(self._handler, transport), None
+        session, timer = Session(self.handler, transport), None
         if self._is_draining:
             session.drain()
         elif self._max_seconds:  # Spread out, so that sessions that began together do not end so.
@@ -99,7 +126,7 @@ class SessionManager:
             timer = asyncio.get_running_loop().call_later(age, session.drain)
         self._sessions.add(session)
         try:
-            with self._handler.metrics.streams.track_inprogress():
+            with self.handler.metrics.streams.track_inprogress():
                 await session.run()
         finally:
             if timer:

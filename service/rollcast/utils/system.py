@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import resource
 import sys
 from contextlib import suppress
 from math import ceil
@@ -20,6 +21,20 @@ def usable_cpus(cgroups: Path = Path("/sys/fs/cgroup")) -> int:
             if quota > 0:
                 return min(cores, ceil(quota / period))
     return cores
+
+
+def raise_open_file_limit(wanted: int) -> int:
+    """Raise the soft limit on open files as far towards `wanted` as is allowed, and return it."""
+    soft, hard = (
+        wanted if limit == resource.RLIM_INFINITY else limit
+        for limit in resource.getrlimit(resource.RLIMIT_NOFILE)
+    )
+    with suppress(OSError, ValueError):  # macOS has a ceiling of its own, below the hard limit.
+        if soft < (raised := min(wanted, hard)):
+            kept = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+            resource.setrlimit(resource.RLIMIT_NOFILE, (raised, kept))
+            return raised
+    return soft
 
 
 def reuse_message_buffers() -> None:

@@ -10,11 +10,12 @@ from grpc_reflection.v1alpha import reflection
 from rollcast.api.auth import Access, Permission
 from rollcast.api.protobuf import decode_request, encode_response, policy_info, policy_list
 from rollcast.api.stream_decoder import StreamDecoder
-from rollcast.errors import UnavailableError
+from rollcast.errors import RollcastError, UnavailableError
 from rollcast.serving.handler import InferenceHandler
 from rollcast.serving.sessions import SessionManager, Transport
 from rollcast.settings import ServerSettings
 from rollcast.utils.net import host_and_port
+from rollcast_client.types import REASON_KEY
 from rollcast_client.v1 import policy_pb2 as pb
 
 SERVICE = pb.DESCRIPTOR.services_by_name["PolicyService"].full_name
@@ -22,6 +23,9 @@ SERVICE = pb.DESCRIPTOR.services_by_name["PolicyService"].full_name
 Context = grpc.aio.ServicerContext[Any, Any]
 
 _MAX_OPTION = 2**31 - 1
+_PING_SECONDS = 60
+# gRPC cancels, with no reason given, the calls of a burst that the event loop has not yet taken up.
+_MAX_PENDING_CALLS = 100_000
 
 
 class PolicyServicer:
@@ -52,12 +56,13 @@ class PolicyServicer:
             await self._abort(context, error)
 
     async def _act_stream(self, _: object, context: Context) -> None:
+        transport = Transport(context.read, context.write, StreamDecoder(), encode_response)
         try:
             self._authorize(context, "act")
-        except Exception as error:
+            with self._sessions.slots.take():
+                await self._sessions.serve(transport)
+        except RollcastError as error:
             await self._abort(context, error)
-        transport = Transport(context.read, context.write, StreamDecoder(), encode_response)
-        await self._sessions.serve(transport)
 
     async def _get_policy(self, request: pb.GetPolicyRequest, context: Context) -> pb.PolicyInfo:
         try:
@@ -80,7 +85,8 @@ class PolicyServicer:
 
     async def _abort(self, context: Context, raised: Exception) -> NoReturn:
         error = self._handler.record_error(raised)
-        await context.abort(grpc.StatusCode[error.grpc_code], str(error))
+        metadata = ((REASON_KEY, error.grpc_reason),) if error.grpc_reason else ()
+        await context.abort(grpc.StatusCode[error.grpc_code], str(error), metadata)
 
 
 class GrpcServer:
@@ -95,17 +101,25 @@ class GrpcServer:
     ) -> None:
         # Twice the limit, so that a message a little too large is refused without its stream.
         max_bytes = min(2 * handler.limits.max_message_bytes, _MAX_OPTION)
+        silence = handler.limits.max_silent_seconds
         options = [
             ("grpc.max_receive_message_length", max_bytes),
             ("grpc.so_reuseport", settings.processes > 1),
             ("grpc.http2.min_ping_interval_without_data_ms", 10_000),
-            ("grpc.keepalive_time_ms", 60_000),  # Frees the agents of a game that has vanished.
+            # These free the agents of a game that has vanished, and keep those of a paused one.
+            ("grpc.keepalive_time_ms", _milliseconds(min(_PING_SECONDS, silence))),
+            ("grpc.keepalive_timeout_ms", _milliseconds(silence)),
+            ("grpc.http2.ping_timeout_ms", _milliseconds(silence)),
+            ("grpc.server.max_pending_requests", _MAX_PENDING_CALLS),
+            ("grpc.server.max_pending_requests_hard_limit", _MAX_PENDING_CALLS),
+            ("grpc.server_max_unrequested_time_in_server", 3600),
         ]
         if age := settings.max_connection_seconds:
-            options.append(("grpc.max_connection_age_ms", min(int(age * 1000), _MAX_OPTION)))
+            options.append(("grpc.max_connection_age_ms", _milliseconds(age)))
         self._server = server = grpc.aio.server(options=options)
         self._sessions, self._access, self._host = sessions, access, settings.host
         self._health = health.aio.HealthServicer()
+        self._status: int | None = None
         methods = PolicyServicer(handler, sessions, access).methods()
         server.add_registered_method_handlers(SERVICE, methods)
         health_pb2_grpc.add_HealthServicer_to_server(self._health, server)
@@ -126,11 +140,24 @@ class GrpcServer:
             raise UnavailableError(
                 f"Cannot listen on {address}: is the port in use? Choose another with --grpc-port."
             ) from None
-        await self._health.set(SERVICE, health_pb2.HealthCheckResponse.SERVING)
+        await self.set_ready(True)
         await self._server.start()
         return port
+
+    async def set_ready(self, is_ready: bool) -> None:
+        """Set what the health service says. It has no effect once the server is stopping."""
+        health_check = health_pb2.HealthCheckResponse
+        status = health_check.SERVING if is_ready else health_check.NOT_SERVING
+        if status != self._status:  # Or every watcher would be told again.
+            self._status = status
+            for name in ("", SERVICE):
+                await self._health.set(name, status)
 
     async def stop(self, seconds: float) -> None:
         """Tell callers to go elsewhere, and then give them their agents."""
         await self._health.enter_graceful_shutdown()
         await asyncio.gather(self._server.stop(seconds), self._sessions.drain(seconds))
+
+
+def _milliseconds(seconds: float) -> int:
+    return int(min(seconds * 1000, _MAX_OPTION - 1))  # To gRPC, the largest means never.

@@ -9,12 +9,17 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from rollcast.api import protobuf
 from rollcast.api.http.auth import BEARER_PROTOCOL
-from rollcast.api.http.converters import ActBody, decode_request, encode_response
-from rollcast.api.http.request_body import documented_json, read_body
+from rollcast.api.http.converters import ActBody
+from rollcast.api.http.json_codec import JsonCodec
+from rollcast.api.http.problems import problem_response
+from rollcast.api.http.request_body import documented_json, read_chunks
 from rollcast.api.stream_decoder import StreamDecoder
+from rollcast.errors import OverloadedError
 from rollcast.serving.handler import InferenceHandler
-from rollcast.serving.sessions import SessionManager, Transport
+from rollcast.serving.sessions import SessionManager, Slots, Transport
 from rollcast_client.types import PROTOBUF_MEDIA_TYPE, PROTOBUF_PROTOCOL
+
+_SPARE_FILES = 256  # Never taken by WebSockets, so that probes, gRPC and the store still work.
 
 
 class ProtobufResponse(Response):
@@ -23,7 +28,7 @@ class ProtobufResponse(Response):
     media_type = PROTOBUF_MEDIA_TYPE
 
 
-def act_routes(handler: InferenceHandler) -> APIRouter:
+def act_routes(handler: InferenceHandler, codec: JsonCodec) -> APIRouter:
     """The HTTP routes at /act."""
     router = APIRouter(tags=["act"])
 
@@ -31,9 +36,10 @@ def act_routes(handler: InferenceHandler) -> APIRouter:
     async def act(request: Request) -> Response:
         """Keeps nothing: send the returned `state` back. A WebSocket here keeps it for you."""
         try:
-            body = await read_body(request, handler.limits, "max_message_bytes")
-            response = await handler.infer(decode_request(body, handler.limits))
-            return Response(encode_response(response), media_type="application/json")
+            asked = await codec.read(read_chunks(request, handler.limits, "max_message_bytes"))
+            answer = codec.encode(await handler.infer(asked))
+            body = answer if isinstance(answer, bytes) else await answer
+            return Response(body, media_type="application/json")
         except Exception as error:
             raise handler.record_error(error) from None
 
@@ -52,24 +58,36 @@ def act_routes(handler: InferenceHandler) -> APIRouter:
 class ActSocket:
     """Middleware that serves the WebSocket at /act. As a route, its messages would cost double."""
 
-    def __init__(self, app: ASGIApp, sessions: SessionManager) -> None:
-        self._app, self._sessions = app, sessions
+    def __init__(
+        self, app: ASGIApp, sessions: SessionManager, codec: JsonCodec, open_files: int
+    ) -> None:
+        self._app, self._sessions, self._codec = app, sessions, codec
+        spare = min(_SPARE_FILES, open_files // 4)
+        self._files = Slots(open_files - spare, "raise `ulimit -n` to reach --max-streams")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if (scope["type"], scope["path"]) != ("websocket", "/act"):
             await self._app(scope, receive, send)
             return
-        offered = scope["subprotocols"]
-        chosen = next((p for p in (PROTOBUF_PROTOCOL, BEARER_PROTOCOL) if p in offered), None)
         await receive()
         with suppress(OSError):  # The caller has gone.
-            await send({"type": "websocket.accept", "subprotocol": chosen})
-            transport = _transport(receive, send, is_binary=chosen == PROTOBUF_PROTOCOL)
-            # In a task of its own, waking it does not pass through every middleware's frame.
-            await asyncio.create_task(self._sessions.serve(transport))
+            try:
+                with self._sessions.slots.take(), self._files.take():
+                    await self._serve(scope, receive, send)
+            except OverloadedError as error:
+                refusal = problem_response(self._sessions.handler.record_error(error))
+                await refusal(scope, receive, send)
+
+    async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
+        offered = scope["subprotocols"]
+        chosen = next((p for p in (PROTOBUF_PROTOCOL, BEARER_PROTOCOL) if p in offered), None)
+        await send({"type": "websocket.accept", "subprotocol": chosen})
+        transport = _transport(receive, send, None if chosen == PROTOBUF_PROTOCOL else self._codec)
+        # In a task of its own, waking it does not pass through every middleware's frame.
+        await asyncio.create_task(self._sessions.serve(transport))
 
 
-def _transport(receive: Receive, send: Send, *, is_binary: bool) -> Transport:
+def _transport(receive: Receive, send: Send, json: JsonCodec | None) -> Transport:
     async def read() -> bytes | None:
         event = await receive()
         text: str | None = event.get("text")
@@ -81,6 +99,6 @@ def _transport(receive: Receive, send: Send, *, is_binary: bool) -> Transport:
     def send_text(message: bytes) -> Awaitable[None]:
         return send({"type": "websocket.send", "text": message.decode()})
 
-    if is_binary:
+    if json is None:
         return Transport(read, send_bytes, StreamDecoder(), protobuf.encode_response)
-    return Transport(read, send_text, decode_request, encode_response)
+    return Transport(read, send_text, json.decode, json.encode)

@@ -1,7 +1,7 @@
 """The HTTP application, and serving it on the event loop that gRPC uses."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from importlib.metadata import version
 from math import ceil
@@ -10,23 +10,22 @@ import uvicorn
 from fastapi import APIRouter, FastAPI
 from prometheus_client import CollectorRegistry
 from starlette.middleware.cors import CORSMiddleware
+from starlette.types import ASGIApp
 
 from rollcast.api.auth import Access, Tls
 from rollcast.api.http import request_log
-from rollcast.api.http.act import ActSocket
 from rollcast.api.http.auth import AuthMiddleware
 from rollcast.api.http.problems import MEDIA_TYPE, Problem, handle_errors
-from rollcast.serving.sessions import SessionManager
 from rollcast.settings import Limits, ServerSettings
 from rollcast.utils.net import listen
 
 
 def create_app(
     routers: Sequence[APIRouter],
-    sessions: SessionManager | None,
+    act_socket: Callable[[ASGIApp], ASGIApp] | None,
     access: Access,
     host: str,
-    registry: CollectorRegistry | None,
+    registry: CollectorRegistry,
 ) -> FastAPI:
     """Put routers behind the middleware that every request passes."""
     problem = {
@@ -42,8 +41,8 @@ def create_app(
         responses={"4XX": problem, "5XX": problem},
     )
     handle_errors(app)
-    if sessions:
-        app.add_middleware(ActSocket, sessions=sessions)
+    if act_socket:
+        app.add_middleware(act_socket)
     app.add_middleware(AuthMiddleware, access=access, host=host)
     app.add_middleware(request_log.RequestLog, registry=registry)
     if access.origins:
@@ -62,6 +61,7 @@ def create_app(
 
 # Longer than a load balancer's, or it would send requests down connections that are closing.
 _IDLE_SECONDS = 75
+_PING_SECONDS = 20  # Often enough that a proxy does not take a paused game for idle.
 
 
 class _Server(uvicorn.Server):
@@ -72,7 +72,11 @@ class _Server(uvicorn.Server):
 
 @asynccontextmanager
 async def serve_http(
-    app: FastAPI, settings: ServerSettings, tls: Tls | None, limits: Limits
+    app: FastAPI,
+    settings: ServerSettings,
+    tls: Tls | None,
+    limits: Limits,
+    grace_period: Callable[[], float],
 ) -> AsyncIterator[int]:
     """Serve while the block runs. Yields the port, which matters when 0 was asked for."""
     listener = listen(settings.host, settings.http_port, "--http-port")
@@ -86,7 +90,8 @@ async def serve_http(
         ws_max_size=2 * limits.max_message_bytes,
         ws_per_message_deflate=False,
         timeout_keep_alive=_IDLE_SECONDS,
-        timeout_graceful_shutdown=ceil(settings.drain_seconds),
+        ws_ping_interval=min(_PING_SECONDS, limits.max_silent_seconds),
+        ws_ping_timeout=limits.max_silent_seconds,
         ssl_certfile=tls.certificate if tls else None,
         ssl_keyfile=tls.key if tls else None,
     )
@@ -95,5 +100,6 @@ async def serve_http(
     try:
         yield listener.getsockname()[1]
     finally:
+        config.timeout_graceful_shutdown = ceil(grace_period())
         server.should_exit = True
         await running

@@ -8,9 +8,9 @@ import numpy as np
 from pydantic import BeforeValidator, Field
 from pydantic_core import to_json
 
-from rollcast.api.http.request_body import parse_json
+from rollcast.api.http.json_text import parse_json
 from rollcast.errors import InvalidInputError
-from rollcast.serving.messages import ActRequest, ActResponse, Tensor
+from rollcast.serving.messages import MANY_VALUES, ActRequest, ActResponse, Tensor, compact
 from rollcast.settings import Limits
 from rollcast.utils.model import CaseInsensitive, FrozenModel, NotBool
 from rollcast_client.tensors import DTYPES
@@ -98,6 +98,8 @@ def encode_response(response: ActResponse) -> bytes:
     if error := response.error:
         field = error.field or ""
         document["error"] = {"code": error.grpc_code, "message": str(error), "field": field}
+        if error.grpc_reason:
+            document["error"]["reason"] = error.grpc_reason
     if response.draining is not None:
         agents = [
             {"policy": name, "agent_ids": ids.tolist(), "state": _state_strings(state)}
@@ -118,7 +120,7 @@ def _tensor(value: Any, name: str, is_one: bool) -> Tensor:
             raise InvalidInputError(f"{name} is empty.", field=name)
         if array.dtype.kind == "U":
             return Tensor(shape=array.shape, strings=array.ravel().tolist())
-        return Tensor(shape=array.shape, values=array.ravel())
+        return Tensor(shape=array.shape, values=_listed(array))
     try:
         packed = _Packed.model_validate(value)
         dtype = _DTYPES[packed.dtype.lower().removeprefix("data_type_")]
@@ -130,7 +132,11 @@ def _tensor(value: Any, name: str, is_one: bool) -> Tensor:
             field=name,
         ) from None
     shape = [1, *packed.shape] if is_one and packed.shape else packed.shape
-    return Tensor(dtype, shape, data, packed.values, packed.strings)
+    return Tensor(dtype, shape, data, _listed(np.array(packed.values)), packed.strings)
+
+
+def _listed(array: Array) -> Array:
+    return array.ravel() if array.size < MANY_VALUES else compact(array.ravel())
 
 
 def _state_strings(state: Array) -> list[str]:

@@ -1,25 +1,24 @@
 """Request bodies: bounded, and read as people really send them."""
 
-import codecs
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from fastapi import Request
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 from starlette.requests import ClientDisconnect
 
-from rollcast.errors import InvalidInputError, UnavailableError, from_validation
+from rollcast.api.http.json_text import Body, parse_json
+from rollcast.errors import InvalidInputError, UnavailableError
 from rollcast.settings import Limits
 from rollcast.utils.tempdir import temp_dir
-
-Body = TypeVar("Body", bound=BaseModel)
 
 SCHEMAS = "#/components/schemas/"
 
 
-async def _chunks(request: Request, limits: Limits, limit: str) -> AsyncIterator[bytes]:
+async def read_chunks(request: Request, limits: Limits, limit: str) -> AsyncIterator[bytes]:
+    """Yield a body as it arrives, refusing it as soon as it passes the named limit."""
     declared, size = request.headers.get("content-length", ""), 0
     limits.enforce(limit, int(declared) if declared.isdecimal() else 0, "The body's bytes")
     try:
@@ -30,18 +29,13 @@ async def _chunks(request: Request, limits: Limits, limit: str) -> AsyncIterator
         raise InvalidInputError("The connection closed before the body ended.") from None
 
 
-async def read_body(request: Request, limits: Limits, limit: str) -> bytes:
-    """Read a body whole, refusing it as soon as it passes the named limit."""
-    return b"".join([chunk async for chunk in _chunks(request, limits, limit)])
-
-
 @asynccontextmanager
 async def spooled(request: Request, limits: Limits, limit: str) -> AsyncIterator[Path]:
     """Write a body that may be too large for memory to a temporary file."""
     try:
         with temp_dir() as folder:
             with (path := folder / "body").open("wb") as file:
-                async for chunk in _chunks(request, limits, limit):
+                async for chunk in read_chunks(request, limits, limit):
                     file.write(chunk)
             yield path
     except OSError as error:
@@ -50,15 +44,8 @@ async def spooled(request: Request, limits: Limits, limit: str) -> AsyncIterator
 
 async def read_json(request: Request, model: type[Body], limits: Limits) -> Body:
     """Read a small JSON body, whatever its content type: `curl -d` calls JSON a form."""
-    return parse_json(await read_body(request, limits, "max_job_bytes"), model)
-
-
-def parse_json(body: bytes, model: type[Body]) -> Body:
-    """Validate JSON, with or without a byte order mark. An error names the field."""
-    try:
-        return model.model_validate_json(body.removeprefix(codecs.BOM_UTF8))
-    except ValidationError as error:
-        raise from_validation(error, "Bad request") from None
+    chunks = [chunk async for chunk in read_chunks(request, limits, "max_job_bytes")]
+    return parse_json(b"".join(chunks), model)
 
 
 def documented_body(media_type: str, schema: dict[str, Any]) -> dict[str, Any]:

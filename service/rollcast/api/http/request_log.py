@@ -24,7 +24,7 @@ _SECONDS = (0.005, 0.025, 0.1, 0.5, 2.5, 10)
 class RequestLog:
     """Middleware that gives each request an id, and logs and times it."""
 
-    def __init__(self, app: ASGIApp, registry: CollectorRegistry | None) -> None:
+    def __init__(self, app: ASGIApp, registry: CollectorRegistry) -> None:
         self._app = app
         self._seconds = Histogram(
             "rollcast_http_seconds",
