@@ -124,3 +124,14 @@ FIELDS = ["observation", "observations", "mask", "state", "seed", "reset", "leav
 def test_no_body_is_an_internal_error(server, policy, fields):
     usual = {"policy": policy} | ({} if "observations" in fields else {"observation": [0] * 4})
     assert server.http.post("/act", content=json.dumps(usual | fields)).status_code in (200, 422)
+
+
+def test_large_messages_are_answered_as_small_ones_are(server):
+    frames = np.random.default_rng(0).integers(256, size=(12, 210, 160, 3), dtype=np.uint8)
+    local = policies.load(policies.atari()).agents(12, seed=1, outputs=["value"])
+    expected = local.act(frames).tolist(), {"value": local.outputs["value"].tolist()}
+    body = {"policy": "atari", "observations": frames.tolist(), "seed": 1, "outputs": ["value"]}
+    with opened(server) as socket:
+        posted, streamed = post(server, **body), exchange(socket, **body, return_state=True)
+    assert (posted["actions"], posted["outputs"]) == expected
+    assert posted == streamed

@@ -1,10 +1,15 @@
+import socket
+
 import numpy as np
 import onnx
 import pytest
 
 from rollcast import Client, RollcastError
 from tests.support import policies
+from tests.support.caps import cap_memory
 from tests.support.processes import Server
+
+pytestmark = pytest.mark.timeout(120, func_only=True)
 
 LIMITS = {
     "max-policy-bytes": 100_000,
@@ -23,9 +28,9 @@ SPACES = {
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     flags = [f"--{name}={value}" for name, value in LIMITS.items()]
-    with Server(
-        tmp_path_factory.mktemp("data"), policies.CARTPOLE, "--workers", 0, *flags
-    ) as running:
+    data = tmp_path_factory.mktemp("data")
+    with Server(data, policies.CARTPOLE, "--workers", 0, *flags) as running:
+        cap_memory(running, 1e9)
         yield running
 
 
@@ -118,6 +123,14 @@ def test_streams_share_one_budget_for_state_and_give_it_back(server):
         assert len(second.act(observations)) == 200
 
 
+def test_an_upload_or_a_job_that_says_it_is_one_byte_too_large_is_refused_unsent(server):
+    for route, size in (("PUT /policies/big", 100_001), ("POST /render-jobs", 65_537)):
+        with socket.create_connection(("127.0.0.1", server.http.base_url.port)) as connection:
+            connection.sendall(f"{route} HTTP/1.1\r\nContent-Length: {size}\r\n".encode())
+            connection.sendall(b"Host: localhost\r\n\r\n")
+            assert connection.recv(12) == b"HTTP/1.1 413"
+
+
 def test_each_limit_on_jobs_is_named(server):
     def refusal(**spec):
         problem = server.http.post("/render-jobs", json={"policy": "cartpole"} | spec).json()
@@ -125,6 +138,7 @@ def test_each_limit_on_jobs_is_named(server):
 
     assert refusal(env="x" * 70_000) == (413, "max-job-bytes")
     assert refusal(episodes=5001, compare=["random"]) == (422, "max-episodes")
+    assert refusal(episodes=10_001) == (422, "max-episodes")
     assert refusal(max_steps=51) == (422, "max-episode-steps")
     assert refusal(video={"height": 4097}) == (422, "max-video-side")
     server.submit(policy="cartpole")

@@ -92,6 +92,25 @@ def test_a_policy_can_be_changed_during_a_match(server, client):
     assert (agent.act([1.0]), agent.act([1.0]), agent.version) == (10, 20, new)
 
 
+@pytest.mark.parametrize("keep_state", [True, False])
+def test_an_agent_goes_on_until_its_reset_after_an_upload_with_other_spaces(
+    server, client, keep_state
+):
+    old = server.upload("respaced", policies.echo(4))
+    agent = client.agent("respaced", keep_state=keep_state)
+    agent.act([0, 0, 0, 9])
+    new = server.upload("respaced", policies.echo(2))
+    assert (agent.act([0, 0, 9, 0]), agent.version) == (2, old)
+    agent.reset()
+    assert (agent.act([0, 9]), agent.version) == (1, new)
+
+
+def test_one_output_can_be_named_without_a_list(client):
+    agent = client.agent("echo", outputs="value")
+    agent.act([1, 2, 3, 4])
+    assert agent.outputs == {"value": 10}
+
+
 def test_the_asyncio_client_acts_as_the_other_does(address, client):
     async def play(seed):
         async with AsyncClient(address) as connected:

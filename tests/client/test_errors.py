@@ -17,12 +17,18 @@ class ServerOnlyError(errors.RollcastError):
         errors.LimitError,
         errors.MissingPackageError,
         errors.NotFoundError,
+        errors.OverloadedError,
+        errors.TooLargeError,
         errors.UnauthenticatedError,
         errors.UnavailableError,
     ],
 )
 def test_a_grpc_status_gives_its_class_whatever_subclasses_exist(kind):
-    assert type(errors.from_grpc(kind.grpc_code, "why")) is kind
+    assert type(errors.from_grpc(kind.grpc_code, "why", kind.grpc_reason)) is kind
+
+
+def test_a_reason_from_a_newer_server_gives_the_class_of_its_status():
+    assert type(errors.from_grpc("RESOURCE_EXHAUSTED", "why", "NEW")) is errors.LimitError
 
 
 @pytest.mark.parametrize(
@@ -32,7 +38,9 @@ def test_a_grpc_status_gives_its_class_whatever_subclasses_exist(kind):
         (403, errors.ForbiddenError),
         (404, errors.NotFoundError),
         (409, errors.ConflictError),
+        (413, errors.TooLargeError),
         (422, errors.InvalidInputError),
+        (429, errors.OverloadedError),
         (500, errors.RollcastError),
         (502, errors.UnavailableError),
         (503, errors.UnavailableError),

@@ -1,9 +1,11 @@
 import asyncio
 import logging
+from collections import Counter
 
 import pytest
 
-from rollcast.errors import NotFoundError
+from rollcast.errors import LimitError, NotFoundError, OverloadedError
+from rollcast.serving import cache, eviction
 from tests.support import policies
 from tests.support.messages import ones
 from tests.support.serving import Serving, actions, session
@@ -22,7 +24,7 @@ def loaded_names(caplog):
 
 async def test_callers_share_one_load_even_if_the_first_gives_up(serving, caplog):
     caplog.set_level(logging.INFO)
-    version = serving.store.latest()["adder"]
+    version = serving.store.latest().found["adder"]
     first = asyncio.create_task(serving.cache.get("adder"))
     others = asyncio.gather(*map(serving.cache.get, ["adder", "adder@latest", f"adder@{version}"]))
     await asyncio.sleep(0)
@@ -74,3 +76,87 @@ async def test_the_least_recently_used_policy_is_evicted_and_its_agents_go_on(
     assert steps == [1, 1, 1, 2, 2, 3, 2]
     assert loaded_names(caplog) == ["p1", "p2", "p3", "p1", "p3"]
     assert serving.metric("loaded_policies") == 2
+
+
+async def test_the_poll_logs_an_unexpected_error_once_and_goes_on(serving, caplog, monkeypatch):
+    monkeypatch.setattr(cache, "_POLL_INTERVAL", 0.001)
+    await version_of(serving, "adder")
+    new, resolve = serving.store_policy("adder", policies.adder(gain=2)), serving.store.resolve
+    faults = [KeyError("a bug")] * 3
+
+    def resolve_badly(ref):
+        if faults:
+            raise faults.pop()
+        return resolve(ref)
+
+    monkeypatch.setattr(serving.store, "resolve", resolve_badly)
+    polling = asyncio.create_task(serving.cache.poll())
+    while await version_of(serving, "adder") != new:
+        assert not polling.done()
+        await asyncio.sleep(0.001)
+    polling.cancel()
+    assert [record.exc_info[0] for record in caplog.records] == [KeyError]
+
+
+async def test_a_name_has_series_only_while_it_is_loaded(tmp_path):
+    def names():
+        samples = (each for family in serving.registry.collect() for each in family.samples)
+        return {each.labels["policy"] for each in samples if "policy" in each.labels}
+
+    serving = Serving(tmp_path, max_loaded_policies=2)
+    for name in "abc":
+        await serving.upload(name, policies.adder())
+        await serving.act(None, name, ones())
+    assert names() == {"b", "c"}
+    serving.store.remove("b")
+    await serving.upload("c", policies.adder(gain=2))
+    await serving.act(None, "c", ones())
+    assert (names(), serving.metric("seconds_count", policy="c")) == ({"c"}, 2)
+
+
+@pytest.mark.parametrize(
+    ("limit", "flag"),
+    [
+        ({"max_loaded_policies": 2}, "--max-loaded-policies"),
+        ({"max_loaded_bytes": 3 * len(policies.adder()) - 1}, "--max-loaded-bytes"),
+    ],
+)
+async def test_one_version_too_many_in_use_is_refused_until_another_is_idle(
+    tmp_path, caplog, monkeypatch, limit, flag
+):
+    async def tick():
+        refused = []
+        for name in "abc":
+            try:
+                assert actions(await serving.act(held, name, ones())) == [steps[name] + 1]
+                steps[name] += 1
+            except OverloadedError as error:
+                refused.append((name, flag in str(error)))
+        return refused
+
+    caplog.set_level(logging.INFO)
+    serving, held, steps = Serving(tmp_path, **limit), session(), Counter()
+    for name in "abc":
+        serving.store_policy(name, policies.adder())
+    assert [await tick() for _ in range(9)] == [[], [], *[[("a", True)]] * 7]
+    assert loaded_names(caplog) == list("abcabc")
+    monkeypatch.setattr(eviction, "IN_USE_SECONDS", 0)
+    assert await tick() == []
+
+
+async def test_an_alias_moves_however_often_its_versions_were_unloaded(tmp_path):
+    serving = Serving(tmp_path, max_loaded_policies=1)
+    for gain in (1, 2) * 4:
+        await serving.upload("adder", policies.adder(gain=gain))
+        assert actions(await serving.act(None, "adder", ones())) == [gain]
+
+
+async def test_a_request_for_more_versions_than_can_be_loaded_is_refused(tmp_path):
+    serving, held = Serving(tmp_path, max_loaded_policies=2), session()
+    for gain in (1, 2, 3):
+        await serving.upload("adder", policies.adder(gain=gain))
+        await serving.act(held, "adder", ones(), agent_ids=[gain])
+    with pytest.raises(LimitError, match="--max-loaded-policies"):
+        await serving.act(held, "adder", ones(3), agent_ids=[1, 2, 3])
+    moved = await serving.act(held, "adder", ones(3), agent_ids=[1, 2, 3], upgrade=True)
+    assert actions(moved) == [3, 3, 6]

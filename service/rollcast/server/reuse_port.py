@@ -45,7 +45,8 @@ def _serve(
         ProcessCollector(registry=(registry := CollectorRegistry()))
         service = InferenceService(settings, Store(settings.storage.data), ActMetrics(registry))
         async with await offer_metrics(registry, metrics_socket):
-            await service.start(port, preload)
+            # After a restart, a name that has since been removed must not keep it from starting.
+            await service.start(port, () if ready.is_set() else preload)
             ready.set()
             try:
                 await asyncio.Future()

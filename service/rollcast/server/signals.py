@@ -1,7 +1,9 @@
 """Running an event loop until a signal stops it."""
 
 import asyncio
+import os
 import signal
+import threading
 import time
 from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
@@ -14,12 +16,16 @@ import uvloop
 from rollcast.utils.system import usable_cpus
 
 _CTRL_C_SECONDS = 2
+_EXIT_SECONDS = 1
 
 
 def run_until_signalled(
     work: Callable[[Callable[[], float]], Coroutine[Any, Any, None]], drain_seconds: float
 ) -> None:
-    """Run `work`, and cancel it on a signal. Its argument tells how many seconds it has left."""
+    """Run `work` as the last thing that this process does, and cancel it on a signal.
+
+    Its argument tells how many seconds it then has left.
+    """
     allowed, stopping_since = min(drain_seconds, _CTRL_C_SECONDS), cache(time.monotonic)
 
     def seconds_left() -> float:
@@ -40,5 +46,9 @@ def run_until_signalled(
             loop.add_signal_handler(number, stop, number)
         with suppress(asyncio.CancelledError):
             await task
+        # Python's exit waits for every thread, and one may be waiting for a frozen store.
+        timer = threading.Timer(_EXIT_SECONDS, os._exit, [0])
+        timer.daemon = True
+        timer.start()
 
     uvloop.run(run())

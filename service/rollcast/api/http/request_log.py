@@ -1,5 +1,6 @@
 """An id for each request, in its response and in every line that it logs."""
 
+import asyncio
 import logging
 import re
 import secrets
@@ -11,6 +12,7 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from rollcast.api.http.problems import problem_response
+from rollcast.errors import UnavailableError
 from rollcast.utils.logs import log_context, public_error
 
 log = logging.getLogger(__name__)
@@ -18,6 +20,7 @@ log = logging.getLogger(__name__)
 HEADER = "X-Request-Id"
 
 _USABLE_ID = re.compile(r"[\w.-]{1,64}", re.ASCII)
+_STOPPED = UnavailableError("The server stopped before it could answer (--drain-seconds).")
 _SECONDS = (0.005, 0.025, 0.1, 0.5, 2.5, 10)
 
 
@@ -52,8 +55,10 @@ class RequestLog:
         with log_context(request_id=request_id):
             try:
                 await self._app(scope, receive, send if has_answered else send_with_id)
-            except Exception as error:
-                response = problem_response(public_error(error))
+            except (Exception, asyncio.CancelledError) as error:
+                response = problem_response(
+                    public_error(error) if isinstance(error, Exception) else _STOPPED
+                )
                 if not has_answered:
                     await response(scope, receive, send_with_id)
 
