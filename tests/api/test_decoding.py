@@ -88,3 +88,13 @@ def test_observations_that_stay_in_their_message_are_what_the_parser_finds(monke
 def test_a_packed_field_that_is_misshapen_or_doubled_is_refused_by_name(given):
     with pytest.raises(InvalidInputError, match=f"^{next(iter(given))} takes"):
         protobuf.decode_request(pb.ActRequest(**given).SerializeToString(), LIMITS)
+
+
+@pytest.mark.parametrize("count", [2000, 200_000])
+@pytest.mark.parametrize("step", [1, 0.5, 100])
+def test_a_long_list_of_values_arrives_unchanged(count, step):
+    values = np.arange(count) % 200 * step
+    message = pb.ActRequest(policy="p", observations={"o": {"values": values}}, tick=3)
+    decoded = protobuf.decode_request(message.SerializeToString(), Limits())
+    array = decoded.observations["o"].decode("o")
+    assert (decoded.tick, array.tolist(), array.flags.aligned) == (3, values.tolist(), True)

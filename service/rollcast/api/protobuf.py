@@ -1,5 +1,6 @@
 """Converting between protobuf messages and the plain types of `serving`."""
 
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -136,17 +137,25 @@ def _outline(version: str, dtype: np.dtype[Any], shape: tuple[int, ...]) -> byte
 
 def _without_copying(message: bytes) -> tuple[bytes, dict[str, Tensor]]:
     """The rest of a request, and its observations, whose pixels stay where they are."""
-    try:
-        fields = wire.fields_of(message)
-        found = wire.observations_in(message, fields)
-    except ValueError:
-        return message, {}
-    tensors, entries = {}, [each.entry for each in found.values()]
-    for name, (_, data, others) in found.items():
-        tensor = tensors[name] = _tensor(pb.Tensor.FromString(b"".join(message[s] for s in others)))
-        # Wider numbers must be aligned.
-        tensor.data = memoryview(message)[data] if tensor.dtype == np.uint8 else message[data]
-    return b"".join(message[field.whole] for field in fields if field not in entries), tensors
+    for holder in (pb.Tensor.DATA_FIELD_NUMBER, pb.Tensor.VALUES_FIELD_NUMBER):
+        with suppress(ValueError):
+            fields = wire.fields_of(message)
+            found = wire.observations_in(message, fields, holder)
+            tensors = {name: _tensor_in(message, each, holder) for name, each in found.items()}
+            entries = [each.entry for each in found.values()]
+            return b"".join(message[f.whole] for f in fields if f not in entries), tensors
+    return message, {}
+
+
+def _tensor_in(message: bytes, found: wire.Observation, holder: int) -> Tensor:
+    tensor = _tensor(pb.Tensor.FromString(b"".join(message[span] for span in found.others)))
+    elements = memoryview(message)[found.data]
+    # Numbers wider than a byte must be aligned.
+    if holder == pb.Tensor.VALUES_FIELD_NUMBER:
+        tensor.values = np.require(compact(np.frombuffer(elements, "<f8")), requirements="A")
+    else:
+        tensor.data = elements if tensor.dtype == np.uint8 else bytes(elements)
+    return tensor
 
 
 def _tensor(tensor: pb.Tensor) -> Tensor:

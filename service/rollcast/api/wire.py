@@ -22,7 +22,7 @@ class Field(NamedTuple):
 
 
 class Observation(NamedTuple):
-    """Where an entry of `observations` is, with its tensor's `data` and its other fields."""
+    """Where an entry of `observations` is, with its tensor's elements and its other fields."""
 
     entry: Field
     data: slice
@@ -57,14 +57,16 @@ def value_of(fields: list[Field], number: int, wire_type: int = LENGTH_DELIMITED
     return field.value
 
 
-def observations_in(message: bytes, fields: list[Field]) -> dict[str, Observation]:
-    """A request's observations by name, if each comes once and as bytes."""
+def observations_in(
+    message: bytes, fields: list[Field], holder: int = pb.Tensor.DATA_FIELD_NUMBER
+) -> dict[str, Observation]:
+    """A request's observations by name, if each comes once and in the tensor's field `holder`."""
     found = {}
     for entry in fields:
         if entry.number == pb.ActRequest.OBSERVATIONS_FIELD_NUMBER:
             parts = fields_of(message, value_of([entry], entry.number))
             tensor = fields_of(message, value_of(parts, _VALUE))
-            data = value_of(tensor, pb.Tensor.DATA_FIELD_NUMBER)
+            data = value_of(tensor, holder)
             if (name := message[value_of(parts, _KEY)].decode()) in found or len(parts) > 2:
                 raise ValueError("An observation is unusual.")
             found[name] = Observation(entry, data, [f.whole for f in tensor if f.value is not data])
