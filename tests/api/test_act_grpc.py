@@ -33,7 +33,7 @@ BAD_REQUESTS = [
     (request("echo", pb.Tensor(values=[1], shape=[2**40, 4])), "INVALID_ARGUMENT", "do not fill"),
     (request("echo", FLAT, reset=[True, True]), "INVALID_ARGUMENT", "one flag for each"),
     (request("echo", FLAT, seed=[1, 2]), "INVALID_ARGUMENT", "one seed"),
-    (request("echo", np.zeros((2, 4)), agent_ids=[7, 7]), "INVALID_ARGUMENT", "distinct id"),
+    (request("echo", np.zeros((2, 4)), agent_ids=[7, 7]), "INVALID_ARGUMENT", "7 comes twice"),
     (request("echo", FLAT, outputs=["luck"]), "INVALID_ARGUMENT", "no output 'luck'"),
     (request("echo", FLAT, mask=tensor(FLAT == 0)), "INVALID_ARGUMENT", "takes no action mask"),
     (

@@ -105,3 +105,19 @@ def test_a_binary_socket_answers_a_broken_frame_and_goes_on(server):
         assert "not an ActRequest" in pb.ActResponse.FromString(socket.recv()).error.message
         socket.send(request("adder", np.float32([[2]])).SerializeToString())
         assert actions(pb.ActResponse.FromString(socket.recv())) == [2]
+
+
+def test_an_error_has_the_tick_of_a_request_that_cannot_be_decoded(server, stub):
+    with RawStream(stub) as stream:
+        response = stream(request("adder", np.float32([[2]]), tick=9, packed_reset=b"\2"))
+    assert (response.tick, response.error.field) == (9, "reset")
+    with connect(f"{server.ws}/act", proxy=None) as socket:
+        socket.send('{"policy": "adder", "observations": [[1], []], "tick": 9}')
+        response = json.loads(socket.recv())
+    assert (response["tick"], response["error"]["code"]) == (9, "INVALID_ARGUMENT")
+
+
+def test_protobuf_without_the_subprotocol_is_told_its_name(server):
+    with connect(f"{server.ws}/act", proxy=None) as socket:
+        socket.send(request("adder", np.float32([[2]])).SerializeToString())
+        assert "rollcast.v1.protobuf" in json.loads(socket.recv())["error"]["message"]

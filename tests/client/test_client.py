@@ -185,3 +185,24 @@ def test_a_job_takes_numpy_numbers_and_refuses_what_is_not_json(server):
     assert http.submit("cartpole", seed=np.int64(2))["spec"]["seed"] == 2
     with pytest.raises(RollcastError, match="fields are JSON"):
         http.submit("cartpole", seed={2})
+
+
+@pytest.mark.parametrize("transport", ["grpc", "ws"])
+def test_a_closed_client_and_its_agents_say_so(server, transport):
+    with Client(getattr(server, transport)) as client:
+        agent = client.agent("echo")
+    for call in (client.policies, lambda: agent.act([0, 1, 0, 0])):
+        with pytest.raises(RollcastError, match="client is closed"):
+            call()
+
+
+def test_the_http_port_without_its_scheme_gets_advice(server):
+    address = server.url.removeprefix("http://")
+    with Client(address) as client, pytest.raises(RollcastError, match="put ws:// before it"):
+        client.policies()
+
+
+def test_a_local_agent_takes_one_output_by_its_name():
+    agent = Policy.load(policies.CARTPOLE).agent(outputs="value")
+    agent.act([0, 0, 0, 0])
+    assert list(agent.outputs) == ["value"]

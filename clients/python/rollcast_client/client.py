@@ -29,6 +29,7 @@ class _BaseClient:
         self._open_agents: WeakSet[AgentBatchState] = WeakSet()
 
     def _close_agents(self) -> None:
+        self._replicas.is_closed = True
         for agents in list(self._open_agents):
             agents.close()
 

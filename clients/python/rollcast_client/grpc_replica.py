@@ -92,7 +92,10 @@ class GrpcReplica:
     def _translated(self, error: grpc.RpcError) -> RollcastError:
         code, details = error.code().name, error.details() or ""
         if code in _RETRYABLE_CODES:
-            return UnavailableError(f"No answer from Rollcast at {self.address}: {details}")
+            hint = (
+                " If that is its HTTP port, put ws:// before it." if "SETTINGS" in details else ""
+            )
+            return UnavailableError(f"No answer from Rollcast at {self.address}: {details}{hint}")
         if code == "RESOURCE_EXHAUSTED" and "larger than max" in details:  # gRPC's own refusal.
             return TooLargeError(f"{details} (--max-message-bytes)")
         metadata: Any = error.trailing_metadata() or ()

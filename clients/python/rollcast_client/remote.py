@@ -50,7 +50,7 @@ class _RemoteAgentState(AgentBatchState, Generic[AnyStream]):
                 f"mode is 'greedy' or 'sample', not {options.mode!r}.", field="mode"
             )
         self._options = options
-        self._replicas, self._waits = cycle(replicas.round_robin()), replicas.waits
+        self._replicas, self._turns = replicas, cycle(replicas.round_robin())
         self._timeout = timeout
         self._stream: AnyStream | None = None
         self._stream_has_state = self._stream_reads_packed = False
@@ -59,8 +59,9 @@ class _RemoteAgentState(AgentBatchState, Generic[AnyStream]):
 
     def _attempts(self) -> Iterator[tuple[float, float]]:
         """Yield the seconds to wait before each attempt and for its answer, until the timeout."""
+        self._replicas.check_open()
         deadline = time.monotonic() + self._timeout
-        for attempt, wait in enumerate(self._waits(self._timeout)):
+        for attempt, wait in enumerate(self._replicas.waits(self._timeout)):
             delay = _RETRY_INTERVAL if attempt >= _IMMEDIATE_ATTEMPTS else 0
             # Leaving a slow server early would lose the state that it alone has.
             yield delay, self._timeout if self._state is None else wait
@@ -177,7 +178,7 @@ class RemoteVectorAgent(_RemoteAgentState[Stream], VectorAgent):
                 time.sleep(delay)
             request = self._build_request(inputs)
             try:
-                self._stream = self._stream or Stream(next(self._replicas))
+                self._stream = self._stream or Stream(next(self._turns))
                 response = self._stream.exchange(request, wait)
                 self._handle_drain(response)
             except BaseException as error:
@@ -207,7 +208,7 @@ class AsyncRemoteVectorAgent(_RemoteAgentState[AsyncStream], AsyncVectorAgent):
                 await asyncio.sleep(delay)
             request = self._build_request(inputs)
             try:
-                self._stream = self._stream or AsyncStream(next(self._replicas))
+                self._stream = self._stream or AsyncStream(next(self._turns))
                 response = await self._stream.exchange(request, wait)
                 self._handle_drain(response)
             except BaseException as error:

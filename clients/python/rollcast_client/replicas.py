@@ -58,16 +58,22 @@ class Replicas:
             )
         token = (token or os.environ.get("ROLLCAST_TOKEN", "")).strip()
         self.all = [_replica(target, token, tls, is_async) for target in targets]
+        self.is_closed = False
         self._start = random.SystemRandom().randrange(len(targets))
         self._avoided_until = dict.fromkeys(self.all, 0.0)
         # A lone host name may stand for several replicas, among which gRPC takes turns.
         self._others = len(targets) - 1 or int(not _ONE_SERVER.fullmatch(targets[0]))
+
+    def check_open(self) -> None:
+        if self.is_closed:
+            raise InvalidInputError("This client is closed. Make a new one.")
 
     def attempts(self, timeout: float) -> Iterator[tuple[Replica, float]]:
         """Yield a replica and the seconds to wait for it. Asking for more means that it failed.
 
         Each comes twice, since a first call may reach a server that is just stopping.
         """
+        self.check_open()
         for replica, wait in zip(2 * self._rotated(), self.waits(timeout), strict=False):
             yield replica, wait
             self._avoided_until[replica] = time.monotonic() + _AVOIDED_SECONDS

@@ -67,16 +67,22 @@ def as_ids(count: int, ids: Sequence[int] | Array | None) -> Array:
     if ids is None:
         return np.arange(count, dtype=np.uint64)
     agent_ids = as_unsigned(ids, "agent_ids")
-    if len(agent_ids) != count or (count > 1 and _has_repeats(agent_ids)):
-        raise InvalidInputError(
-            f"agent_ids needs a distinct id for each of the {count} agents.", field="agent_ids"
-        )
-    return agent_ids
+    if len(agent_ids) != count:
+        fault = f"it has {len(agent_ids)}"
+    elif count > 1 and len(repeats := _repeats(agent_ids)):
+        fault = f"{repeats[0]} comes twice"
+    else:
+        return agent_ids
+    raise InvalidInputError(
+        f"agent_ids needs a distinct id for each of the {count} agents, but {fault}.",
+        field="agent_ids",
+    )
 
 
-def _has_repeats(numbers: Array) -> bool:
+def _repeats(numbers: Array) -> Array:
     ordered = np.sort(numbers)
-    return bool((ordered[1:] == ordered[:-1]).any())
+    repeats: Array = ordered[1:][ordered[1:] == ordered[:-1]]
+    return repeats
 
 
 def as_unsigned(numbers: Any, field: str) -> Array:

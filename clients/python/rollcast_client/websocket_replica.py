@@ -34,7 +34,8 @@ class WebSocketReplica:
         if tls and not is_secure:
             raise InvalidInputError(f"{address} is not encrypted. For TLS, give a wss:// address.")
         ca_file = None if isinstance(tls, bool) else tls
-        self._http = HttpConnection(base.replace("ws", "http", 1), token, ca_file, "the address")
+        advice = "the address, and the CA given as tls=" if is_secure else "the address"
+        self._http = HttpConnection(base.replace("ws", "http", 1), token, ca_file, advice)
         self._options: dict[str, Any] = {
             "uri": f"{base}/act",
             "subprotocols": [PROTOBUF_PROTOCOL],

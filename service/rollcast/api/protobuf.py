@@ -34,7 +34,10 @@ def decode_request(message: bytes, limits: Limits) -> ActRequest:
             message, tensors = _without_copying(message)
         fields = pb.ActRequest.FromString(message).ListFields()
     except DecodeError:
-        raise InvalidInputError("The message is not an ActRequest, or is truncated.") from None
+        hint = " It looks like JSON, but protobuf is needed here." if message[:1] == b"{" else ""
+        raise InvalidInputError(
+            f"The message is not an ActRequest, or is truncated.{hint}"
+        ) from None
     request = ActRequest("", tensors)
     for field, value in fields:  # Only those that are set, which are few.
         match field.name:
@@ -59,6 +62,14 @@ def decode_request(message: bytes, limits: Limits) -> ActRequest:
             case name:
                 raise _bad_packing(name)
     return request
+
+
+def read_tick(message: bytes) -> int:
+    """The tick of a request that `decode_request` refuses, or 0."""
+    with suppress(ValueError):
+        span = wire.value_of(wire.fields_of(message), pb.ActRequest.TICK_FIELD_NUMBER, wire.VARINT)
+        return wire.read_varint(message, span.start)[0] % 2**64
+    return 0
 
 
 def encode_response(response: ActResponse) -> bytes:

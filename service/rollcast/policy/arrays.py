@@ -42,7 +42,9 @@ class ArraySpec:
         if self.dtype.kind == "f" and not all_finite(batch):
             agent, *position = np.argwhere(~np.isfinite(batch))[0].tolist()
             raise InvalidInputError(
-                f"{name} holds a NaN or an infinity, in row {agent} at {position}.", field=name
+                f"{name} holds a NaN or an infinity, in row {agent} at {position}. "
+                f"A number too large for {self.dtype} counts as one.",
+                field=name,
             )
         if self.choices is not None and ((batch < 0) | (batch >= self.choices)).any():
             raise InvalidInputError(

@@ -33,7 +33,7 @@ from rollcast.settings import Device
 from rollcast_client.agents import ActInputs, Agent, VectorAgent
 from rollcast_client.files import read_file
 from rollcast_client.types import OUTPUTS, Array, Mode, Seeds
-from rollcast_client.validation import as_ids
+from rollcast_client.validation import as_ids, as_names
 
 
 class Policy:
@@ -81,7 +81,7 @@ class Policy:
         seed: int | None = None,
         mode: Mode | None = None,
         agent_id: int = 0,
-        outputs: Sequence[str] = (),
+        outputs: str | Sequence[str] = (),
     ) -> Agent:
         """Make one agent. It acts as the agent with the same seed and id in `agents` does."""
         return Agent(self.agents(1, seed=seed, mode=mode, agent_ids=[agent_id], outputs=outputs))
@@ -93,10 +93,10 @@ class Policy:
         seed: Seeds = None,
         mode: Mode | None = None,
         agent_ids: Sequence[int] | None = None,
-        outputs: Sequence[str] = (),
+        outputs: str | Sequence[str] = (),
     ) -> VectorAgent:
         """Make `count` agents that act together, with one row each."""
-        self.check_outputs(outputs)
+        self.check_outputs(outputs := as_names(outputs))
         self.is_stochastic(mode)
         return LocalVectorAgent(self, as_ids(count, agent_ids), seed, mode, outputs)
 

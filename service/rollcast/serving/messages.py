@@ -54,8 +54,9 @@ class Tensor:
     def _elements(self, name: str, spec: ArraySpec | None) -> Array:
         dtype, data, values, strings = self.dtype, self.data, self.values, self.strings
         if bool(data) + bool(len(values)) + bool(strings) != 1:
+            fault = "has several" if data or len(values) else "is empty"
             raise InvalidInputError(
-                f"{name} needs exactly one of data, values and strings.", field=name
+                f"{name} needs exactly one of data, values and strings, but {fault}.", field=name
             )
         if strings:
             # NumPy pads every string to the longest, which could multiply a message's size.

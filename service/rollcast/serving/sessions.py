@@ -27,6 +27,8 @@ class Transport(NamedTuple):
     send: Callable[[bytes], Awaitable[None]]
     decode: Callable[[bytes, Limits], ActRequest | Awaitable[ActRequest]]
     encode: Callable[[ActResponse], bytes | Awaitable[bytes]]
+    read_tick: Callable[[bytes], int] = lambda message: 0
+    """Finds the tick of a message that cannot be decoded, so that its error can be matched."""
 
 
 class Session:
@@ -40,7 +42,7 @@ class Session:
 
     async def run(self) -> None:
         """Serve requests until the caller goes, or has been given its agents back."""
-        receive, send, _, _ = self._transport
+        receive, send, *_ = self._transport
         try:
             while isinstance(message := await receive(), bytes) and not self._draining:
                 self._is_answering = True
@@ -64,7 +66,7 @@ class Session:
             self._draining = asyncio.create_task(self._send_drain_response())
 
     async def _respond(self, message: bytes) -> bytes:
-        (_, _, decode, encode), tick = self._transport, 0
+        (_, _, decode, encode, read_tick), tick = self._transport, None
         try:
             request = decode(message, self._handler.limits)
             if not isinstance(request, ActRequest):
@@ -72,6 +74,7 @@ class Session:
             tick = request.tick
             answer = encode(await self._handler.infer(request, self._state))
         except Exception as error:
+            tick = read_tick(message) if tick is None else tick
             answer = encode(ActResponse(tick, error=self._handler.record_error(error)))
         return answer if isinstance(answer, bytes) else await answer
 

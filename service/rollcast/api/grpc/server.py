@@ -8,7 +8,13 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from rollcast.api.auth import Access, Permission
-from rollcast.api.protobuf import decode_request, encode_response, policy_info, policy_list
+from rollcast.api.protobuf import (
+    decode_request,
+    encode_response,
+    policy_info,
+    policy_list,
+    read_tick,
+)
 from rollcast.api.stream_decoder import StreamDecoder
 from rollcast.errors import RollcastError, UnavailableError
 from rollcast.serving.handler import InferenceHandler
@@ -56,7 +62,9 @@ class PolicyServicer:
             await self._abort(context, error)
 
     async def _act_stream(self, _: object, context: Context) -> None:
-        transport = Transport(context.read, context.write, StreamDecoder(), encode_response)
+        transport = Transport(
+            context.read, context.write, StreamDecoder(), encode_response, read_tick
+        )
         try:
             self._authorize(context, "act")
             with self._sessions.slots.take():

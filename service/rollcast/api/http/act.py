@@ -9,7 +9,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from rollcast.api import protobuf
 from rollcast.api.http.auth import BEARER_PROTOCOL
-from rollcast.api.http.converters import ActBody
+from rollcast.api.http.converters import ActBody, read_tick
 from rollcast.api.http.json_codec import JsonCodec
 from rollcast.api.http.problems import problem_response
 from rollcast.api.http.request_body import documented_json, read_chunks
@@ -100,5 +100,7 @@ def _transport(receive: Receive, send: Send, json: JsonCodec | None) -> Transpor
         return send({"type": "websocket.send", "text": message.decode()})
 
     if json is None:
-        return Transport(read, send_bytes, StreamDecoder(), protobuf.encode_response)
-    return Transport(read, send_text, json.decode, json.encode)
+        return Transport(
+            read, send_bytes, StreamDecoder(), protobuf.encode_response, protobuf.read_tick
+        )
+    return Transport(read, send_text, json.decode, json.encode, read_tick)

@@ -1,7 +1,9 @@
 """Converting between JSON, which any game engine can write, and the plain types of `serving`."""
 
+import re
 from base64 import b64decode, b64encode
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Annotated, Any
 
 import numpy as np
@@ -13,11 +15,13 @@ from rollcast.errors import InvalidInputError
 from rollcast.serving.messages import MANY_VALUES, ActRequest, ActResponse, Tensor, compact
 from rollcast.settings import Limits
 from rollcast.utils.model import CaseInsensitive, FrozenModel, NotBool
+from rollcast.utils.offload import MAX_INLINE_BYTES
 from rollcast_client.tensors import DTYPES
-from rollcast_client.types import OBSERVATION, Array, Mode
+from rollcast_client.types import OBSERVATION, PROTOBUF_PROTOCOL, Array, Mode
 from rollcast_client.validation import as_array
 
 _DTYPES = {"unspecified": None, "string": np.dtype(str)} | {d.name: d for d in DTYPES.values()}
+_PROTOBUF_START = re.compile(rb"\n[^{][A-Za-z0-9]")  # The tag and length of `policy`, and a name.
 
 Unsigned = Annotated[int, Field(ge=0, lt=2**64), NotBool]
 
@@ -34,6 +38,10 @@ class _Packed(FrozenModel):
     strings: list[str] = Field(default_factory=list)
     dtype: str = "unspecified"
     shape: list[Annotated[int, Field(ge=0, lt=2**31)]] = Field(default_factory=list)
+
+
+class _Ticked(FrozenModel):
+    tick: Unsigned = 0
 
 
 class ActBody(FrozenModel):
@@ -59,6 +67,11 @@ class ActBody(FrozenModel):
 def decode_request(text: bytes, limits: Limits) -> ActRequest:
     """Parse a request's JSON."""
     limits.enforce("max_message_bytes", len(text), "The message's bytes")
+    if _PROTOBUF_START.match(text):
+        raise InvalidInputError(
+            "The message is not JSON. For protobuf, open a WebSocket with the subprotocol "
+            f"{PROTOBUF_PROTOCOL}."
+        )
     body = parse_json(text, ActBody)
     is_one = body.observation is not None
     if is_one and body.observations is not None:
@@ -82,6 +95,13 @@ def decode_request(text: bytes, limits: Limits) -> ActRequest:
         body.return_state,
         body.upgrade,
     )
+
+
+def read_tick(text: bytes) -> int:
+    """The tick of a small request that `decode_request` refuses, or 0."""
+    with suppress(ValueError):
+        return _Ticked.model_validate_json(text[:MAX_INLINE_BYTES], extra="ignore").tick
+    return 0
 
 
 def encode_response(response: ActResponse) -> bytes:
