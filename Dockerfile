@@ -2,7 +2,7 @@
 ARG BASE_IMAGE=python:3.11-slim-bookworm
 
 FROM ${BASE_IMAGE} AS build-cpu
-ARG EXTRAS=box2d,mujoco,minigrid,dm-control
+ARG EXTRAS=simulators
 ENV PATH=/opt/rollcast/bin:$PATH PIP_NO_CACHE_DIR=1 PIP_CONSTRAINT=/source/constraints.txt
 WORKDIR /source
 COPY pyproject.toml constraints.txt README.md LICENSE ./
@@ -45,7 +45,9 @@ CMD ["export", "--help"]
 
 FROM runtime AS gpu
 COPY --from=build-gpu /opt/rollcast /opt/rollcast
-ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility ROLLCAST_DEVICE=cuda
+# GKE mounts the driver in /usr/local/nvidia, and does not tell the loader.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib:/usr/local/nvidia/lib64 \
+    NVIDIA_DRIVER_CAPABILITIES=compute,utility ROLLCAST_DEVICE=cuda
 
 FROM runtime AS cpu
 COPY --from=build-cpu /opt/rollcast /opt/rollcast
