@@ -1,14 +1,24 @@
+# Installs only the Act servers, on a store that something else fills. No Redis is needed.
+actOnly: false
+
 image:
   repository: rollcast
   # By default the chart's appVersion. The GPU image has this tag with "-gpu".
   tag: ""
+  # Such as sha256:…. Each pins its image, whatever the tag points at.
+  digest: ""
+  gpuDigest: ""
   pullPolicy: IfNotPresent
   pullSecrets: []
 
 auth:
-  # With the key token, and if you like act-token, render-token and manage-token.
-  # Without one, a token is generated and kept through upgrades.
+  # With the keys token and act-token, and if you like render-token and manage-token.
+  # Without one, the first two are generated and kept through upgrades.
   existingSecret: ""
+  # true gives the Act servers only act-token, and false gives them every token. Unset, it is true,
+  # except where games may be using another token: with an existingSecret (unless actOnly is set),
+  # and in a release whose Act servers already hold the admin token.
+  actTokenOnly: null
   # Web pages that may call the servers, such as https://game.example.
   allowOrigins: []
 
@@ -18,6 +28,7 @@ store:
   endpoint: ""
   region: ""
   # Its keys become variables, such as AWS_ACCESS_KEY_ID. Leave it out to use the service account.
+  # A role's own storeSecret replaces it.
   existingSecret: ""
   # Ended jobs are removed at this age, with their videos. 0 keeps them for ever.
   keepJobsDays: 0
@@ -42,13 +53,18 @@ redis:
     resources:
       requests: {cpu: 50m, memory: 64Mi}
       limits: {memory: 256Mi}
+    nodeSelector: {}
+    tolerations: []
 
 act:
   replicas: 1
+  # Policies that a replica loads as it starts, such as [pong, npc].
+  preload: []
   # Streams hand their agents back at this age, and open again at any replica.
   maxConnectionSeconds: 300
   drainSeconds: 20
   serviceType: ClusterIP
+  serviceAnnotations: {}
   # Uses the GPU image, and one nvidia.com/gpu a replica.
   gpu: false
   autoscaling: {enabled: false, minReplicas: 2, maxReplicas: 10, targetCpuPercent: 60}
@@ -59,6 +75,19 @@ act:
   nodeSelector: {}
   tolerations: []
   affinity: {}
+  # api and worker take all the values from here on, too.
+  # A rollout with maxUnavailable 0 waits until the cluster has room for one more pod.
+  rollingUpdate: {maxUnavailable: 0, maxSurge: 25%}
+  # Bucket credentials for this role alone, as a secret or an existing service account.
+  storeSecret: ""
+  serviceAccountName: ""
+  # These add to the values of the same name below, and win over them.
+  env: {}
+  podLabels: {}
+  podAnnotations: {}
+  priorityClassName: ""
+  extraVolumes: []
+  extraVolumeMounts: []
 
 api:
   replicas: 1
@@ -75,8 +104,15 @@ worker:
   replicas: 1
   # A worker that is told to stop has this long, and a little more, to finish its job.
   maxJobSeconds: 3600
-  # Through KEDA, on the jobs that wait and those that run.
-  autoscaling: {enabled: false, minReplicas: 0, maxReplicas: 10, jobsPerWorker: 2}
+  # Through KEDA, on the jobs and the ranges of split jobs that wait or run.
+  autoscaling:
+    enabled: false
+    minReplicas: 0
+    maxReplicas: 10
+    jobsPerWorker: 2
+    # Where KEDA reaches Redis or its sentinels, as host:port. By default, those of redis.url.
+    redisAddresses: []
+  # For two processes: a worker may run one short job beside a long one.
   resources:
     requests: {cpu: 500m, memory: 384Mi}
     limits: {memory: 2Gi}
@@ -89,14 +125,26 @@ worker:
 # Any other setting, for every role, such as ROLLCAST_MAX_EPISODES: "500".
 env: {}
 podAnnotations: {}
+# In Kubernetes' own form, for every role.
+extraVolumes: []
+extraVolumeMounts: []
+# These two also apply to Valkey and the test pod.
+podLabels: {}
+priorityClassName: ""
+
+# For every role that has no serviceAccountName. Valkey and the test pod never use it.
 serviceAccount:
+  # With false, name is an existing account.
+  create: true
+  name: ""
   annotations: {}
 
 tls:
   # A kubernetes.io/tls secret for both ports. It must name the services.
   existingSecret: ""
 
-# For HTTP and the WebSocket. gRPC needs act.serviceType, or a gateway of your own.
+# For HTTP and the WebSocket, without /metrics.
+# gRPC needs act.serviceType, or a gateway of your own.
 ingress:
   enabled: false
   host: ""

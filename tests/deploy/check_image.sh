@@ -32,13 +32,20 @@ buildah run --volume "$PWD/helm/rollcast/files:/checks:ro" "$container" bash -eu
     test -z "$(find / -xdev -writable ! -type l ! -path "/tmp*" ! -path "/var/tmp*" ! -path "/data*" \
         ! -path "/dev*" ! -path "/proc*" ! -path "/run/lock*" 2>/dev/null)"
 
-    export ROLLCAST_HOST=127.0.0.1 ROLLCAST_TOKEN=sesame
+    export ROLLCAST_HOST=127.0.0.1 ROLLCAST_TOKEN=sesame ACT_TOKEN=sesame
     export API_URL=127.0.0.1:28000 ACT_ADDRESS=127.0.0.1:28051
     tini -s -- rollcast serve --http-port 28000 --grpc-port 28051 > /tmp/addresses & server=$!
     trap "kill $server 2>/dev/null || true" EXIT
     until [ -s /tmp/addresses ]; do kill -0 $server; sleep 1; done
     python /checks/smoke.py
     rollcast jobs submit random --url $API_URL --env Hopper-v4 --max-steps 10 -o /tmp/hopper.mp4
+    if [ "$(uname -m)" = x86_64 ] && python -c "import sys; sys.exit(sys.version_info >= (3, 13))"; then
+        for env in LunarLander-v3 dm.cheetah.run; do
+            rollcast jobs submit random --url $API_URL --env $env --max-steps 10 -o /tmp/$env.mp4
+        done
+    else
+        echo "Skipped Box2D and dm_control, which do not both have a wheel here."
+    fi
     kill $server
     wait $server
 '

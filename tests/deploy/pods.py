@@ -26,7 +26,7 @@ class Node:
                 self._secrets[name] = {
                     k: b64decode(v).decode() for k, v in manifest["data"].items()
                 }
-        network = f"127.{random.SystemRandom().randrange(1, 255)}.0"
+        network = "127.{}.{}".format(*random.SystemRandom().sample(range(1, 255), 2))
         self._addresses = (f"{network}.{host}" for host in count(1))
         self.pods = []
         (folder / "bin").mkdir()

@@ -8,7 +8,7 @@ import yaml
 
 from rollcast import Client
 from rollcast.jobs.queue import JobQueue
-from tests.deploy.chart import CHART, EXAMPLES, rendered, run, setting
+from tests.deploy.chart import CHART, CUSTOMISED, EXAMPLES, rendered, run, setting
 from tests.support import policies
 from tests.support.processes import Server
 
@@ -24,7 +24,11 @@ EVERYTHING_ELSE = setting(
 )
 
 
-@pytest.mark.parametrize("options", [*EXAMPLES.values(), EVERYTHING_ELSE], ids=[*EXAMPLES, "rest"])
+@pytest.mark.parametrize(
+    "options",
+    [*EXAMPLES.values(), CUSTOMISED, EVERYTHING_ELSE],
+    ids=[*EXAMPLES, "customised", "rest"],
+)
 def test_the_chart_passes_lint_and_strict_schemas(options):
     run("helm", "lint", "--strict", CHART, *options)
     built_in = [
@@ -32,7 +36,7 @@ def test_the_chart_passes_lint_and_strict_schemas(options):
         for each in rendered(*options).values()
         if not re.search("keda|coreos", each["apiVersion"])
     ]
-    assert len(built_in) >= 9
+    assert len(built_in) >= (8 if options == EXAMPLES["act-only"] else 9)
     for document in built_in:
         kubernetes_validate.validate(
             document, kubernetes_validate.utils.latest_version(), strict=True
@@ -55,6 +59,20 @@ def test_the_chart_is_of_this_version():
         ({"act__autoscaling__minReplicas": 11}, "maxReplicas"),
         ({"store__url": "bucket"}, "url"),
         ({"act__replica": 2}, "replica"),
+        ({"actOnly": "true"}, "no API to upload to"),
+        ({"image__digest": "latest"}, "digest"),
+        (
+            {"store__url": "s3://b", "act__gpu": "true", "image__digest": f"sha256:{'1' * 64}"},
+            "image.gpuDigest",
+        ),
+        ({"act__preload": "{two names}"}, "preload"),
+        ({"api__rollingUpdate__maxSurge": "0%"}, "api.rollingUpdate could replace no pod"),
+        ({r"podLabels__app\.kubernetes\.io/name": "x"}, "selects its pods"),
+        ({"serviceAccount__create": "false"}, "serviceAccount.name"),
+        (
+            {"serviceAccount__create": "false", "serviceAccount__annotations__role": "x"},
+            "Annotate the existing account",
+        ),
     ],
 )
 def test_values_that_cannot_work_fail_with_the_reason(values, reason):
@@ -65,17 +83,35 @@ def test_values_that_cannot_work_fail_with_the_reason(values, reason):
 @pytest.mark.parametrize(
     ("url", "expected"),
     [
-        ("rediss://r:6380/3?a=b", {"address": "r:6380", "databaseIndex": "3", "enableTLS": "true"}),
-        ("redis://me@r", {"address": "r:6379", "databaseIndex": "0", "username": "me"}),
+        (
+            "rediss://r:6380/3?a=b",
+            {"address": "r.default.svc:6380", "databaseIndex": "3", "enableTLS": "true"},
+        ),
+        ("redis://me@r", {"address": "r.default.svc:6379", "databaseIndex": "0", "username": "me"}),
+        ("redis://r.example", {"address": "r.example:6379"}),
+        ("redis://10.0.0.1:1", {"address": "10.0.0.1:1"}),
+        ("redis://[fd00::1]", {"address": "[fd00::1]:6379"}),
+        ("", {"address": "rollcast-redis.default.svc:6379"}),
         (
             r"redis+sentinel://a:1\,b/jobs/2",
-            {"addresses": "a:1,b:26379", "sentinelMaster": "jobs", "databaseIndex": "2"},
+            {
+                "addresses": "a.default.svc:1,b.default.svc:26379",
+                "sentinelMaster": "jobs",
+                "databaseIndex": "2",
+            },
         ),
     ],
 )
 def test_keda_watches_the_redis_that_the_workers_use(url, expected):
     scaler = rendered(*PRODUCTION, *setting(redis__url=url))["ScaledObject", "rollcast-worker"]
     assert all(expected.items() <= each["metadata"].items() for each in scaler["spec"]["triggers"])
+
+
+def test_keda_can_be_given_addresses_of_its_own():
+    given = setting(worker__autoscaling__redisAddresses="{r-0.r.queues.svc:6380}")
+    scaler = rendered(*PRODUCTION, *given)["ScaledObject", "rollcast-worker"]
+    addresses = [each["metadata"]["address"] for each in scaler["spec"]["triggers"]]
+    assert addresses == ["r-0.r.queues.svc:6380"] * 2
 
 
 def test_keda_watches_the_keys_that_the_queue_uses(redis):

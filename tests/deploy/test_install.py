@@ -1,105 +1,92 @@
-"""Against a real kube-apiserver, which admits pods but runs none."""
+"""Installs and upgrades against kube-apiserver."""
 
 import json
-import os
-import subprocess
+import shutil
+from pathlib import Path
 
 import pytest
 
-from tests.deploy.chart import CHART, EXAMPLES, run
-from tests.support.processes import free_port, wait_for
-from tests.support.services import Service, certificate
+from tests.deploy.chart import CHART, CUSTOMISED, EXAMPLES, setting, variables
+from tests.deploy.cluster import Release, add_operators, api_server
 
-CUSTOM_KINDS = {
-    "keda.sh/v1alpha1": ["ScaledObject", "TriggerAuthentication"],
-    "monitoring.coreos.com/v1": ["ServiceMonitor", "PrometheusRule"],
-}
-
-
-def definition(api_version, kind):
-    """It takes any content: the operators' own schemas are not at hand."""
-    (group, version), plural = api_version.split("/"), f"{kind.lower()}s"
-    anything = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-    return {
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"{plural}.{group}"},
-        "spec": {
-            "group": group,
-            "scope": "Namespaced",
-            "names": {"kind": kind, "plural": plural},
-            "versions": [{"name": version, "served": True, "storage": True, "schema": anything}],
-        },
-    }
-
-
-def kubeconfig(port, cert):
-    cluster = {"server": f"https://127.0.0.1:{port}", "certificate-authority": str(cert)}
-    return {
-        "clusters": [{"name": "test", "cluster": cluster}],
-        "users": [{"name": "test", "user": {"token": "sesame"}}],
-        "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
-        "current-context": "test",
-    }
+VALUES = EXAMPLES | {"customised": CUSTOMISED}
+RELEASED = Path(__file__).with_name("released-chart.tgz")
+"""The chart as it was first released. Do not regenerate it."""
 
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
-    """Runs a command against it."""
-    folder, port = tmp_path_factory.mktemp("cluster"), free_port()
-    (cert, key), (clients, peers) = (
-        certificate(folder),
-        (f"http://127.0.0.1:{free_port()}" for _ in "12"),
-    )
-    (folder / "tokens").write_text("sesame,admin,1,system:masters")
-    (folder / "config").touch(0o600)
-    (folder / "config").write_text(json.dumps(kubeconfig(port, cert)))
-    variables = os.environ | {"KUBECONFIG": str(folder / "config"), "HOME": str(folder)}
-    etcd = f"""etcd --listen-client-urls={clients} --advertise-client-urls={clients}
-        --listen-peer-urls={peers} --unsafe-no-fsync"""
-    apiserver = f"""kube-apiserver --etcd-servers={clients} --secure-port={port}
-        --bind-address=127.0.0.1 --advertise-address=127.0.0.1 --endpoint-reconciler-type=none
-        --tls-cert-file={cert} --tls-private-key-file={key} --token-auth-file=tokens
-        --authorization-mode=RBAC --service-account-issuer=test --service-account-key-file={cert}
-        --service-account-signing-key-file={key} --service-cluster-ip-range=10.0.0.0/24"""
-
-    def on_cluster(*command, **options):
-        return run(*command, env=variables, **options)
-
-    quietly = {"cwd": folder, "stderr": subprocess.DEVNULL}
-    with Service(*etcd.split(), **quietly), Service(*apiserver.split(), **quietly):
-        wait_for(lambda: on_cluster("kubectl", "get", "--raw=/readyz", check=False).stdout == "ok")
-        for api_version, kinds in CUSTOM_KINDS.items():
-            for kind in kinds:
-                on_cluster(
-                    "kubectl", "create", "-f-", input=json.dumps(definition(api_version, kind))
-                )
-        on_cluster("kubectl", "wait", "--for=condition=Established", "crd", "--all")
-        yield on_cluster
+    with api_server(tmp_path_factory.mktemp("cluster")) as cluster:
+        add_operators(cluster)
+        yield cluster
 
 
-@pytest.mark.parametrize("name", EXAMPLES)
-def test_install_and_upgrade_raise_no_warning_and_keep_the_token(cluster, name):
-    space = f"--namespace=with-{name}"
-    cluster("kubectl", "create", "namespace", f"with-{name}")
-    levels = [f"pod-security.kubernetes.io/{mode}=restricted" for mode in ("warn", "enforce")]
-    cluster("kubectl", "label", "namespace", f"with-{name}", *levels)
+@pytest.mark.parametrize("name", VALUES)
+def test_install_and_upgrade_raise_no_warning_and_keep_the_tokens(cluster, name):
+    release = Release(cluster, f"with-{name}")
+    release.apply(*VALUES[name])
+    before = release.secrets()
+    release.apply(*VALUES[name], "--set=image.tag=next")
+    assert release.secrets() == before
+    assert ({"token", "act-token"} <= set(before)) == (name != "production")
+    assert "ROLLCAST_TOKEN" not in variables(release.act_pod())
+    images = release.kubectl("get", "deployments", "-ojsonpath={..image}").stdout
+    assert images.count(":next") == (1 if name == "act-only" else 3)
 
-    def helm(verb, *options):
-        done = cluster("helm", verb, "rollcast", CHART, space, *EXAMPLES[name], *options)
-        assert (done.stderr, "helm test" in done.stdout) == ("", True)
-        secrets = ["secrets", "--field-selector=type=Opaque", "-ojsonpath={.items[*].data}"]
-        return cluster("kubectl", "get", *secrets, space).stdout
-
-    before = helm("install")
-    assert helm("upgrade", "--set=image.tag=next") == before
-    assert ("token" in before) == (name != "production")
-    images = cluster("kubectl", "get", "deployments", space, "-ojsonpath={..image}").stdout
-    assert images.count(":next") == 3
-    test_pod = cluster("helm", "get", "hooks", "rollcast", space).stdout
-    assert cluster("kubectl", "create", "-f-", input=test_pod).stderr == ""
+    # Pod Security only warns about a workload, so each pod is created too.
+    if name == "customised":
+        for account in ("default", "reader", "writer"):
+            release.kubectl("create", "serviceaccount", account)
+        for priority in ("ordinary", "urgent"):
+            release.kubectl("create", "priorityclass", priority)
+    for workload in release.get("deployments,statefulsets")["items"]:
+        pod = {"apiVersion": "v1", "kind": "Pod", **workload["spec"]["template"]}
+        pod["metadata"]["name"] = workload["metadata"]["name"]
+        for claim in workload["spec"].get("volumeClaimTemplates", ()):
+            pod["spec"]["volumes"].append({"name": claim["metadata"]["name"], "emptyDir": {}})
+        assert release.kubectl("create", "-f-", input=json.dumps(pod)).stderr == ""
+    test_pod = release.helm("get", "hooks", "rollcast").stdout
+    assert release.kubectl("create", "-f-", input=test_pod).stderr == ""
     # So that silence above means something.
-    assert (
-        "PodSecurity"
-        in cluster("kubectl", "create", "deployment", "lax", "--image=x", space).stderr
-    )
+    assert "PodSecurity" in release.kubectl("create", "deployment", "lax", "--image=x").stderr
+
+
+@pytest.mark.parametrize("reuse", [False, True], ids=["same-file", "reuse-values"])
+@pytest.mark.parametrize("example", ["default", "production", "gpu"])
+def test_an_upgrade_from_the_released_chart_keeps_the_games_token_working(
+    cluster, tmp_path, example, reuse
+):
+    release = Release(cluster, f"from-{example}-{reuse}".lower())
+    shutil.unpack_archive(RELEASED, tmp_path, filter="data")
+    values = [] if example == "default" else ["-f", tmp_path / f"rollcast/examples/{example}.yaml"]
+    release.apply(*values, chart=RELEASED)
+    secrets, before = release.secrets(), release.act_pod()
+
+    for _ in range(2):  # The second starts from what this chart wrote.
+        assert "auth.actTokenOnly" in release.apply(*(["--reuse-values"] if reuse else values))
+        after = release.act_pod()
+        assert secrets.items() <= release.secrets().items()
+        assert variables(after) == variables(before)
+        assert after["spec"]["serviceAccountName"] == before["spec"]["serviceAccountName"]
+
+    release.apply("--reuse-values", *setting(auth__actTokenOnly="true"))
+    assert "ROLLCAST_TOKEN" not in variables(release.act_pod())
+
+
+def test_a_secret_without_an_act_token_is_refused_where_one_is_needed(cluster):
+    release = Release(cluster, "one-token")
+    release.kubectl("create", "secret", "generic", "rollcast-tokens", "--from-literal=token=a")
+    done = release.helm("install", "rollcast", CHART, *EXAMPLES["production"], check=False)
+    assert (done.returncode, "the key act-token" in done.stderr) == (1, True)
+    release.apply(*EXAMPLES["production"], *setting(auth__actTokenOnly="false"))
+
+
+def test_a_cluster_without_the_operators_is_told_which_to_install(tmp_path):
+    with api_server(tmp_path) as bare:
+        release = Release(bare, "bare")
+        done = release.helm("install", "rollcast", CHART, *EXAMPLES["production"], check=False)
+        assert done.returncode == 1
+        assert "needs KEDA" in done.stderr
+        assert "need the Prometheus Operator" in done.stderr
+        off = ("worker__autoscaling__enabled", "monitoring__serviceMonitor", "monitoring__alerts")
+        release.apply(*EXAMPLES["production"], *setting(**dict.fromkeys(off, "false")))

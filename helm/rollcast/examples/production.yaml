@@ -1,7 +1,9 @@
+# The cluster needs KEDA, the Prometheus Operator, metrics-server and an ingress controller.
 image:
   repository: registry.example/rollcast
 auth:
   existingSecret: rollcast-tokens
+  actTokenOnly: true
 store:
   url: s3://rollcast/production
   region: eu-west-1
@@ -11,6 +13,7 @@ redis:
   url: rediss://redis.example:6380/0
   existingSecret: rollcast-redis-password
 act:
+  storeSecret: rollcast-bucket-read
   autoscaling: {enabled: true}
 api:
   replicas: 2

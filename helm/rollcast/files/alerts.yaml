@@ -26,6 +26,9 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: HTTP requests or readiness probes fail. Check the store and Redis.
+  # An install of only the Act servers leaves this last group out.
+  - name: rollcast-jobs
+    rules:
       - alert: RollcastQueueDown
         expr: max(rollcast_queue_up{RELEASE}) == 0 or absent(rollcast_queue_up{RELEASE})
         for: 2m

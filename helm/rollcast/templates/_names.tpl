@@ -1,5 +1,15 @@
+{{/*
+`helm upgrade --reuse-values` does not apply this chart's defaults, so every template must work
+when a value that an earlier chart lacked is missing.
+*/}}
+
 {{- define "rollcast.name" -}}
 {{- ternary .Release.Name (printf "%s-rollcast" .Release.Name) (contains "rollcast" .Release.Name) | trunc 45 | trimSuffix "-" -}}
+{{- end }}
+
+{{/* The installed roles, with spaces between them. */}}
+{{- define "rollcast.roles" -}}
+act{{ if not .Values.actOnly }} api worker{{ end }}
 {{- end }}
 
 {{- define "rollcast.release" -}}
@@ -24,17 +34,25 @@ labels:
   app.kubernetes.io/managed-by: {{ $.Release.Service }}
 {{- end }}
 
+{{/* Takes the root and whether it is the GPU image. */}}
 {{- define "rollcast.image" -}}
-{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
+{{- $ := first . }}{{ $gpu := not (empty (last .)) }}{{ $image := $.Values.image -}}
+{{ $image.repository }}:{{ $image.tag | default $.Chart.AppVersion }}{{ if $gpu }}-gpu{{ end }}
+{{- with ternary $image.gpuDigest $image.digest $gpu }}@{{ . }}{{ end }}
 {{- end }}
 
 {{- define "rollcast.tokenSecret" -}}
 {{ .Values.auth.existingSecret | default (printf "%s-generated" (include "rollcast.name" .)) }}
 {{- end }}
 
+{{/* Empty unless Valkey runs in this release. */}}
+{{- define "rollcast.bundlesRedis" -}}
+{{ if not (or .Values.redis.url .Values.actOnly) }}true{{ end }}
+{{- end }}
+
 {{/* Empty for an outside Redis that has no password. */}}
 {{- define "rollcast.redisSecret" -}}
-{{ .Values.redis.existingSecret | default (ternary "" (printf "%s-generated" (include "rollcast.name" .)) (ne .Values.redis.url "")) }}
+{{ .Values.redis.existingSecret | default (ternary "" (printf "%s-generated" (include "rollcast.name" .)) (empty (include "rollcast.bundlesRedis" .))) }}
 {{- end }}
 
 {{- define "rollcast.redisUrl" -}}

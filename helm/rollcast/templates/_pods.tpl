@@ -1,15 +1,27 @@
-{{/* Restricted Pod Security. Takes the root and the user's id. */}}
+{{/* Takes the root and a component. Gives the labels that values add to its pods. */}}
+{{- define "rollcast.podLabels" -}}
+{{- $ := first . }}{{ $own := index $.Values (last .) | default dict }}
+{{- with mergeOverwrite dict ($.Values.podLabels | default dict) ($own.podLabels | default dict) }}
+{{- toYaml . }}
+{{- end }}
+{{- end }}
+
+{{/* Restricted Pod Security. Takes the root and a component. */}}
 {{- define "rollcast.pod" -}}
-{{- $ := first . -}}
-serviceAccountName: {{ include "rollcast.name" $ }}-account
+{{- $ := first . }}{{ $own := index $.Values (last .) | default dict }}
+{{- $user := ternary 999 10001 (eq (last .) "redis") -}}
+serviceAccountName: {{ include "rollcast.account" . | quote }}
+{{- with $own.priorityClassName | default $.Values.priorityClassName }}
+priorityClassName: {{ quote . }}
+{{- end }}
 automountServiceAccountToken: false
 # Or each service would add ROLLCAST_* variables of its own.
 enableServiceLinks: false
 securityContext:
   runAsNonRoot: true
-  runAsUser: {{ last . }}
-  runAsGroup: {{ last . }}
-  fsGroup: {{ last . }}
+  runAsUser: {{ $user }}
+  runAsGroup: {{ $user }}
+  fsGroup: {{ $user }}
   fsGroupChangePolicy: OnRootMismatch
   seccompProfile: {type: RuntimeDefault}
 {{- with $.Values.image.pullSecrets }}
@@ -26,6 +38,12 @@ securityContext:
   allowPrivilegeEscalation: false
   readOnlyRootFilesystem: true
   capabilities: {drop: [ALL]}
+{{- end }}
+
+{{/* Takes a role's values. */}}
+{{- define "rollcast.rollingUpdate" -}}
+maxUnavailable: {{ dig "rollingUpdate" "maxUnavailable" 0 . }}
+maxSurge: {{ dig "rollingUpdate" "maxSurge" "25%" . }}
 {{- end }}
 
 {{/* Takes the root and a role. Gives its plain variables as a map. */}}
@@ -55,6 +73,7 @@ ROLLCAST_TLS_KEY: /etc/tls/tls.key
 ROLLCAST_KEEP_JOBS_DAYS: {{ $values.store.keepJobsDays }}
 {{- else if eq $role "act" }}
 ROLLCAST_DEVICE: {{ ternary "cuda" "cpu" $values.act.gpu }}
+ROLLCAST_PRELOAD: {{ join " " $values.act.preload | quote }}
 ROLLCAST_DRAIN_SECONDS: {{ $values.act.drainSeconds }}
 ROLLCAST_MAX_CONNECTION_SECONDS: {{ $values.act.maxConnectionSeconds }}
 {{- end }}
@@ -63,27 +82,18 @@ ROLLCAST_MAX_CONNECTION_SECONDS: {{ $values.act.maxConnectionSeconds }}
 {{/* Takes the root and a role. */}}
 {{- define "rollcast.env" -}}
 {{- $ := first . }}{{ $role := last . -}}
-{{- range $name, $value := mergeOverwrite (include "rollcast.variables" . | fromYaml) $.Values.env }}
-{{- if $value }}
+{{- $own := (index $.Values $role).env | default dict }}
+{{- range $name, $value := mergeOverwrite (include "rollcast.variables" . | fromYaml) $.Values.env $own }}
+{{- /* 0 and false leave a setting of ours at its default. To other programs they are values. */}}
+{{- if ternary $value (toString $value) (hasPrefix "ROLLCAST_" $name) }}
 {{- /* toJson, because quote would write a large number as 1e+06. */}}
 - {name: {{ $name }}, value: {{ ternary $value (toJson $value) (kindIs "string" $value) | quote }}}
 {{- end }}
 {{- end }}
-{{- if and (ne $role "act") (include "rollcast.redisSecret" $) }}
-- name: ROLLCAST_REDIS_PASSWORD
-  valueFrom:
-    secretKeyRef: {name: {{ include "rollcast.redisSecret" $ }}, key: password}
-{{- end }}
-{{- if ne $role "worker" }}
-{{- range $key := list "token" "act-token" "render-token" "manage-token" }}
-- name: ROLLCAST_{{ $key | upper | replace "-" "_" }}
-  valueFrom:
-    secretKeyRef: {name: {{ include "rollcast.tokenSecret" $ }}, key: {{ $key }}, optional: {{ ne $key "token" }}}
-{{- end }}
-{{- end }}
+{{- include "rollcast.secretEnv" . }}
 {{- end }}
 
-{{/* Takes the root and a role. Gives its volumes by name, each with where it is mounted. */}}
+{{/* Takes the root and a role. Gives its volumes by name, each with where and how it is mounted. */}}
 {{- define "rollcast.volumes" -}}
 {{- $ := first . }}{{ $role := last . }}{{ $values := $.Values -}}
 scratch:
@@ -92,6 +102,7 @@ scratch:
 {{- if not $values.store.url }}
 store:
   mountPath: /data
+  readOnly: {{ eq $role "act" }}
   persistentVolumeClaim:
     claimName: {{ $values.store.volume.existingClaim | default (printf "%s-store" (include "rollcast.name" $)) }}
 {{- end }}

@@ -17,14 +17,21 @@ spec:
 {{- end }}
 {{- end }}
 {{- with .Values.worker.autoscaling }}
-{{- if .enabled }}
+{{- if and .enabled (not $.Values.actOnly) }}
 {{- $url := include "rollcast.redisUrl" $ }}
 {{- $sentinel := contains "+sentinel" $url }}
 {{- $parts := regexReplaceAll "^[^/]*//([^/]*@)?|/?\\?.*$" $url "" | splitList "/" }}
 {{- $addresses := list }}
 {{- range first $parts | splitList "," }}
-{{- $addresses = append $addresses (ternary . (printf "%s:%s" . (ternary "26379" "6379" $sentinel)) (regexMatch ":[0-9]+$" .)) }}
+{{- $host := regexReplaceAll ":[0-9]+$" . "" }}
+{{- $port := regexFind ":[0-9]+$" . | default (ternary ":26379" ":6379" $sentinel) }}
+{{- /* KEDA would look a short name up in its own namespace. */}}
+{{- if not (regexMatch "[.:]" $host) }}
+{{- $host = printf "%s.%s.svc" $host $.Release.Namespace }}
 {{- end }}
+{{- $addresses = append $addresses (print $host $port) }}
+{{- end }}
+{{- $addresses = .redisAddresses | default $addresses }}
 {{- $secret := include "rollcast.redisSecret" $ }}
 {{- $tls := hasPrefix "rediss" $url }}
 {{- if or $secret $.Values.redis.caSecret }}

@@ -4,7 +4,7 @@
 {{- /* How long a server goes on after its pod is marked as ending, while that news spreads. */}}
 {{- $notice := 5 }}
 {{- $grace := dict "act" (add $notice $values.act.drainSeconds 5) "api" 30 "worker" (add $values.worker.maxJobSeconds 30) }}
-{{- range $role := list "act" "api" "worker" }}
+{{- range $role := include "rollcast.roles" . | splitList " " }}
 {{- $own := index $values $role }}
 {{- $of := list $ $role }}
 {{- $scales := dig "autoscaling" "enabled" false $own }}
@@ -19,7 +19,8 @@ spec:
   replicas: {{ $own.replicas }}
   {{- end }}
   strategy:
-    rollingUpdate: {maxUnavailable: 0, maxSurge: 25%}
+    rollingUpdate:
+      {{- include "rollcast.rollingUpdate" $own | nindent 6 }}
   selector:
     matchLabels:
       {{- include "rollcast.selector" $of | nindent 6 }}
@@ -27,11 +28,12 @@ spec:
     metadata:
       labels:
         {{- include "rollcast.selector" $of | nindent 8 }}
-      {{- with $values.podAnnotations }}
+        {{- include "rollcast.podLabels" $of | nindent 8 }}
+      {{- with mergeOverwrite dict ($values.podAnnotations | default dict) ($own.podAnnotations | default dict) }}
       annotations: {{ toJson . }}
       {{- end }}
     spec:
-      {{- include "rollcast.pod" (list $ 10001) | nindent 6 }}
+      {{- include "rollcast.pod" $of | nindent 6 }}
       terminationGracePeriodSeconds: {{ index $grace $role }}
       nodeSelector: {{ toJson $own.nodeSelector }}
       tolerations: {{ toJson $own.tolerations }}
@@ -57,7 +59,7 @@ spec:
       {{- end }}
       containers:
         - name: {{ $role }}
-          image: {{ include "rollcast.image" $ }}{{ if $own.gpu }}-gpu{{ end }}
+          image: {{ include "rollcast.image" (list $ $own.gpu) }}
           {{- include "rollcast.container" $ | nindent 10 }}
           {{- if eq $role "worker" }}
           args: [worker, --probe-port=8000]
@@ -66,7 +68,7 @@ spec:
           {{- end }}
           env:
             {{- include "rollcast.env" $of | trim | nindent 12 }}
-          {{- with $values.store.existingSecret }}
+          {{- with $own.storeSecret | default $values.store.existingSecret }}
           envFrom:
             - secretRef: {name: {{ . }}}
           {{- end }}
@@ -91,11 +93,17 @@ spec:
           resources: {{ mergeOverwrite $gpu $own.resources | toJson }}
           volumeMounts:
             {{- range $name, $volume := $volumes }}
-            - {name: {{ $name }}, mountPath: {{ $volume.mountPath }}}
+            - {name: {{ $name }}, mountPath: {{ $volume.mountPath }}, readOnly: {{ $volume.readOnly | default false }}}
+            {{- end }}
+            {{- range concat ($values.extraVolumeMounts | default list) ($own.extraVolumeMounts | default list) }}
+            - {{ toJson . }}
             {{- end }}
       volumes:
         {{- range $name, $volume := $volumes }}
-        - {{ set (omit $volume "mountPath") "name" $name | toJson }}
+        - {{ set (omit $volume "mountPath" "readOnly") "name" $name | toJson }}
+        {{- end }}
+        {{- range concat ($values.extraVolumes | default list) ($own.extraVolumes | default list) }}
+        - {{ toJson . }}
         {{- end }}
 {{- /* A budget on a lone pod would protect nothing. */}}
 {{- if or $scales (gt (int $own.replicas) 1) }}

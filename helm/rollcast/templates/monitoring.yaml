@@ -17,7 +17,7 @@ spec:
       scheme: {{ include "rollcast.scheme" $ }}
       {{- if $.Values.tls.existingSecret }}
       tlsConfig:
-        serverName: {{ $name }}-api.{{ $.Release.Namespace }}.svc
+        serverName: {{ $name }}-{{ if $.Values.actOnly }}act{{ else }}api{{ end }}.{{ $.Release.Namespace }}.svc
         ca:
           secret: {name: {{ $.Values.tls.existingSecret }}, key: ca.crt}
       {{- end }}
@@ -31,7 +31,10 @@ metadata:
     {{- $labels | nindent 4 }}
 spec:
   {{- $release := printf "namespace=%q, service=~\"%s-(act|api)\"" $.Release.Namespace $name }}
-  {{- $.Files.Get "files/alerts.yaml" | replace "RELEASE" $release | fromYaml | toYaml | nindent 2 }}
+  {{- $groups := ($.Files.Get "files/alerts.yaml" | replace "RELEASE" $release | fromYaml).groups }}
+  groups:
+    {{- if $.Values.actOnly }}{{ $groups = initial $groups }}{{ end }}
+    {{- toYaml $groups | nindent 4 }}
 {{- end }}
 {{- if .dashboard }}
 ---

@@ -18,11 +18,19 @@ spec:
     - host: {{ .host | quote }}
       http:
         paths:
-          {{- range $path, $role := dict "/act" "act" "/" "api" }}
+          {{- /* Each route by name, because the prefix / would publish /metrics, which takes no token. */}}
+          {{- $paths := dict "/act" "Prefix" }}
+          {{- if not $.Values.actOnly }}
+          {{- $paths = merge $paths (dict "/page" "Prefix" "/policies" "Prefix" "/render-jobs" "Prefix" "/docs" "Prefix") }}
+          {{- $paths = merge $paths (dict "/" "Exact" "/healthz" "Exact" "/readyz" "Exact") }}
+          {{- /* Some controllers refuse a dot in the other types. */}}
+          {{- $paths = set $paths "/openapi.json" "ImplementationSpecific" }}
+          {{- end }}
+          {{- range $path, $type := $paths }}
           - path: {{ $path }}
-            pathType: Prefix
+            pathType: {{ $type }}
             backend:
-              service: {name: {{ $name }}-{{ $role }}, port: {name: http}}
+              service: {name: {{ $name }}-{{ ternary "act" "api" (eq $path "/act") }}, port: {name: http}}
           {{- end }}
 {{- end }}
 {{- end }}
@@ -42,7 +50,7 @@ spec:
   ingress:
     - from: {{ prepend .from (dict "podSelector" dict) | toJson }}
       ports: [{port: 8000}, {port: 50051}]
-{{- if not $.Values.redis.url }}
+{{- if include "rollcast.bundlesRedis" $ }}
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy

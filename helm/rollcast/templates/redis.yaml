@@ -1,4 +1,4 @@
-{{- if not .Values.redis.url }}
+{{- if include "rollcast.bundlesRedis" . }}
 {{- $of := list . "redis" }}
 {{- $own := .Values.redis.bundled }}
 apiVersion: v1
@@ -25,8 +25,11 @@ spec:
     metadata:
       labels:
         {{- include "rollcast.selector" $of | nindent 8 }}
+        {{- include "rollcast.podLabels" $of | nindent 8 }}
     spec:
-      {{- include "rollcast.pod" (list . 999) | nindent 6 }}
+      {{- include "rollcast.pod" $of | nindent 6 }}
+      nodeSelector: {{ $own.nodeSelector | default dict | toJson }}
+      tolerations: {{ $own.tolerations | default list | toJson }}
       containers:
         - name: redis
           image: {{ $own.image }}

@@ -1,3 +1,4 @@
+{{- if not .Values.actOnly }}
 apiVersion: v1
 kind: Service
 metadata:
@@ -7,11 +8,13 @@ spec:
     {{- include "rollcast.selector" (list . "api") | nindent 4 }}
   ports:
     - {name: http, port: 8000, targetPort: http}
+{{- end }}
 ---
 apiVersion: v1
 kind: Service
 metadata:
   {{- include "rollcast.metadata" (list . "act") | nindent 2 }}
+  annotations: {{ .Values.act.serviceAnnotations | default dict | toJson }}
 spec:
   type: {{ .Values.act.serviceType }}
   selector:
