@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 DEMO_VENV := .venv-demo
 TRITON_VENV := .venv-triton
+OLDEST_VENV := .venv-lower-bounds
 BASELINE ?= 18ada30
 BASELINE_VENV := .venv-baseline-$(BASELINE)
 BIN := $(VENV)/bin
@@ -10,7 +11,7 @@ TRAINERS ?= $(basename $(notdir $(wildcard tests/trainers/*.txt)))
 PRINT_PACKAGES := import site; print(site.getsitepackages()[0])
 GENERATED := clients/python/rollcast_client/v1
 
-.PHONY: demo test lint proto proto-check benchmark soak trainers image-check constraints
+.PHONY: demo test lint proto proto-check benchmark soak trainers image-check lower-bounds constraints
 
 # Its own environment, so that trying Rollcast does not wait for torch.
 demo: $(DEMO_VENV)/installed
@@ -55,6 +56,12 @@ trainers: $(TRAINERS:%=$(TRAINER_VENVS)/%/installed)
 image-check:
 	tests/deploy/check_image.sh
 
+# ARGS may name other tests, or `tests` for all of them.
+lower-bounds: $(OLDEST_VENV)/installed
+	$(OLDEST_VENV)/bin/pytest -ra tests/deploy/check_lower_bounds.py \
+		tests/rendering/test_backends.py tests/exporters/test_containers.py \
+		tests/exporters/test_flax.py $(ARGS)
+
 # Pins what is installed. Torch loses its build tag, so that any build of that version will do.
 constraints:
 	$(BIN)/pip freeze --exclude-editable | sed 's/+cpu$$//' > constraints.txt
@@ -67,6 +74,13 @@ $(VENV)/installed: pyproject.toml constraints.txt
 $(DEMO_VENV)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(DEMO_VENV)
 	$(DEMO_VENV)/bin/pip install --quiet -c constraints.txt -e .
+	touch $@
+
+# The oldest releases have wheels for the oldest Python, so PYTHON must be 3.11.
+$(OLDEST_VENV)/installed: pyproject.toml
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/python tests/deploy/lower_bounds.py > $(@D)/constraints.txt
+	$(@D)/bin/pip install --quiet --no-compile -c $(@D)/constraints.txt -e '.[dev]'
 	touch $@
 
 # Its own environment, because it pins numpy below 2.
