@@ -60,7 +60,7 @@ image-check:
 lower-bounds: $(OLDEST_VENV)/installed
 	$(OLDEST_VENV)/bin/pytest -ra tests/deploy/check_lower_bounds.py \
 		tests/rendering/test_backends.py tests/exporters/test_containers.py \
-		tests/exporters/test_flax.py $(ARGS)
+		tests/exporters/test_flax.py tests/video/test_video.py $(ARGS)
 
 # Pins what is installed. Torch loses its build tag, so that any build of that version will do.
 constraints:
