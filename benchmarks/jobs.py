@@ -86,9 +86,11 @@ def killed_workers(folder: Path, lander: Path) -> None:
         queue = JobQueue(redis.client())
         while len(seconds) < 5:
             wait_for(lambda: len(queue.snapshot().running) == 2)
-            held, began = queue.snapshot().running, time.monotonic()
+            time.sleep(0.5)
+            tries = {task: queue.last_failure(task).tries for task in queue.snapshot().running}
+            began = time.monotonic()
             victim.stop()
-            wait_for(lambda held=held: any(queue.last_failure(task).tries > 1 for task in held))
+            wait_for(lambda old=tries: any(queue.last_failure(t).tries > old[t] for t in old))
             seconds.append(time.monotonic() - began)
             victim.start()
     print(f"A killed worker's range ran again after {np.round(seconds, 1)} s")

@@ -60,9 +60,7 @@ class JobManager:
             return self._idempotent_replay(job_id, spec)
         with log_context(job_id=job_id), suppress(UnavailableError):  # The reconciler retries.
             log.info("The job is accepted")
-            self._queue.enqueue(
-                job_id, self._limits.max_job_seconds, is_long=spec.is_long_recording
-            )
+            self._queue.enqueue(job_id, self._limits.max_job_seconds, spec.size)
         return to_job(record, 0, None, Progress())
 
     def get(self, job_id: str) -> Job:

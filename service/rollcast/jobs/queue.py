@@ -6,6 +6,7 @@ It holds ids, ranges, progress and counters. Everything else is in the store.
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import product
 from typing import Any, NamedTuple, Self
 
 from redis import Redis, RedisError
@@ -18,6 +19,7 @@ from rq.job import Job, JobStatus
 from rollcast.errors import UnavailableError, format_error
 from rollcast.jobs.connection import check_redis
 from rollcast.rendering.result import Progress
+from rollcast.rendering.spec import JobSize
 
 # Processes of different releases share Redis during an upgrade, so the names of its keys and of
 # the fields in a job's `meta` must not change.
@@ -29,7 +31,7 @@ _FORMER_LOCK_KEY = "rollcast:keeper"
 SERIALIZER = "json"  # RQ's default is pickle.
 KEY_TTL = 24 * 3600
 _STOP_TTL = 60
-_SHORT_JOB_SEARCH = 100
+_MAX_SEARCHED_TASKS = 100
 _FORMER_LOCK_SECONDS = 10
 
 # New jobs wait in order, ahead of all ranges. The ranges of different jobs take turns: one of ARGV
@@ -126,10 +128,10 @@ class JobQueue:
                 {Task.parse(each).job_id for each in self._queue.job_ids}
             )
 
-    def enqueue(self, job_id: str, timeout: int, *, is_long: bool = False) -> None:
-        """Queue a new job that may run for `timeout` seconds. A long one needs a whole worker."""
+    def enqueue(self, job_id: str, timeout: int, size: JobSize = "large") -> None:
+        """Queue a new job that may run for `timeout` seconds."""
         with _translate_errors(), self._redis.pipeline() as pipeline:
-            self._save(pipeline, Task(job_id), timeout, tries=1, is_long=is_long)
+            self._save(pipeline, Task(job_id), timeout, tries=1, size=size)
             pipeline.eval(_INSERT_SCRIPT, 1, self._queue.key, job_id).execute()
 
     def split(self, task: Task, ranges: Sequence[range], timeout: int) -> None:
@@ -149,25 +151,29 @@ class JobQueue:
                 self.requeue(job_id, span, timeout, tries=0)
 
     def requeue(
-        self, job_id: str, span: range, timeout: int, tries: int, *, is_long: bool = False
+        self, job_id: str, span: range, timeout: int, tries: int, size: JobSize = "large"
     ) -> None:
         """Put a range that has been tried `tries` times at the front of the queue."""
         task = Task(job_id, span.start)
         with _translate_errors(), self._redis.pipeline() as pipeline:
             pipeline.lrem(self._queue.intermediate_queue_key, 0, task.id)
             pipeline.delete(Job.key_for(task.id))
-            self._save(pipeline, task, timeout, tries=tries + 1, is_long=is_long)
+            self._save(pipeline, task, timeout, tries=tries + 1, size=size)
             _set_ends(pipeline, job_id, {span.start: span.stop})
             pipeline.lpush(self._queue.key, task.id)
             pipeline.execute()
 
-    def take_short_job(self) -> Job | None:
-        """Take the first new job that is not marked as long off the queue. Best effort."""
-        with suppress(RedisError, NoSuchJobError):
-            for task in map(Task.parse, self._queue.get_job_ids(0, _SHORT_JOB_SEARCH)):
-                is_short = not task.start and self._meta(task).get("is_long") is False
-                if is_short and self._redis.lrem(self._queue.key, 1, task.id):
-                    return Job.fetch(task.id, connection=self._redis, serializer=SERIALIZER)
+    def take_new_job(self, *sizes: JobSize) -> Job | None:
+        """Take a job that has not begun, of the first of these sizes that has one. Best effort."""
+        with suppress(RedisError, NoSuchJobError), self._redis.pipeline() as pipeline:
+            waiting = self._queue.get_job_ids(0, _MAX_SEARCHED_TASKS)
+            ids = [each for each in waiting if not Task.parse(each).start]
+            for job_id in ids:
+                pipeline.hget(Job.key_for(job_id), "meta")
+            found = [json.loads(meta or "{}").get("size") for meta in pipeline.execute()]
+            for wanted, (job_id, size) in product(sizes, zip(ids, found, strict=True)):
+                if size == wanted and self._redis.lrem(self._queue.key, 1, job_id):
+                    return Job.fetch(job_id, connection=self._redis, serializer=SERIALIZER)
         return None
 
     def range_ends(self, job_id: str) -> dict[int, int]:

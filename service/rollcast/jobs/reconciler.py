@@ -114,8 +114,8 @@ class Reconciler:
         allowed = MAX_RANGE_LOSSES if task.start and not failure.reason else MAX_RUNS
         if not failure.is_final and max(runs, failure.tries) < allowed:
             log.warning("Queuing %s again. %s", task.id, failure.reason or "The queue had lost it.")
-            timeout, is_long = self._limits.max_job_seconds, spec_of(record).is_long_recording
-            self._queue.requeue(job_id, span, timeout, failure.tries, is_long=is_long)
+            timeout, size = self._limits.max_job_seconds, spec_of(record).size
+            self._queue.requeue(job_id, span, timeout, failure.tries, size=size)
             return
         reason = failure.reason or f"The job's worker was lost {allowed} times."
         if jobs.finish(job_id, JobOutcome(status="failed", error=reason)):

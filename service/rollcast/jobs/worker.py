@@ -145,8 +145,8 @@ def _set_up_child(executor: TaskExecutor, start_logging: Callable[[], None]) -> 
 class RenderWorker(Worker):
     """RQ's worker, which runs Rollcast's tasks and never a function that the queue names.
 
-    It does all that a lease needs, so that a task's process never waits for Redis. Beside a task
-    that takes long it runs one short job at a time, which would otherwise have to wait.
+    It does all that a lease needs, so that a task's process never waits for Redis. Beside a large
+    or slow task it runs one new job at a time, which would otherwise have to wait.
     """
 
     def __init__(
@@ -205,17 +205,20 @@ class RenderWorker(Worker):
                         self._end(each)
                     elif self._renew(each) and not each.is_stopped:
                         self._stop(each)
-                has_room = len(running) == 1 and running[0].seconds > _LONG_TASK_SECONDS
-                if (
-                    has_room
-                    and not self._stop_requested
-                    and (short := self._tasks.take_short_job())
-                ):
-                    running.append(self._start(short))
+                if len(running) == 1 and (second := self._take_beside(running[0])):
+                    running.append(self._start(second))
         finally:
             for each in running:
                 each.kill()
         self.set_state(WorkerStatus.IDLE)
+
+    def _take_beside(self, held: _TaskProcess) -> Job | None:
+        """A new job that should not wait for this task, if there is one."""
+        if self._stop_requested:
+            return None
+        if held.seconds > _LONG_TASK_SECONDS:
+            return self._tasks.take_new_job("small", "large")
+        return None if held.job.meta.get("size") == "small" else self._tasks.take_new_job("small")
 
     def _start(self, job: Job) -> _TaskProcess:
         held = _TaskProcess(job, self.take_lease(job), self._folder)

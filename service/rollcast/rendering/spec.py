@@ -13,7 +13,10 @@ RANDOM = "random"
 """The built-in policy, unless the user has one of that name."""
 
 MAX_SIDE_BY_SIDE = 4
-_MAX_SHORT_RECORDING = 10
+_MAX_SMALL_EPISODES = 10
+
+JobSize = Literal["small", "large", "long"]
+"""A large job is split once it proves slow. A long one records live, and cannot be."""
 
 
 class Until(FrozenModel):
@@ -111,9 +114,10 @@ class JobSpec(EvalSpec):
         return range(self.total_episodes, self.total_episodes)
 
     @property
-    def is_long_recording(self) -> bool:
-        """Whether it may hold a process for long, because a live recording is never split."""
-        return self.records_live and self.total_episodes > _MAX_SHORT_RECORDING
+    def size(self) -> JobSize:
+        if self.total_episodes <= _MAX_SMALL_EPISODES:
+            return "small"
+        return "long" if self.records_live else "large"
 
     def is_searched(self, number: int) -> bool:
         """Whether the episode with this number is one of those that `until` looks at."""

@@ -41,7 +41,8 @@ def follow_parent() -> None:
             parent.join()
             os._exit(1)
 
-    _detach()
+    os.setpgid(0, 0)  # Not a session, between which Linux may share the CPU whatever the priority.
+    os.dup2(2, 1)
     threading.Thread(target=watch, daemon=True).start()
 
 
