@@ -3,6 +3,7 @@ VENV := .venv
 DEMO_VENV := .venv-demo
 TRITON_VENV := .venv-triton
 OLDEST_VENV := .venv-lower-bounds
+LANDER ?= $(ROLLCAST_TEST_CHECKPOINTS)/sb3/dqn/LunarLander-v2_1/LunarLander-v2.zip
 BASELINE ?= 18ada30
 BASELINE_VENV := .venv-baseline-$(BASELINE)
 BIN := $(VENV)/bin
@@ -39,9 +40,10 @@ benchmark: $(VENV)/installed $(TRITON_VENV)/installed $(BASELINE_VENV)/installed
 	$(BIN)/python -m benchmarks.act $(TRITON_VENV) --baseline $(BASELINE_VENV)/bin/rollcast
 	$(BIN)/python -m benchmarks.render
 	$(BIN)/python -m benchmarks.recovery
+	$(BIN)/python -m benchmarks.jobs $(LANDER)
 
 soak: $(VENV)/installed
-	$(BIN)/python -m tests.faults.soak 300
+	$(BIN)/python -m tests.faults.soak 1000
 
 # Records into RECORDED if that is given, or else into a temporary folder.
 trainers: $(TRAINERS:%=$(TRAINER_VENVS)/%/installed)

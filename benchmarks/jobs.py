@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 from collections import Counter
+from collections.abc import Callable
 from contextlib import ExitStack
 from datetime import datetime
 from itertools import cycle
@@ -117,18 +118,17 @@ def disturb(url: str, kind: str, ids: list[str], done: multiprocessing.Queue) ->
             done.put(f"{kind} {response.status_code}")
 
 
-def missed_frames(address: str) -> str:
+def missed_frames(act: Callable) -> str:
     """A tick misses each frame that ends before its answer is in."""
-    with Client(address) as client:
-        agent, frames, latencies = client.agent("cartpole"), HZ * STREAM_SECONDS, []
-        agent.act(np.zeros(4))
-        began, frame, in_time = time.perf_counter(), 0, 0
-        while frame < frames:
-            time.sleep(max(0, (due := began + frame / HZ) - time.perf_counter()))
-            agent.act(np.sin(frame + np.arange(4)))
-            latencies.append(time.perf_counter() - due)
-            in_time += latencies[-1] < 1 / HZ
-            frame += 1 + int(latencies[-1] * HZ)
+    frames, latencies = HZ * STREAM_SECONDS, []
+    act(np.zeros(4))
+    began, frame, in_time = time.perf_counter(), 0, 0
+    while frame < frames:
+        time.sleep(max(0, (due := began + frame / HZ) - time.perf_counter()))
+        act(np.sin(frame + np.arange(4)))
+        latencies.append(time.perf_counter() - due)
+        in_time += latencies[-1] < 1 / HZ
+        frame += 1 + int(latencies[-1] * HZ)
     p99, most = np.percentile(latencies, [99, 100]) * 1e3
     return f"missed {1 - in_time / frames:.2%} of frames (p99 {p99:.1f} ms, at most {most:.0f} ms)"
 
@@ -138,23 +138,27 @@ def a_game_beside_large_requests(folder: Path, _: Path) -> None:
         policies.saved(folder, atari=policies.atari()),
         multiprocessing.get_context("spawn"),
     )
-    with Server(folder / "data", policies.CARTPOLE, *files, *QUIET) as server:
+    with Server(folder / "data", policies.CARTPOLE, *files, *QUIET) as server, ExitStack() as stack:
         job = server.run(policy="cartpole", episodes=STORED_EPISODES, max_steps=20, video=None)
         (run,), jobs = folder.glob("data/jobs/*/*/*/run-*"), Store(folder / "data").jobs
         ids = [job["id"], *(new_job_id() for _ in range(STORED_JOBS - 1))]
         for job_id in ids[1:]:
             jobs.create(JobRecord(id=job_id, spec=job["spec"], versions=job["versions"]))
             jobs.publish(job_id, job["result"], run)
-        print(f"Alone, a stream at {HZ} Hz {missed_frames(server.grpc)}")
+        print(f"With no server, a loop at {HZ} Hz {missed_frames(lambda _: None)}")
+        agent = stack.enter_context(Client(server.grpc)).agent("cartpole")
+        print(f"Alone, a stream {missed_frames(agent.act)}")
         done, ready, kinds = spawn.Queue(), 0, ("list", "download", "act")
         clients = [spawn.Process(target=disturb, args=(server.url, k, ids, done)) for k in kinds]
         for client in clients:
             client.start()
         while ready < len(clients):
             ready += done.get() == "ready"
-        outcome, process = missed_frames(server.grpc), psutil.Process(server.process.pid)
-        answered = Counter(done.get() for _ in range(done.qsize()))
-        print(f"Beside large requests, it {outcome}. They were answered: {dict(answered)}")
+        for _ in range(ROUNDS):
+            outcome = missed_frames(agent.act)
+            answered = Counter(done.get() for _ in range(done.qsize()))
+            print(f"Beside large requests, it {outcome}. They were answered: {dict(answered)}")
+        process = psutil.Process(server.process.pid)
         print(f"Server peak {peak_megabytes(process):.0f} MB; all {megabytes(process):.0f} MB")
         for client in clients:
             client.kill()

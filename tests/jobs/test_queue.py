@@ -37,13 +37,15 @@ def test_new_jobs_go_ahead_of_ranges_and_the_ranges_of_jobs_take_turns(queue, wo
     assert queue.stats().waiting == 9
 
 
-def test_new_jobs_are_taken_by_size_and_then_in_order(queue, worker):
+def test_tasks_are_taken_by_kind_and_then_in_order(queue, worker):
     queue.split(Task("a"), [range(1, 2)], timeout=5)
     for job_id in ("long1", "large1", "small1", "small2"):
         queue.enqueue(job_id, timeout=5, size=job_id[:-1])
-    taken = iter(lambda: queue.take_new_job("small", "large"), None)
-    assert [job.id for job in taken] == ["small1", "small2", "large1"]
-    assert worker.waiting() == ["long1", "a-1"]
+    for tries in (1, 2):
+        queue.requeue("b", range(tries, tries + 1), 5, tries)
+    taken = iter(lambda: queue.take("lost", "small", "large"), None)
+    assert [job.id for job in taken] == ["b-1", "small1", "small2", "large1"]
+    assert worker.waiting() == ["b-2", "long1", "a-1"]
 
 
 @pytest.mark.parametrize("seconds", [-3600, 3600])

@@ -7,7 +7,7 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import product
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from redis import Redis, RedisError
 from redis.client import Pipeline
@@ -55,6 +55,9 @@ while last and string.find(last, '-') and next <= #ARGV do
 end
 for index = next, #ARGV do redis.call('RPUSH', KEYS[1], ARGV[index]) end
 """
+
+Kind = JobSize | Literal["lost"]
+"""A new job's size, or that a task is on its second try. Other ranges have none."""
 
 
 class Task(NamedTuple):
@@ -131,7 +134,7 @@ class JobQueue:
     def enqueue(self, job_id: str, timeout: int, size: JobSize = "large") -> None:
         """Queue a new job that may run for `timeout` seconds."""
         with _translate_errors(), self._redis.pipeline() as pipeline:
-            self._save(pipeline, Task(job_id), timeout, tries=1, size=size)
+            self._save(pipeline, Task(job_id), timeout, tries=1, kind=size)
             pipeline.eval(_INSERT_SCRIPT, 1, self._queue.key, job_id).execute()
 
     def split(self, task: Task, ranges: Sequence[range], timeout: int) -> None:
@@ -155,25 +158,24 @@ class JobQueue:
     ) -> None:
         """Put a range that has been tried `tries` times at the front of the queue."""
         task = Task(job_id, span.start)
+        kind = "lost" if tries == 1 else None if task.start else size
         with _translate_errors(), self._redis.pipeline() as pipeline:
             pipeline.lrem(self._queue.intermediate_queue_key, 0, task.id)
             pipeline.delete(Job.key_for(task.id))
-            self._save(pipeline, task, timeout, tries=tries + 1, size=size)
+            self._save(pipeline, task, timeout, tries=tries + 1, kind=kind)
             _set_ends(pipeline, job_id, {span.start: span.stop})
             pipeline.lpush(self._queue.key, task.id)
             pipeline.execute()
 
-    def take_new_job(self, *sizes: JobSize) -> Job | None:
-        """Take a job that has not begun, of the first of these sizes that has one. Best effort."""
+    def take(self, *kinds: Kind) -> Job | None:
+        """Take a waiting task of the first of these kinds that has one. Best effort."""
         with suppress(RedisError, NoSuchJobError), self._redis.pipeline() as pipeline:
-            waiting = self._queue.get_job_ids(0, _MAX_SEARCHED_TASKS)
-            ids = [each for each in waiting if not Task.parse(each).start]
-            for job_id in ids:
-                pipeline.hget(Job.key_for(job_id), "meta")
-            found = [json.loads(meta or "{}").get("size") for meta in pipeline.execute()]
-            for wanted, (job_id, size) in product(sizes, zip(ids, found, strict=True)):
-                if size == wanted and self._redis.lrem(self._queue.key, 1, job_id):
-                    return Job.fetch(job_id, connection=self._redis, serializer=SERIALIZER)
+            for task_id in (ids := self._queue.get_job_ids(0, _MAX_SEARCHED_TASKS)):
+                pipeline.hget(Job.key_for(task_id), "meta")
+            found = [json.loads(meta or "{}").get("kind") for meta in pipeline.execute()]
+            for wanted, (task_id, kind) in product(kinds, zip(ids, found, strict=True)):
+                if kind == wanted and self._redis.lrem(self._queue.key, 1, task_id):
+                    return Job.fetch(task_id, connection=self._redis, serializer=SERIALIZER)
         return None
 
     def range_ends(self, job_id: str) -> dict[int, int]:

@@ -29,7 +29,7 @@ from rollcast.errors import RollcastError, UnavailableError, format_error
 from rollcast.jobs.connection import check_redis, connect
 from rollcast.jobs.executor import TaskExecutor, timeout_message
 from rollcast.jobs.liveness import LivenessProbe
-from rollcast.jobs.queue import KEY_TTL, QUEUE_NAME, SERIALIZER, JobQueue, Task, stop_key
+from rollcast.jobs.queue import KEY_TTL, QUEUE_NAME, SERIALIZER, JobQueue, Kind, Task, stop_key
 from rollcast.policy.manifest import Manifest
 from rollcast.policy.runtime import limit_working_memory
 from rollcast.rendering.result import Progress, Result
@@ -145,8 +145,8 @@ def _set_up_child(executor: TaskExecutor, start_logging: Callable[[], None]) -> 
 class RenderWorker(Worker):
     """RQ's worker, which runs Rollcast's tasks and never a function that the queue names.
 
-    It does all that a lease needs, so that a task's process never waits for Redis. Beside a large
-    or slow task it runs one new job at a time, which would otherwise have to wait.
+    It does all that a lease needs, so that a task's process never waits for Redis. Beside its
+    task it may run one more, so that neither a small job nor a killed worker's task waits long.
     """
 
     def __init__(
@@ -213,12 +213,15 @@ class RenderWorker(Worker):
         self.set_state(WorkerStatus.IDLE)
 
     def _take_beside(self, held: _TaskProcess) -> Job | None:
-        """A new job that should not wait for this task, if there is one."""
-        if self._stop_requested:
-            return None
+        """A task that should not wait for this one, if there is any."""
+        own, kinds = held.job.meta, list[Kind]()
+        if own.get("tries", 1) == 1:  # Two that were lost together may have been too much for one.
+            kinds.append("lost")
         if held.seconds > _LONG_TASK_SECONDS:
-            return self._tasks.take_new_job("small", "large")
-        return None if held.job.meta.get("size") == "small" else self._tasks.take_new_job("small")
+            kinds += ["small", "large"]
+        elif own.get("kind") != "small":
+            kinds.append("small")
+        return None if self._stop_requested else self._tasks.take(*kinds)
 
     def _start(self, job: Job) -> _TaskProcess:
         held = _TaskProcess(job, self.take_lease(job), self._folder)
