@@ -57,6 +57,8 @@ class ExportContext:
         """The candidates for each setting that `choose` was asked about, and nothing decides."""
         self.picked: dict[str, str] = {}
         """What `choose` answered for each of those."""
+        self.env_failure: str | None = None
+        """Why the environment could not be made, if it could not."""
         self._known_keys: set[str] = set()
         self._file_keys: set[str] = set()
         self._assumed: dict[str, Assumption] = {}

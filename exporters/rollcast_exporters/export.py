@@ -92,8 +92,10 @@ def _export(
     with atomic_write(output) as temp_file:
         try:
             graph, manifest = _build(importer, context)
-        except RollcastError:
+        except RollcastError as error:
             if not context.open_choices:  # Otherwise another candidate may work.
+                if context.env and context.env_failure and "Give --env" in str(error):
+                    raise InvalidInputError(f"{context.env_failure} Without it: {error}") from None
                 raise
         if context.open_choices:
             on_stage("Playing the candidates for what the checkpoint does not record")

@@ -42,6 +42,12 @@ def test_a_live_module_with_its_own_spaces_and_memory(tmp_path):
     assert [agent.act({"step": [1.0]}).item() for _ in range(2)] == [2, 3]
 
 
+def test_an_environment_that_is_not_installed_is_named_as_the_cause(monkeypatch, tmp_path):
+    monkeypatch.setattr("rollcast.envs.backends.base.find_spec", lambda module: None)
+    with pytest.raises(RollcastError, match=r"needs Rollcast's 'box2d' extra.*Without it"):
+        export_module(nn.Linear(8, 4), tmp_path / "policy.onnx", env="LunarLander-v3")
+
+
 def test_a_factory_is_given_its_state_dict_or_told_why_not(tmp_path):
     network, observation = make_network(), np.float32([0.1, 0.2, 0.3, 0.4])
     torch.save({"state_dict": network.state_dict()}, tmp_path / "m.pt")

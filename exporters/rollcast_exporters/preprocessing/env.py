@@ -102,7 +102,8 @@ def resolve_env(context: ExportContext, recipe: Recipe) -> EnvInfo:
     except (InvalidInputError, MissingPackageError) as error:
         if context.env and isinstance(error, InvalidInputError):
             raise
-        context.note(_why_not_played(wanted, error))
+        context.env_failure = _why_not_played(wanted, error)
+        context.note(context.env_failure)
         return EnvInfo(recipe.model_copy(update={"id": wanted}))
     if factory.id != wanted:
         context.note(f"{wanted} is retired; {factory.id} behaves most like it.")
@@ -110,7 +111,8 @@ def resolve_env(context: ExportContext, recipe: Recipe) -> EnvInfo:
     try:
         env = EnvFactory.resolve(recipe, context.allow_list).make()
     except MissingPackageError as error:
-        context.note(_why_not_played(wanted, error))
+        context.env_failure = _why_not_played(wanted, error)
+        context.note(context.env_failure)
         return EnvInfo(recipe, steps)
     with closing(env):
         return EnvInfo(
