@@ -86,7 +86,10 @@ def killed_workers(folder: Path, lander: Path) -> None:
         server.submit(policy="lander", episodes=10_000, video=None)
         queue = JobQueue(redis.client())
         while len(seconds) < 5:
-            wait_for(lambda: len(queue.snapshot().running) == 2)
+            time.sleep(8)  # It has then started, and its next child is a range that has just begun.
+            process = psutil.Process(victim.process.pid)
+            earlier = set(process.children())
+            wait_for(lambda p=process, old=earlier: set(p.children()) - old)
             time.sleep(0.5)
             tries = {task: queue.last_failure(task).tries for task in queue.snapshot().running}
             began = time.monotonic()
