@@ -7,8 +7,8 @@ import pytest
 import yaml
 
 from rollcast import Client
-from rollcast.jobs.queue import JobQueue
-from tests.deploy.chart import CHART, CUSTOMISED, EXAMPLES, rendered, run, setting
+from rollcast.jobs.queue import JobQueue, Task
+from tests.deploy.chart import CHART, CUSTOMISED, EXAMPLES, container, pods, rendered, run, setting
 from tests.support import policies
 from tests.support.processes import Server
 
@@ -119,7 +119,8 @@ def test_keda_watches_the_keys_that_the_queue_uses(redis):
     keys, client = {each["name"]: each["metadata"]["listName"] for each in triggers}, redis.client()
     client.rpush(keys["waiting"], "a")
     client.zadd(keys["running"], {"b:1": 2**40})
-    assert JobQueue(client).snapshot() == ({"a"}, {"b"})
+    client.set("rq:execution:b:1", 1)
+    assert JobQueue(client).snapshot() == ({Task("a")}, {Task("b")})
 
 
 def test_alerts_and_dashboard_pass_promtool_and_name_only_metrics_that_exist(tmp_path):
@@ -143,3 +144,11 @@ def test_alerts_and_dashboard_pass_promtool_and_name_only_metrics_that_exist(tmp
     named = set(re.findall(r"(?:rollcast|process)_\w+", text))
     assert len(named) > 10
     assert named <= set(re.findall(r"^\w+", exposed, re.MULTILINE))
+
+
+def test_a_roles_volume_or_mount_replaces_the_shared_one_of_its_name_or_path():
+    volume, mount = {"name": "envs", "emptyDir": {}}, {"name": "envs", "mountPath": "/envs"}
+    own = json.dumps({"extraVolumes": [volume], "extraVolumeMounts": [mount]})
+    pod = pods(rendered(*CUSTOMISED, "--set-json", f"api={own}"))["api"]
+    assert [each for each in pod["spec"]["volumes"] if each["name"] == "envs"] == [volume]
+    assert [each for each in container(pod)["volumeMounts"] if each["name"] == "envs"] == [mount]

@@ -62,3 +62,13 @@ labels:
 {{- define "rollcast.scheme" -}}
 {{ ternary "https" "http" (ne .Values.tls.existingSecret "") }}
 {{- end }}
+
+{{/* Takes a key and two lists, and joins them as JSON. Of items with one key, the later stays. */}}
+{{- define "rollcast.merged" -}}
+{{- $key := first . }}{{ $byKey := dict }}{{ $merged := list }}
+{{- range concat (index . 1 | default list) (index . 2 | default list) }}
+{{- $_ := set $byKey (get . $key) . }}
+{{- end }}
+{{- range $byKey }}{{ $merged = append $merged . }}{{ end }}
+{{- toJson $merged }}
+{{- end }}

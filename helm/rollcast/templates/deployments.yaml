@@ -95,14 +95,14 @@ spec:
             {{- range $name, $volume := $volumes }}
             - {name: {{ $name }}, mountPath: {{ $volume.mountPath }}, readOnly: {{ $volume.readOnly | default false }}}
             {{- end }}
-            {{- range concat ($values.extraVolumeMounts | default list) ($own.extraVolumeMounts | default list) }}
+            {{- range include "rollcast.merged" (list "mountPath" $values.extraVolumeMounts $own.extraVolumeMounts) | fromJsonArray }}
             - {{ toJson . }}
             {{- end }}
       volumes:
         {{- range $name, $volume := $volumes }}
         - {{ set (omit $volume "mountPath" "readOnly") "name" $name | toJson }}
         {{- end }}
-        {{- range concat ($values.extraVolumes | default list) ($own.extraVolumes | default list) }}
+        {{- range include "rollcast.merged" (list "name" $values.extraVolumes $own.extraVolumes) | fromJsonArray }}
         - {{ toJson . }}
         {{- end }}
 {{- /* A budget on a lone pod would protect nothing. */}}
