@@ -147,10 +147,10 @@ class Limits(FrozenModel):
     max_loaded_bytes: PositiveInt = Field(2 * GIB, description="Most bytes of loaded files.")
     max_graph_bytes: PositiveInt = Field(2 * GIB, description="Most working memory of networks.")
     max_job_bytes: PositiveInt = Field(64 * KIB, description="Largest job body.")
-    max_episodes: PositiveInt = Field(10_000, description="Most episodes in one job.")
+    max_episodes: PositiveInt = Field(10_000, description="Most episodes of a job's policies.")
     max_episode_steps: PositiveInt = Field(1_000_000, description="Most steps in one episode.")
     max_job_seconds: PositiveInt = Field(3600, description="Longest that a job may run.")
-    max_queued_jobs: PositiveInt = Field(10_000, description="Most jobs waiting for a worker.")
+    max_queued_jobs: PositiveInt = Field(10_000, description="Most jobs with work in the queue.")
     max_video_side: PositiveInt = Field(4096, description="Longest side of a video, in pixels.")
 
     def enforce(self, limit: str, amount: int, what: str, *, field: str | None = None) -> None:

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 
-from rollcast import Client, RollcastError
+from rollcast import Client, HttpClient, RollcastError
 from tests.support import policies
 from tests.support.caps import cap_memory
 from tests.support.processes import Server
@@ -88,6 +88,12 @@ def test_a_graph_that_would_do_harm_never_goes_live(server, data, complaint):
     assert (response.is_client_error, complaint in response.json()["detail"]) == (True, True), (
         response.text
     )
+
+
+def test_a_push_far_over_the_limit_names_it(server, tmp_path):
+    (tmp_path / "huge.onnx").write_bytes(bytes(30_000_000))
+    with pytest.raises(RollcastError, match="--max-policy-bytes"):
+        HttpClient(server.url).push(tmp_path / "huge.onnx")
 
 
 def test_a_graph_that_swells_on_some_input_fails_that_call_alone(server, client):

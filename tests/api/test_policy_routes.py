@@ -41,6 +41,19 @@ def test_a_damaged_alias_is_marked_in_the_lists_and_can_be_removed(server, clien
     assert not (data / "policies/damaged").exists()
 
 
+def test_an_alias_is_removed_even_if_it_is_damaged_but_latest_is_not(server, client, data):
+    server.upload("aliased", policies.echo())
+    server.http.put("/policies/aliased/aliases/old", json={"version": "latest"}).raise_for_status()
+    client.describe("aliased@old")
+    (data / "policies/aliased/aliases/old.json").write_text("{")
+    removals = [
+        server.http.delete(f"/policies/aliased/aliases/{a}") for a in ("old", "old", "latest")
+    ]
+    assert [each.status_code for each in removals] == [204, 404, 422]
+    with pytest.raises(RollcastError, match="no alias 'old'"):
+        client.describe("aliased@old")
+
+
 def test_an_upload_reaches_another_replica(server, client, data):
     server.upload("shared", policies.adder(gain=1))
     assert client.agent("shared").act([1.0]) == 1

@@ -234,14 +234,14 @@ def test_a_job_with_an_unknown_field_fails_and_is_not_played_without_it(
 
 
 def test_jobs_are_filtered_by_policy_and_status(manager, submit, upload):
-    upload("npc", policies.CARTPOLE.read_bytes())
+    version = upload("npc", policies.CARTPOLE.read_bytes())
     alone, compared, _ = submit(policy="npc@latest"), submit(compare=["npc"]), submit()
     manager.cancel(alone)
 
     def found(**filters):
         return {job.id for job in manager.page(10, None, **filters)[0]}
 
-    assert found(policy="npc") == {alone, compared}
+    assert found(policy="npc") == found(policy=f"npc@{version}") == {alone, compared}
     assert found(policy="npc@latest") == found(status="cancelled") == {alone}
     assert found(policy="npc", status="queued") == {compared}
 

@@ -57,8 +57,11 @@ class HttpConnection:
         except (URLError, ConnectionError, TimeoutError, HTTPException) as error:
             is_garbled = isinstance(error, BadStatusLine) and not isinstance(error, ConnectionError)
             reason = "it does not speak HTTP" if is_garbled else getattr(error, "reason", error)
+            advice = self._advice
+            if method == "PUT" and isinstance(reason, BrokenPipeError | ConnectionResetError):
+                advice += ", and that the file is within --max-policy-bytes"
             raise UnavailableError(
-                f"No answer from Rollcast at {self.url}: {reason}. Check {self._advice}."
+                f"No answer from Rollcast at {self.url}: {reason}. Check {advice}."
             ) from None
 
 

@@ -176,6 +176,9 @@ class JobManager:
 
 
 def _plays(job: Job | UnreadableJob, policy: str | None) -> bool:
-    """A bare name also matches any of its versions and aliases."""
-    played = job.spec.policies if job.spec else ()
-    return policy is None or any(policy in (each, each.partition("@")[0]) for each in played)
+    """A job is found by the text that it gave, by the bare name, and by the version played."""
+    for text in job.spec.policies if job.spec else ():
+        name = text.partition("@")[0]
+        if policy in (text, name, f"{name}@{job.versions.get(text)}"):
+            return True
+    return policy is None

@@ -126,6 +126,7 @@ class JobSpec(EvalSpec):
     def within(self, limits: Limits) -> Self:
         """Return this spec, or refuse it if it exceeds a limit."""
         field = "until.max_episodes" if self.until else "episodes"
-        limits.enforce("max_episodes", self.total_episodes, field, field=field)
+        what = f"{field} × {len(self.policies)} policies" if self.compare else field
+        limits.enforce("max_episodes", self.total_episodes, what, field=field)
         limits.enforce("max_episode_steps", self.max_steps or 0, "max_steps", field="max_steps")
         return self

@@ -1,5 +1,6 @@
 """Stored policies, by name, version and alias."""
 
+import logging
 import re
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -21,6 +22,8 @@ from rollcast.policy.policy import Policy
 from rollcast.policy.session import SessionConfig
 from rollcast.store.objects import ObjectStore
 from rollcast.store.records import Listing, Record, UnreadableError
+
+log = logging.getLogger(__name__)
 
 LATEST = "latest"
 
@@ -107,11 +110,15 @@ class PolicyStore:
         A restart then undoes no upload or rollback. Return the file's version.
         """
         version, key = version_of_file(file), f"policies/{check_name(name)}/served.json"
-        with suppress(NotFoundError, UnreadableError):
+        try:
             if _Alias.read(self._objects, key) == _Alias(version=version):
                 if self.resolve(PolicyRef(name, LATEST)) == version:
-                    self._read_file(name, version)  # If it is damaged, it is stored again.
+                    self._read_file(name, version)
                 return version
+        except UnreadableError as error:
+            log.warning("%s Storing %s as %s@latest.", error, file, name)
+        except NotFoundError:
+            pass
         try:
             self.add(name, file, manifest)
             self._objects.put(key, _Alias(version=version).to_bytes())
@@ -137,6 +144,17 @@ class PolicyStore:
             self._objects.delete(_alias_key(name, alias))
         self._objects.delete(*files)
         raise ConflictError(f"{name}@{version} has been removed meanwhile. Upload it again.")
+
+    def remove_alias(self, name: str, alias: str) -> None:
+        """Remove an alias, even one that cannot be read. Its version stays."""
+        if alias == LATEST:
+            raise InvalidInputError("latest goes only with its policy.", field="alias")
+        if (
+            self._objects.size(key := _alias_key(check_name(name), check_name(alias, "alias")))
+            is None
+        ):
+            raise self._not_found(PolicyRef(name, alias))
+        self._objects.delete(key)
 
     def resolve(self, reference: PolicyRef) -> str:
         """Return the version that a reference means now, or raise `NotFoundError`."""

@@ -151,4 +151,10 @@ def policy_routes(
         await refresh_cache()
         return await run_in_threadpool(describe_policy, f"{name}@{version}")
 
+    @router.delete("/{name}/aliases/{alias}", status_code=204)
+    async def remove_alias(name: str, alias: str) -> None:
+        """Its version stays."""
+        await run_in_threadpool(store.remove_alias, name, alias)
+        await refresh_cache()
+
     return router

@@ -1,7 +1,8 @@
 """Request bodies: bounded, and read as people really send them."""
 
+import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,23 +11,37 @@ from pydantic import BaseModel
 from starlette.requests import ClientDisconnect
 
 from rollcast.api.http.json_text import Body, parse_json
-from rollcast.errors import InvalidInputError, UnavailableError
+from rollcast.errors import InvalidInputError, TooLargeError, UnavailableError
 from rollcast.settings import Limits
 from rollcast.utils.tempdir import temp_dir
 
 SCHEMAS = "#/components/schemas/"
+_MAX_DISCARD_SECONDS = 2
 
 
 async def read_chunks(request: Request, limits: Limits, limit: str) -> AsyncIterator[bytes]:
     """Yield a body as it arrives, refusing it as soon as it passes the named limit."""
     declared, size = request.headers.get("content-length", ""), 0
-    limits.enforce(limit, int(declared) if declared.isdecimal() else 0, "The body's bytes")
+    try:
+        limits.enforce(limit, int(declared) if declared.isdecimal() else 0, "The body's bytes")
+    except TooLargeError:
+        await _discard_if_closing(request)
+        raise
     try:
         async for chunk in request.stream():
             limits.enforce(limit, size := size + len(chunk), "The body's bytes")
             yield chunk
     except ClientDisconnect:
         raise InvalidInputError("The connection closed before the body ended.") from None
+
+
+async def _discard_if_closing(request: Request) -> None:
+    """Closing on a caller who is still sending would reset it before it has read the refusal."""
+    if request.headers.get("connection", "").lower() == "close" and "expect" not in request.headers:
+        with suppress(TimeoutError, ClientDisconnect):
+            async with asyncio.timeout(_MAX_DISCARD_SECONDS):
+                async for _ in request.stream():
+                    pass
 
 
 @asynccontextmanager
