@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import pytest
 
 from rollcast.jobs.queue import JobQueue, Task
-from rollcast.jobs.reconciler import MAX_RUNS, Reconciler, run_reconciler
+from rollcast.jobs.reconciler import MAX_FAILURES, MAX_RUNS, Reconciler, run_reconciler
 from rollcast.settings import Limits
 from rollcast.store.jobs import JobOutcome, JobRecord, id_prefix_at
 from tests.support.processes import wait_for
@@ -82,14 +82,18 @@ def test_a_job_that_is_lost_only_at_the_second_look_is_left(reconciler, stored, 
 
 
 @pytest.mark.parametrize(
-    ("reason", "error"),
-    [(None, "The job's worker was lost 3 times."), ("It crashed.", "It crashed.")],
+    ("reasons", "error"),
+    [
+        ([None] * 6, "The job's worker was lost 6 times."),
+        (["It crashed."] * 3, "It crashed."),
+        (["It crashed.", None, None, "It crashed.", "It crashed."], "It crashed."),
+    ],
 )
-def test_the_third_loss_fails_a_job_with_its_reason(
-    reconcile, manager, queue, store, submit, worker, reason, error
+def test_a_job_fails_at_its_third_failure_or_its_sixth_run(
+    reconcile, manager, queue, store, submit, worker, reasons, error
 ):
     job_id = submit()
-    for _ in range(MAX_RUNS):
+    for reason in reasons:
         assert worker.waiting() == [job_id]
         running = worker.start()
         if reason:
@@ -97,14 +101,14 @@ def test_the_third_loss_fails_a_job_with_its_reason(
         worker.die()
         reconcile()
     job = manager.get(job_id)
-    assert (job.status, job.runs, job.error) == ("failed", 3, error)
+    assert (job.status, job.runs, job.error) == ("failed", len(reasons), error)
     assert (worker.waiting(), store.jobs.open_ids()) == ([], [])
     assert queue.stats().counters == {"failed": 1}
 
 
 def test_tries_count_even_if_they_never_reach_the_store(reconcile, manager, queue, submit, worker):
     job_id = submit()
-    for _ in range(MAX_RUNS):
+    for _ in range(MAX_FAILURES):
         queue.record_failure(worker.take(), "The store is down.")
         worker.die()
         reconcile()

@@ -8,7 +8,7 @@ from pydantic_core import to_json
 from rollcast.errors import NotFoundError
 from rollcast.jobs.manager import JobManager
 from rollcast.jobs.queue import Task
-from rollcast.jobs.reconciler import MAX_RANGE_LOSSES, Reconciler
+from rollcast.jobs.reconciler import MAX_RUNS, Reconciler
 from rollcast.rendering.ranges import Part
 from rollcast.rendering.spec import JobSpec
 from rollcast.settings import Limits
@@ -143,7 +143,7 @@ def test_a_killed_worker_costs_only_its_range(manager, reconcile, submit, worker
 def test_a_range_that_is_lost_6_times_fails_its_job(manager, reconcile, submit, worker):
     job_id = submit(**LARGE)
     worker.run()
-    for _ in range(MAX_RANGE_LOSSES):
+    for _ in range(MAX_RUNS):
         assert worker.take().start == 64
         worker.die()
         reconcile()
@@ -158,7 +158,7 @@ def test_a_worker_from_before_ranges_uses_up_none_of_their_tries(
 ):
     job_id = submit(episodes=70, video=None)
     worker.run()
-    for _ in range(MAX_RANGE_LOSSES):
+    for _ in range(MAX_RUNS):
         assert connection.lpop("rq:queue:render") == f"{job_id}-64".encode()
         reconcile()
     worker.run_all()

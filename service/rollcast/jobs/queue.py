@@ -96,6 +96,8 @@ class FailureInfo(NamedTuple):
     reason: str | None = None
     is_final: bool = False
     """Whether another try would be pointless."""
+    failures: int = 0
+    """How many of the tries gave a reason. The others were lost with their worker."""
 
 
 class QueueStats(NamedTuple):
@@ -158,11 +160,12 @@ class JobQueue:
     ) -> None:
         """Put a range that has been tried `tries` times at the front of the queue."""
         task = Task(job_id, span.start)
+        failures = self.last_failure(task).failures
         kind = "lost" if tries == 1 else None if task.start else size
         with _translate_errors(), self._redis.pipeline() as pipeline:
             pipeline.lrem(self._queue.intermediate_queue_key, 0, task.id)
             pipeline.delete(Job.key_for(task.id))
-            self._save(pipeline, task, timeout, tries=tries + 1, kind=kind)
+            self._save(pipeline, task, timeout, tries=tries + 1, kind=kind, failures=failures)
             _set_ends(pipeline, job_id, {span.start: span.stop})
             pipeline.lpush(self._queue.key, task.id)
             pipeline.execute()
@@ -200,8 +203,9 @@ class JobQueue:
             meta = self._meta(task)
         tries = meta.get("tries", 0)
         if task.start and tries and not meta.get("is_taken"):  # By a worker that knows ranges.
-            return FailureInfo(tries - 1)
-        return FailureInfo(tries, meta.get("reason"), meta.get("is_final", False))
+            return FailureInfo(tries - 1, failures=meta.get("failures", 0))
+        failures = meta.get("failures", 0) + ("reason" in meta)
+        return FailureInfo(tries, meta.get("reason"), meta.get("is_final", False), failures)
 
     def record_taken(self, task: Task) -> None:
         """Count a try of a range. A worker from before ranges fails each, and is not counted."""

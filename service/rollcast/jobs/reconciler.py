@@ -19,8 +19,8 @@ from rollcast.utils.logs import log_context
 
 log = logging.getLogger(__name__)
 
-MAX_RUNS = 3
-MAX_RANGE_LOSSES = 6  # Among hundreds of ranges on preemptible machines, one is often unlucky.
+MAX_FAILURES = 3
+MAX_RUNS = 6  # A lost worker is seldom its task's fault, and preemptible machines are lost often.
 
 _RECONCILE_INTERVAL = 1.5
 _MAX_REMOVAL_INTERVAL = 600
@@ -111,13 +111,13 @@ class Reconciler:
         # Redis forgets its tries when it is wiped, and the store misses those that never reach it.
         record, failure = jobs.get(job_id), self._queue.last_failure(task)
         runs = 0 if task.start else jobs.runs(record).runs
-        allowed = MAX_RANGE_LOSSES if task.start and not failure.reason else MAX_RUNS
-        if not failure.is_final and max(runs, failure.tries) < allowed:
+        has_tries_left = max(runs, failure.tries) < MAX_RUNS and failure.failures < MAX_FAILURES
+        if has_tries_left and not failure.is_final:
             log.warning("Queuing %s again. %s", task.id, failure.reason or "The queue had lost it.")
             timeout, size = self._limits.max_job_seconds, spec_of(record).size
             self._queue.requeue(job_id, span, timeout, failure.tries, size=size)
             return
-        reason = failure.reason or f"The job's worker was lost {allowed} times."
+        reason = failure.reason or f"The job's worker was lost {MAX_RUNS} times."
         if jobs.finish(job_id, JobOutcome(status="failed", error=reason)):
             log.warning("The job failed: %s", reason)
             self._queue.increment(failed=1)
