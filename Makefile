@@ -18,8 +18,9 @@ GENERATED := clients/python/rollcast_client/v1
 demo: $(DEMO_VENV)/installed
 	$(DEMO_VENV)/bin/rollcast demo
 
+# In file order, or the soak and other slow files of few tests would start last.
 test: $(VENV)/installed
-	$(BIN)/pytest -n 4 --dist loadfile -ra $(ARGS)
+	$(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder -ra $(ARGS)
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .
