@@ -52,10 +52,8 @@ def bench(
     """Measure a policy on the server at `address`, or else a file on a server of its own."""
     with ExitStack() as stack:
         name = Path(policy).stem if policy.endswith(".onnx") else policy  # As `serve` names it.
-        if address is None and tls:
-            raise InvalidInputError("--tls and --tls-ca need --address.")
         if address is None:
-            address, name = stack.enter_context(_served(Path(policy))), "policy"
+            address, name, tls = stack.enter_context(_served(Path(policy))), "policy", False
         client = stack.enter_context(Client(address, token=token, tls=tls))
         info = client.describe(name)
         _check_fits(info, spec.agents)
