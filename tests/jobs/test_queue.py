@@ -4,7 +4,7 @@ import time
 import pytest
 
 from rollcast.jobs.metrics import JobMetrics
-from rollcast.jobs.queue import Task
+from rollcast.jobs.queue import FailureInfo, Task
 from rollcast.rendering.result import Progress
 from rollcast.store.jobs import id_prefix_at
 
@@ -42,7 +42,7 @@ def test_tasks_are_taken_by_kind_and_then_in_order(queue, worker):
     for job_id in ("long1", "large1", "small1", "small2"):
         queue.enqueue(job_id, timeout=5, size=job_id[:-1])
     for tries in (1, 2):
-        queue.requeue("b", range(tries, tries + 1), 5, tries)
+        queue.requeue("b", range(tries, tries + 1), 5, FailureInfo(tries))
     taken = iter(lambda: queue.take("lost", "small", "large"), None)
     assert [job.id for job in taken] == ["b-1", "small1", "small2", "large1"]
     assert worker.waiting() == ["b-2", "long1", "a-1"]

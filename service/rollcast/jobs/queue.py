@@ -153,14 +153,14 @@ class JobQueue:
         """Put a job's next stage at the front, though several tasks find that it is due."""
         with _translate_errors():
             if self._redis.hsetnx(_ends_key(job_id), str(span.start), str(span.stop)):
-                self.requeue(job_id, span, timeout, tries=0)
+                self.requeue(job_id, span, timeout, FailureInfo())
 
     def requeue(
-        self, job_id: str, span: range, timeout: int, tries: int, size: JobSize = "large"
+        self, job_id: str, span: range, timeout: int, last: FailureInfo, size: JobSize = "large"
     ) -> None:
-        """Put a range that has been tried `tries` times at the front of the queue."""
+        """Put a range at the front of the queue. `last` is its `last_failure`."""
         task = Task(job_id, span.start)
-        failures = self.last_failure(task).failures
+        tries, failures = last.tries, last.failures
         kind = "lost" if tries == 1 else None if task.start else size
         with _translate_errors(), self._redis.pipeline() as pipeline:
             pipeline.lrem(self._queue.intermediate_queue_key, 0, task.id)

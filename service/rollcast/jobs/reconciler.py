@@ -115,7 +115,7 @@ class Reconciler:
         if has_tries_left and not failure.is_final:
             log.warning("Queuing %s again. %s", task.id, failure.reason or "The queue had lost it.")
             timeout, size = self._limits.max_job_seconds, spec_of(record).size
-            self._queue.requeue(job_id, span, timeout, failure.tries, size=size)
+            self._queue.requeue(job_id, span, timeout, failure, size)
             return
         reason = failure.reason or f"The job's worker was lost {MAX_RUNS} times."
         if jobs.finish(job_id, JobOutcome(status="failed", error=reason)):

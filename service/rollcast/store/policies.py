@@ -149,10 +149,8 @@ class PolicyStore:
         """Remove an alias, even one that cannot be read. Its version stays."""
         if alias == LATEST:
             raise InvalidInputError("latest goes only with its policy.", field="alias")
-        if (
-            self._objects.size(key := _alias_key(check_name(name), check_name(alias, "alias")))
-            is None
-        ):
+        key = _alias_key(check_name(name), check_name(alias, "alias"))
+        if self._objects.size(key) is None:
             raise self._not_found(PolicyRef(name, alias))
         self._objects.delete(key)
 
