@@ -1,12 +1,15 @@
 """What an operator decides. Each field becomes a flag and a ROLLCAST_* variable."""
 
+import ast
 import shlex
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 from urllib.parse import unquote
 
 from pydantic import (
     Field,
+    JsonValue,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
@@ -16,6 +19,9 @@ from pydantic import (
 from rollcast.errors import LimitError, TooLargeError
 from rollcast.utils.logs import start_logging
 from rollcast.utils.model import CaseInsensitive, CommaSeparated, FrozenModel
+
+if TYPE_CHECKING:
+    from rollcast.policy.recipe import CustomWrapper
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 DEFAULT_CHECKPOINT_BYTES = 4 * GIB
@@ -47,14 +53,34 @@ class AllowList(FrozenModel):
     allow_folder: tuple[Path, ...] = Field((), description="Let environments read files in here.")
     allow_loops: bool = Field(False, description="Accept uploads whose graph has a Loop.")
 
-    def with_own_env(self, env: str | None) -> "AllowList":
-        """Allow the file or module of an environment that the user typed on their own machine."""
-        module, _, name = (env or "").rpartition(":")
-        return AllowList(
+    _own_texts: frozenset[str] = frozenset()  # Not a field, so that no flag or variable sets it.
+
+    def with_own_env(
+        self,
+        env: str | Callable[..., object] | None,
+        wrappers: Sequence["str | CustomWrapper"] = (),
+        kwargs: Mapping[str, JsonValue] = {},
+    ) -> "AllowList":
+        """Allow the environment, wrappers and arguments that the user gave on their own machine."""
+        module, _, name = (env if isinstance(env, str) else "").rpartition(":")
+        calls = [str(wrapper).strip().partition(":") for wrapper in wrappers]
+        modules = (*self.allow_module, module, *(call[0] for call in calls))
+        allowed = AllowList(
             allow_loops=self.allow_loops,
-            allow_module=(*self.allow_module, *filter(None, [module])),
+            allow_module=tuple(dict.fromkeys(filter(None, modules))),
             allow_folder=(*self.allow_folder, *([Path(name)] if Path(name).is_file() else [])),
         )
+        allowed._own_texts = self._own_texts | {
+            node.value
+            for source in (repr(dict(kwargs)), *(call[2] for call in calls))
+            for node in ast.walk(ast.parse(source))
+            if isinstance(node, ast.Constant) and isinstance(node.value, str)
+        }
+        return allowed
+
+    def is_own(self, text: str) -> bool:
+        """Whether the user gave exactly this text as an argument, whatever it may name."""
+        return text in self._own_texts
 
 
 class StorageSettings(FrozenModel):

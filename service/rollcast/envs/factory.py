@@ -1,28 +1,54 @@
 """Building the environment that a recipe describes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Self
 
 import gymnasium as gym
+from pydantic import JsonValue, ValidationError
 
-from rollcast.envs.allow_list import check_arguments, check_path, import_allowed, without_module
+from rollcast.envs.allow_list import (
+    check_arguments,
+    check_path,
+    check_wrapper,
+    import_allowed,
+    without_module,
+    wrapper_class,
+)
 from rollcast.envs.backends.atari import AtariBackend, is_rom_file
 from rollcast.envs.backends.base import Env, EnvBackend, FrameHook
 from rollcast.envs.backends.dm_control import DmControlBackend
+from rollcast.envs.backends.function import FunctionBackend
 from rollcast.envs.backends.gymnasium import GymnasiumBackend
 from rollcast.envs.backends.minigrid import MiniGridBackend
 from rollcast.envs.backends.retro import RetroBackend
 from rollcast.envs.spaces import action_space_from_gymnasium, from_gymnasium
 from rollcast.envs.wrappers import wrap
-from rollcast.errors import InvalidInputError, RollcastError, did_you_mean, format_error
+from rollcast.errors import (
+    InvalidInputError,
+    RollcastError,
+    did_you_mean,
+    format_error,
+    from_validation,
+)
 from rollcast.policy.manifest import Manifest
 from rollcast.policy.policy import Policy
-from rollcast.policy.recipe import Recipe
+from rollcast.policy.recipe import (
+    MAX_WRAPPERS,
+    CustomWrapper,
+    EnvKwargs,
+    EnvWrappers,
+    Recipe,
+    Wrapper,
+)
 from rollcast.policy.spaces import branches, leaves
 from rollcast.settings import AllowList
+from rollcast.utils.model import FrozenModel
+
+EnvFunction = Callable[..., Env]
 
 BACKENDS: tuple[EnvBackend, ...] = (
     AtariBackend(),
@@ -42,42 +68,57 @@ class EnvFactory:
     """Makes copies of the environment that a resolved and allowed recipe describes."""
 
     id: str
+    """The environment's id, or the name of the function that makes it."""
     recipe: Recipe
+    """What is run, with every override. It has no id if a function makes the environment."""
     backend: EnvBackend
+    env_kwargs: frozenset[str] = frozenset()
+    """The names of the arguments that the caller gave, so that an error can name their field."""
 
     @classmethod
-    def resolve(cls, recipe: Recipe, allow_list: AllowList, *, override: str | None = None) -> Self:
+    def resolve(
+        cls,
+        recipe: Recipe,
+        allow_list: AllowList,
+        *,
+        override: str | EnvFunction | None = None,
+        kwargs: Mapping[str, JsonValue] = {},
+        wrappers: Sequence[Wrapper] = (),
+    ) -> Self:
         """Check a recipe against the allow list, and find its backend.
 
-        `override` replaces the recipe's id and keeps the rest of it.
+        An id as `override` replaces the recipe's id, and a function replaces the whole recipe.
+        `kwargs` go over the recipe's arguments. `wrappers` go outside its wrappers, but a custom
+        wrapper that the recipe already has is replaced in place.
         """
-        wanted = override or recipe.id
-        if not wanted:
-            raise UnknownEnvironmentError(
-                "The policy names no environment. Give one with --env, or `env` in a job.",
-                field="env",
+        if "render_mode" in kwargs:
+            raise InvalidInputError(
+                "render_mode cannot be an environment argument: Rollcast sets it for a video.",
+                field="env_kwargs",
             )
         import_allowed(allow_list)
-        wanted = without_module(wanted, allow_list)
-        check_arguments(recipe.arguments, allow_list)
-        if is_rom_file(wanted):
-            check_path(wanted, "The environment", allow_list)
-        for backend in BACKENDS:
-            if current := backend.resolve_id(wanted):
-                return cls(current, recipe.model_copy(update={"id": current}), backend)
-        hint = did_you_mean(wanted, gym.registry) or " If it is your own, use --allow-module."
-        raise UnknownEnvironmentError(f"There is no environment {wanted!r}.{hint}", field="env")
+        backend: EnvBackend
+        if override is None or isinstance(override, str):
+            name, backend = _find_backend(override or recipe.id, allow_list)
+            recipe = _with_kwargs(recipe.model_copy(update={"id": name}), kwargs, allow_list)
+        else:
+            backend = FunctionBackend(override)
+            name, recipe = backend.name, Recipe(arguments=dict(kwargs))
+        return cls(name, _with_wrappers(recipe, wrappers, allow_list), backend, frozenset(kwargs))
 
     def make(self, render_mode: str | None = None) -> Env:
         """Build a new environment, with the recipe's step limit and wrappers."""
         try:
-            env = self.backend.make(self.id, self.recipe, render_mode)
-            if render_mode and not env.has_wrapper_attr("on_frame"):
-                env = FrameHook(env)
-            if self.recipe.max_steps:
-                env = gym.wrappers.TimeLimit(env, self.recipe.max_steps)
-            for wrapper in self.recipe.wrappers:
-                env = wrap(env, wrapper)
+            with ExitStack() as on_failure:
+                env = self.backend.make(self.id, self.recipe, render_mode)
+                on_failure.callback(env.close)
+                if render_mode and not env.has_wrapper_attr("on_frame"):
+                    env = FrameHook(env)
+                if self.recipe.max_steps:
+                    env = gym.wrappers.TimeLimit(env, self.recipe.max_steps)
+                for wrapper in self.recipe.wrappers:
+                    env = wrap(env, wrapper)
+                on_failure.pop_all()
         except RollcastError:
             raise
         except Exception as error:
@@ -105,23 +146,103 @@ class EnvFactory:
         )
 
 
+def _find_backend(wanted: str | None, allow_list: AllowList) -> tuple[str, EnvBackend]:
+    if not wanted:
+        raise UnknownEnvironmentError(
+            "The policy names no environment. Give one with --env, or `env` in a job.", field="env"
+        )
+    wanted = without_module(wanted, allow_list)
+    if is_rom_file(wanted):
+        check_path(wanted, "The environment", allow_list)
+    for backend in BACKENDS:
+        if current := backend.resolve_id(wanted):
+            return current, backend
+    hint = did_you_mean(wanted, gym.registry) or " If it is your own, use --allow-module."
+    raise UnknownEnvironmentError(f"There is no environment {wanted!r}.{hint}", field="env")
+
+
+def _with_kwargs(recipe: Recipe, kwargs: Mapping[str, JsonValue], allow_list: AllowList) -> Recipe:
+    check_arguments(kwargs, allow_list, field="env_kwargs")
+    given = dict(kwargs)
+    # `gymnasium.make` takes this one for itself, and a recipe has a field for it.
+    limit = given.pop("max_episode_steps", recipe.max_steps)
+    if "max_episode_steps" in kwargs and not (type(limit) is int and limit > 0):
+        raise InvalidInputError(
+            f"max_episode_steps must be a positive integer, not {limit!r}.", field="env_kwargs"
+        )
+    arguments = recipe.arguments | given
+    check_arguments(arguments, allow_list)
+    return recipe.model_copy(update={"arguments": arguments, "max_steps": limit})
+
+
+def _with_wrappers(recipe: Recipe, added: Sequence[Wrapper], allow_list: AllowList) -> Recipe:
+    def class_of(wrapper: Wrapper) -> type | None:
+        """Compare classes and not entry points, because a class can have several."""
+        if not isinstance(wrapper, CustomWrapper):
+            return None
+        check_wrapper(wrapper.model_copy(update={"arguments": {}}), allow_list)
+        return wrapper_class(wrapper)
+
+    wrappers = list(recipe.wrappers)
+    replaceable = [class_of(wrapper) for wrapper in wrappers]
+    for wrapper in added:
+        if (cls := class_of(wrapper)) and cls in replaceable:
+            index = replaceable.index(cls)
+            wrappers[index], replaceable[index] = wrapper, None
+        else:
+            wrappers.append(wrapper)
+    for wrapper in wrappers:
+        if isinstance(wrapper, CustomWrapper):
+            check_wrapper(wrapper, allow_list)
+    if added and len(wrappers) > MAX_WRAPPERS:
+        raise InvalidInputError(
+            f"With the policy's own, that makes {len(wrappers)} wrappers. "
+            f"The limit is {MAX_WRAPPERS}.",
+            field="env_wrappers",
+        )
+    return recipe.model_copy(update={"wrappers": tuple(wrappers)})
+
+
+class _EnvOptions(FrozenModel):
+    env_kwargs: EnvKwargs
+    env_wrappers: EnvWrappers
+
+
 def make_env(
     policy: Policy,
     *,
-    env: str | None = None,
+    env: str | EnvFunction | None = None,
+    env_kwargs: Mapping[str, object] | None = None,
+    env_wrappers: Sequence[str | type] = (),
     render_mode: str | None = None,
     allow_modules: Sequence[str] = (),
     allow_folders: Sequence[str | PathLike[str]] = (),
 ) -> Env:
-    """A Gymnasium environment built from the policy's recipe, or with `env` in place of its id.
+    """A Gymnasium environment built from the policy's recipe.
+
+    `env` is another id, or a function that makes the whole environment. `env_kwargs` go over the
+    recipe's arguments, and `env_wrappers` around its wrappers.
 
     When a step's `info["reset_agent"]` is true, call `agent.reset()` and continue: most Atari
     agents are trained with a reset after each lost life.
     """
+    try:
+        given = _EnvOptions.model_validate(
+            {"env_kwargs": env_kwargs or {}, "env_wrappers": env_wrappers}
+        )
+    except ValidationError as error:
+        raise from_validation(error, "make_env") from None
+    # As released, the module or the file in an id needs `allow_modules` or `allow_folders`.
     allow_list = AllowList(
         allow_module=tuple(allow_modules), allow_folder=tuple(map(Path, allow_folders))
+    ).with_own_env(None, given.env_wrappers, given.env_kwargs)
+    factory = EnvFactory.resolve(
+        policy.manifest.environment,
+        allow_list,
+        override=env,
+        kwargs=given.env_kwargs,
+        wrappers=[CustomWrapper.parse(text) for text in given.env_wrappers],
     )
-    factory = EnvFactory.resolve(policy.manifest.environment, allow_list, override=env)
     made = factory.make(render_mode)
     factory.check_spaces(made, policy.manifest)
     return made

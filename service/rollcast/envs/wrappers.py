@@ -3,13 +3,17 @@
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import deepcopy
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
+from rollcast.envs.allow_list import wrapper_class
 from rollcast.envs.backends.base import RESET_AGENT, Env, Info, StepResult
 from rollcast.envs.backends.minigrid import grid_view
+from rollcast.envs.perturbations import ActionDelay, ObservationNoise
+from rollcast.errors import InvalidInputError, format_error
 from rollcast.policy import recipe
 from rollcast_client.types import Array
 
@@ -31,6 +35,12 @@ def wrap(env: Env, wrapper: recipe.Wrapper) -> Env:
             return _pad_observation(env, zeros)
         case recipe.SkipResets(count=count):
             return SkipResets(env, count)
+        case recipe.ActionDelay(decisions=decisions):
+            return ActionDelay(env, decisions)
+        case recipe.ObservationNoise(std=std):
+            return ObservationNoise(env, std)
+        case recipe.CustomWrapper():
+            return _custom(env, wrapper)
 
 
 class RepeatAction(gym.Wrapper[Any, Any, Any, Any]):
@@ -116,6 +126,16 @@ def _capture_paused(env: Env) -> Iterator[None]:
     env.set_wrapper_attr("on_frame", None, force=False)
     yield
     env.set_wrapper_attr("on_frame", hook, force=False)
+
+
+def _custom(env: Env, wrapper: recipe.CustomWrapper) -> Env:
+    cls = wrapper_class(wrapper)
+    try:
+        return cls(env, **deepcopy(wrapper.arguments))
+    except Exception as error:
+        raise InvalidInputError(
+            f"Cannot apply the wrapper {wrapper}: {format_error(error)}", field="env_wrappers"
+        ) from error
 
 
 def _pad_observation(env: Env, zeros: int) -> Env:

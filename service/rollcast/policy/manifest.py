@@ -156,6 +156,8 @@ class Manifest(FrozenModel):
         baseline = self.played and self.played.baseline
         if self.format_version == 1 and (self.provenance.candidates or compared_with or baseline):
             raise ValueError("candidates, compared_with and baseline need format 2")
+        if self.format_version < self.environment.format_version:
+            raise ValueError("action_delay, observation_noise and custom wrappers need format 2")
         return self
 
     @model_validator(mode="after")

@@ -83,8 +83,9 @@ def episode_from_json(text: bytes) -> Episode:
 
 
 def trace_format(policies: Iterable[TracedPolicy]) -> int:
-    """The oldest format that can hold these policies. Format 2 only adds format-2 manifests."""
-    return max((each.manifest.format_version for each in policies if each.manifest), default=1)
+    """The oldest format that can hold these policies' manifests, and the recipes that were run."""
+    parts = (part for each in policies for part in (each.manifest, each.environment) if part)
+    return max((part.format_version for part in parts), default=1)
 
 
 def read_trace(path: Path) -> Trace:
