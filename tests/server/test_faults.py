@@ -62,15 +62,21 @@ def test_clients_pass_over_a_frozen_replica(replicas, transport):
             assert asyncio.run(play()) == [1, 1]
 
 
-def test_a_client_passes_over_a_frozen_replica_behind_one_name(replicas):
-    with Client(["ipv4:" + ",".join(replica.grpc for replica in replicas)], timeout=3) as client:
+@pytest.mark.parametrize("calls_between", [0, 1])
+def test_a_client_passes_over_a_frozen_replica_behind_one_name(replicas, calls_between):
+    """The calls between decide whose turn is next: the frozen replica's, or the other's."""
+    wait_for(lambda: not any(each.metric("rollcast_act_streams") for each in replicas))
+    with Client(["ipv4:" + ",".join(replica.grpc for replica in replicas)], timeout=6) as client:
         agents = []
-        while not all(replica.metric("rollcast_act_streams") for replica in replicas):
-            agents.append(agent := client.agent("adder"))
+        while unused := [each for each in replicas if not each.metric("rollcast_act_streams")]:
+            agents.append(client.agent("adder"))
             client.policies()  # Or every stream would take the same turn.
-            agent.act([1.0])
-        with frozen(replicas[0].process):
-            assert [agent.act([1.0]) for agent in agents] == [2] * len(agents)
+            agents[-1].act([1.0])
+            holder = unused[0]
+        for _ in range(calls_between):
+            client.policies()
+        with frozen(holder.process):
+            assert agents[-1].act([1.0]) == 2
 
 
 def test_agents_whose_memory_is_on_a_frozen_replica_never_start_again_unasked(replicas):

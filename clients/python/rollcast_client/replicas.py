@@ -6,6 +6,7 @@ import re
 import time
 from collections.abc import AsyncIterator, Iterator, Sequence
 from importlib.util import find_spec
+from itertools import cycle, islice
 from typing import Any, Protocol
 
 from rollcast_client.errors import InvalidInputError, MissingPackageError
@@ -61,8 +62,9 @@ class Replicas:
         self.is_closed = False
         self._start = random.SystemRandom().randrange(len(targets))
         self._avoided_until = dict.fromkeys(self.all, 0.0)
-        # A lone host name may stand for several replicas, among which gRPC takes turns.
-        self._others = len(targets) - 1 or int(not _ONE_SERVER.fullmatch(targets[0]))
+        # A lone host name may stand for several replicas, among which gRPC takes turns. After a
+        # stream has gone silent, the next turn may be the same replica's, and so it gets one more.
+        self._others = len(targets) - 1 or (0 if _ONE_SERVER.fullmatch(targets[0]) else 2)
 
     def check_open(self) -> None:
         if self.is_closed:
@@ -71,10 +73,11 @@ class Replicas:
     def attempts(self, timeout: float) -> Iterator[tuple[Replica, float]]:
         """Yield a replica and the seconds to wait for it. Asking for more means that it failed.
 
-        Each comes twice, since a first call may reach a server that is just stopping.
+        Each comes at least twice, since a first call may reach a server that is just stopping.
         """
         self.check_open()
-        for replica, wait in zip(2 * self._rotated(), self.waits(timeout), strict=False):
+        turns = islice(cycle(self._rotated()), max(2 * len(self.all), self._others + 1))
+        for replica, wait in zip(turns, self.waits(timeout), strict=False):
             yield replica, wait
             self._avoided_until[replica] = time.monotonic() + _AVOIDED_SECONDS
 
