@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from os import PathLike
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from rollcast.policy.file import read_manifest, version_of
 from rollcast.policy.graph import VALUE
 from rollcast.policy.manifest import Manifest
 from rollcast.policy.pipeline import Pipeline
+from rollcast.policy.predict import predict
 from rollcast.policy.rng import CounterRng
 from rollcast.policy.runtime import choose_device
 from rollcast.policy.session import (
@@ -39,7 +40,8 @@ from rollcast_client.validation import as_ids, as_names
 class Policy:
     """A loaded policy file. It holds no agent's state, so threads may share it.
 
-    `load`, `agent`, `agents`, `manifest` and `version` are public; the rest serves Rollcast.
+    `load`, `agent`, `agents`, `predict`, `manifest` and `version` are public; the rest serves
+    Rollcast.
     """
 
     _threads = 1
@@ -99,6 +101,26 @@ class Policy:
         self.check_outputs(outputs := as_names(outputs))
         self.is_stochastic(mode)
         return LocalVectorAgent(self, as_ids(count, agent_ids), seed, mode, outputs)
+
+    def predict(
+        self,
+        observation: Any,
+        state: Any = None,
+        episode_start: Any = None,
+        deterministic: bool = True,
+        action_masks: Any = None,
+    ) -> tuple[Array, Any]:
+        """Return the action and the next state, as a Stable-Baselines3 model's `predict` does.
+
+        `observation` is one observation or a batch, raw as the environment emits it. The policy
+        file holds the normalisation and the frame stack, so do not put VecNormalize or
+        VecFrameStack around the environment.
+
+        A policy that is recurrent, stacks frames or counts steps returns a state. Pass it to the
+        next call, with `episode_start` true for each row that begins an episode. Any other policy
+        returns None. Samples are not seeded; for that, use `agent`.
+        """
+        return predict(self, observation, state, episode_start, deterministic, action_masks)
 
     def input_specs(self, preprocessed: bool) -> dict[str, ArraySpec]:
         """What a caller sends: the game's observations, or else the graph's own inputs."""
