@@ -11,17 +11,32 @@ from rollcast.errors import RollcastError
 
 if TYPE_CHECKING:
     from rollcast.envs.factory import make_env
+    from rollcast.local.policies import export
+    from rollcast.local.run import evaluate, render
     from rollcast.policy.policy import Policy
     from rollcast_client import AsyncClient, Client, HttpClient
 
-__all__ = ["AsyncClient", "Client", "HttpClient", "Policy", "RollcastError", "make_env"]
+__all__ = [
+    "AsyncClient",
+    "Client",
+    "HttpClient",
+    "Policy",
+    "RollcastError",
+    "evaluate",
+    "export",
+    "make_env",
+    "render",
+]
 
 _LAZY_IMPORTS = {
     "AsyncClient": "rollcast_client",
     "Client": "rollcast_client",
     "HttpClient": "rollcast_client",
     "Policy": "rollcast.policy.policy",
+    "evaluate": "rollcast.local.run",
+    "export": "rollcast.local.policies",
     "make_env": "rollcast.envs.factory",
+    "render": "rollcast.local.run",
 }
 
 

@@ -173,6 +173,7 @@ class Limits(FrozenModel):
     max_loaded_bytes: PositiveInt = Field(2 * GIB, description="Most bytes of loaded files.")
     max_graph_bytes: PositiveInt = Field(2 * GIB, description="Most working memory of networks.")
     max_job_bytes: PositiveInt = Field(64 * KIB, description="Largest job body.")
+    max_policies: PositiveInt = Field(256, description="Most policies in one job.")
     max_episodes: PositiveInt = Field(10_000, description="Most episodes of a job's policies.")
     max_episode_steps: PositiveInt = Field(1_000_000, description="Most steps in one episode.")
     max_job_seconds: PositiveInt = Field(3600, description="Longest that a job may run.")

@@ -4,7 +4,7 @@ import io
 import pytest
 from PIL import Image
 
-from rollcast.rendering.result import as_csv
+from rollcast.rendering.tables import as_csv
 from tests.support import policies
 from tests.support.jobs import evaluate
 from tests.support.processes import REPOSITORY, Server, wait_for

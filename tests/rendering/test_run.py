@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from rollcast.rendering.result import as_csv
+from rollcast.rendering.tables import as_csv
 from rollcast.rollout.trace import read_trace
 from rollcast.settings import Limits
 from tests.support import policies

@@ -1,17 +1,18 @@
 """The commands that do their work in this process."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import click
 
 from rollcast.cli.options import PATH, ModelCommand, env_option, json_option
-from rollcast.cli.report import print_learning_curve, print_manifest, print_result
+from rollcast.cli.report import print_manifest, print_result
 from rollcast.cli.terminal import show_progress, show_video_progress
 from rollcast.errors import InvalidInputError
 from rollcast.local.outputs import TableOutputs, VideoOutputs
-from rollcast.rendering.spec import EvalSpec
+from rollcast.rendering.spec import EnvSpec, EvalSpec
 from rollcast.settings import DEFAULT_CHECKPOINT_BYTES, AllowList, Limits
 from rollcast.utils.system import usable_cpus
 from rollcast.video.options import VideoSpec
@@ -28,6 +29,17 @@ def _parse_settings(ctx: object, option: object, texts: Sequence[str]) -> dict[s
     return settings
 
 
+def _allowed(allow_list: AllowList) -> dict[str, object]:
+    return {"allow_modules": allow_list.allow_module, "allow_folders": allow_list.allow_folder}
+
+
+def _with_name(text: str) -> str | dict[str, str]:
+    """Read NAME=PATH, unless that is itself a path, as Hydra's `lr=0.1/model.zip` is."""
+    name, equals, path = text.partition("=")
+    is_named = equals and name and path and "/" not in name and not Path(text).exists()
+    return {name: path} if is_named else text
+
+
 _set_option = env_option(
     "--set",
     "settings",
@@ -35,15 +47,24 @@ _set_option = env_option(
     callback=_parse_settings,
     metavar="KEY=VALUE",
     help="Override an assumption that the export makes.",
+    section="checkpoints",
 )
 _torchscript_option = env_option(
-    "--allow-torchscript", is_flag=True, help="Load a TorchScript checkpoint, which is code."
+    "--allow-torchscript",
+    is_flag=True,
+    help="Load a TorchScript checkpoint, which is code.",
+    section="checkpoints",
 )
 _framework_option = env_option(
-    "--framework", help="The framework that wrote the checkpoint. By default, it is detected."
+    "--framework",
+    help="The framework that wrote the checkpoint. By default, it is detected.",
+    section="checkpoints",
 )
 _module_option = env_option(
-    "--module", metavar="MODULE:FACTORY", help="A function that builds your own network."
+    "--module",
+    metavar="MODULE:FACTORY",
+    help="A function that builds your own network.",
+    section="checkpoints",
 )
 _reward_model_option = env_option("--reward-model", type=PATH, help="Also run this reward model.")
 _workers_option = click.option(  # ROLLCAST_WORKERS is the server's.
@@ -68,15 +89,17 @@ _watch_option = env_option("--watch", is_flag=True, help="Show the video in a wi
     "--max-checkpoint-bytes", default=DEFAULT_CHECKPOINT_BYTES, help="The maximum unpacked size."
 )
 @json_option
-def export(allow_list: AllowList, as_json: bool, **options: Any) -> None:
+def export(environment: EnvSpec, allow_list: AllowList, as_json: bool, **options: Any) -> None:
     """Convert a checkpoint to a policy file, checked against its source network.
 
     Example: rollcast export logs/ppo/CartPole-v1_1 -o cartpole.onnx
     """
     from rollcast.local import policies
 
+    options |= dict(environment) | _allowed(allow_list)
     with show_progress() as callbacks:
-        policy = policies.export(allow_list=allow_list, callbacks=callbacks, **options)
+        quiet = replace(callbacks, on_notice=lambda notice: None)  # The manifest has them all.
+        policy = policies.export(options.pop("checkpoint"), callbacks=quiet, **options)
     print_manifest(options["output"], policy.version, policy.manifest, as_json)
 
 
@@ -123,7 +146,7 @@ def render(
     from rollcast.local import run
 
     options |= dict(video_files) | dict(episodes) | dict(data_files)
-    options |= {"video": video, "allow_list": allow_list, "limits": limits}
+    options |= {"video": video, "limits": limits} | _allowed(allow_list)
     with show_video_progress(video_files.output, watch) as callbacks:
         result = run.render(callbacks=callbacks, **options)
     print_result(result, as_json)
@@ -131,7 +154,10 @@ def render(
 
 @click.command(cls=ModelCommand)
 @click.argument(
-    "policies", nargs=-1, required=True, help="Policy files, checkpoints, their folders, or random."
+    "policies",
+    nargs=-1,
+    required=True,
+    help="Policy files, checkpoints, their folders, or random. NAME=PATH groups training runs.",
 )
 @_reward_model_option
 @_framework_option
@@ -139,7 +165,9 @@ def render(
 @_set_option
 @_torchscript_option
 @_workers_option
-@env_option("--plot", type=PATH, help="Plot return against training step, as PNG, SVG or PDF.")
+@env_option(
+    "--plot", type=PATH, help="Plot the sweep, learning curves or returns: PNG, SVG or PDF."
+)
 @json_option
 def evaluate(
     policies: Sequence[str],
@@ -150,18 +178,19 @@ def evaluate(
     as_json: bool,
     **options: Any,
 ) -> None:
-    """Play episodes without a video. Several policies are ranked on the same seeds.
+    """Play episodes without a video. Several policies are compared on the same seeds.
 
-    Example: rollcast evaluate logs/checkpoints --episodes 20 --plot curve.png
+    \b
+    Example: rollcast evaluate new.onnx old.onnx --episodes 100 --gate-max-regression 5
+             rollcast evaluate 'ppo=runs/ppo_*' 'sac=runs/sac_*' --episodes 20 --plot curves.png
+             rollcast evaluate new.onnx --episodes 50 --sweep-field action_delay --sweep-values 0,2,4
     """
     from rollcast.local import run
 
-    options |= dict(episodes) | dict(data_files) | {"allow_list": allow_list, "limits": limits}
+    options |= dict(episodes) | dict(data_files) | {"limits": limits} | _allowed(allow_list)
     with show_progress() as callbacks:
-        result = run.evaluate(policies, callbacks=callbacks, **options)
-    print_result(result, as_json)
-    if len(result.ranking) > len(policies) and not as_json:  # A folder held several checkpoints.
-        print_learning_curve(result.learning_curve)
+        result = run.evaluate(list(map(_with_name, policies)), callbacks=callbacks, **options)
+    print_result(result, as_json, str(result))
 
 
 @click.command(cls=ModelCommand)

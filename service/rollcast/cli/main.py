@@ -15,7 +15,7 @@ COMMANDS = {
     "export": ("local", "Convert a checkpoint to a checked policy file."),
     "inspect": ("local", "Show a policy file's manifest."),
     "render": ("local", "Play episodes into a video, with no server."),
-    "evaluate": ("local", "Rank policies or checkpoints on the same seeds."),
+    "evaluate": ("local", "Compare policies or checkpoints on the same seeds."),
     "replay": ("local", "Make a video from a trace, without its policy."),
     "serve": ("server", "Serve actions over gRPC, and jobs over HTTP."),
     "demo": ("server", "Serve the bundled policies, with a first video."),
@@ -52,7 +52,7 @@ _ROLLCAST = _LazyGroup(
 
 
 def main() -> NoReturn:
-    """Run the command line. Exit with 1 after an error, and with 2 after a mistake in usage."""
+    """Run the command line. Exit with 1 for an error, 2 for wrong usage, 3 for a failed gate."""
     set_library_defaults()
     # As an exception, so that partial files are removed on the way out.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))

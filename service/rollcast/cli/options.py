@@ -13,18 +13,31 @@ from pydantic.fields import FieldInfo
 from rollcast.errors import RollcastError
 from rollcast.local.options import validate
 from rollcast.settings import variable_for
+from rollcast.utils.model import FromFlag
 
 Function = Callable[..., None]
 PATH = click.Path(path_type=Path)
 
 _MAX_LISTED_CHOICES = 4
+_LAST_SECTIONS = {"checkpoints": 1, "allow_list": 2, "limits": 3}
 _SHORT_FLAGS = {"output": ["-o"]}
 
 
+class _SectionOption(click.Option):
+    def __init__(self, *args: Any, section: str = "options", **attributes: Any) -> None:
+        super().__init__(*args, **attributes)
+        self.section = section
+
+
 def env_option(flag: str, *names: str, **attributes: Any) -> Callable[[Function], Function]:
-    """Declare an option, as `click.option` does, that also reads the variable named like it."""
+    """Declare an option, as `click.option` does, that also reads the variable named like it.
+
+    With `section`, help lists it under that heading.
+    """
     variable = variable_for(flag.removeprefix("--").replace("-", "_"))
-    return click.option(flag, *names, envvar=variable, show_envvar=True, **attributes)
+    return click.option(
+        flag, *names, cls=_SectionOption, envvar=variable, show_envvar=True, **attributes
+    )
 
 
 json_option = env_option("--json", "as_json", is_flag=True, help="Print only JSON on stdout.")
@@ -58,36 +71,39 @@ class ModelCommand(click.Command):
             raise
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        """List the options in sections, with their defaults."""
+        """List the options in sections, with their defaults. Limits are rarely needed, so last."""
         sections: dict[str, list[tuple[str, str]]] = {}
         for option in self.get_params(ctx):
             if isinstance(option, click.Option):
-                section = option.section if isinstance(option, _FieldOption) else "options"
+                section = option.section if isinstance(option, _SectionOption) else "options"
                 default = f" [{option.default}]" if isinstance(option.default, str | int) else ""
                 row = option.get_help_spec(ctx), f"{option.help}{default}"
                 sections.setdefault(section, []).append(row)
-        for section, rows in sections.items():
+        for section, rows in sorted(
+            sections.items(), key=lambda item: _LAST_SECTIONS.get(item[0], 0)
+        ):
             with formatter.section(section.replace("_", " ").capitalize()):
                 formatter.write_dl(rows)
 
 
-class _FieldOption(click.Option):
+class _FieldOption(_SectionOption):
     """The option for one field. Its values stay text, so the model alone decides what is valid."""
 
     def __init__(self, name: str, field: FieldInfo, section: str) -> None:
         is_flag = field.annotation is bool
         has_default = not (is_flag or field.is_required() or field.default in (None, ()))
+        has_default = has_default and field.default_factory is None
         super().__init__(
             [_flag(name), *_SHORT_FLAGS.get(name, ())],
             envvar=variable_for(name),
             show_envvar=True,
             is_flag=is_flag or None,  # To click, False means that the value may be left out.
-            multiple=get_origin(field.annotation) is tuple,
+            multiple=get_origin(field.annotation) in (tuple, dict),
             default=str(field.default) if has_default else None,
             metavar=_metavar(field.annotation),
             help=field.description,
+            section=section,
         )
-        self.section = section
 
     def value_from_envvar(self, ctx: click.Context) -> Any:
         """Split a list as a shell would, so that an item may contain spaces."""
@@ -116,12 +132,20 @@ def _pop_values(model: type[BaseModel], ctx: click.Context, prefix: str = "") ->
         if not (nested := _nested_model(field)):
             value = ctx.params.pop(prefix + name)
             if ctx.get_parameter_source(prefix + name) is not click.ParameterSource.DEFAULT:
-                values[name] = value
+                values[name] = _parse(prefix + name, field, value)
         elif field.is_required():
             values[name] = _build(nested, ctx)
         elif part := _pop_values(nested, ctx, f"{name}_"):
             values[name] = part
     return values
+
+
+def _parse(name: str, field: FieldInfo, value: Any) -> Any:
+    syntax = next((each for each in field.metadata if isinstance(each, FromFlag)), None)
+    try:
+        return syntax.parse(value) if syntax else value
+    except RollcastError as error:
+        raise RollcastError(f"{_flag(name)}: {error}") from None
 
 
 def _is_model(annotation: Any) -> bool:
@@ -138,6 +162,8 @@ def _flag(name: str) -> str:
 
 def _metavar(annotation: Any) -> str:
     leaves = _leaves(annotation)
+    if get_origin(annotation) is dict:
+        return "NAME=VALUE"
     if choices := [leaf for leaf in leaves if isinstance(leaf, str)]:
         return "|".join(choices) if len(choices) <= _MAX_LISTED_CHOICES else "NAME"
     return "N" if int in leaves or float in leaves else "PATH" if Path in leaves else "TEXT"

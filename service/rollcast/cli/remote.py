@@ -1,6 +1,7 @@
 """The commands that talk to a server."""
 
 import json
+import sys
 from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
@@ -67,6 +68,13 @@ jobs.command_class = ModelCommand
 @click.argument("policy", help="name, name@version, name@alias, or random.")
 @_output_option
 @click.option("--compare", multiple=True, help="Another policy, to play on the same seeds.")
+@click.option(
+    "--group",
+    "groups",
+    multiple=True,
+    metavar="NAME=POLICY,...",
+    help="A method's training runs, among those policies.",
+)
 @click.option("--reward-model", help="An uploaded reward model, to run beside the policy.")
 @click.option("--no-video", is_flag=True, help="Only evaluate.")
 @click.option("--follow", "wait", is_flag=True, help="Wait for the result.")
@@ -75,6 +83,7 @@ def submit(
     policy: str,
     output: Path | None,
     compare: Sequence[str],
+    groups: Sequence[str],
     reward_model: str | None,
     no_video: bool,
     wait: bool,
@@ -95,6 +104,7 @@ def submit(
         policy,
         **episodes.model_dump(mode="json", exclude_defaults=True),
         compare=compare,
+        **({"groups": _parse_groups(groups)} if groups else {}),
         reward_model=reward_model,
         video=None if no_video else video.model_dump(mode="json", exclude_defaults=True),
     )
@@ -164,6 +174,15 @@ def cancel(job_id: str, server: ClientSettings, as_json: bool) -> None:
     print(json.dumps(job, indent=2) if as_json else job["status"])
 
 
+def _parse_groups(texts: Sequence[str]) -> dict[str, list[str]]:
+    groups: dict[str, list[str]] = {}
+    for name, equals, runs in (text.partition("=") for text in texts):
+        if not equals:
+            raise RollcastError(f"--group takes NAME=POLICY,POLICY, not {name!r}.")
+        groups.setdefault(name, []).append(runs)
+    return groups
+
+
 def _follow_job(client: "HttpClient", job_id: str, output: Path | None, as_json: bool) -> None:
     from rollcast.rendering.result import Progress, Result
 
@@ -182,7 +201,10 @@ def _follow_job(client: "HttpClient", job_id: str, output: Path | None, as_json:
         for n, video in enumerate(videos):
             video["url"] = str(video_path(output, video["seeds"][0], len(videos)))
             client.download(job_id, video["url"], f"videos/{n}")
-    print_result(Result.model_validate(job["result"], extra="ignore"), as_json)
+    result = Result.model_validate(job["result"], extra="ignore")
+    for warning in result.warnings:
+        print(f"warning: {warning}", file=sys.stderr)
+    print_result(result, as_json)
 
 
 def _row(job: "Document") -> list[str]:

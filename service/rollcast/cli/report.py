@@ -1,18 +1,19 @@
 """Results and manifests, printed for people or as JSON."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rollcast.errors import RollcastError
+from rollcast.utils.table import format_table
 
 if TYPE_CHECKING:
     from rollcast.policy.manifest import CandidateScore, Manifest
-    from rollcast.rendering.result import Result, Summary
+    from rollcast.rendering.result import Result
 
-_MAX_LISTED_EPISODES = 20
+_GATE_FAILED = 3
 _MAX_LISTED_CANDIDATES = 8
-_BAR_WIDTH = 40
 _REFERENCES = {
     None: "its source",
     "framework": "the framework's own actions",
@@ -24,9 +25,7 @@ _REFERENCES = {
 
 def print_table(rows: Sequence[Sequence[str]]) -> None:
     """Print rows in aligned columns."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        print("  ".join(map(str.ljust, row, widths)).rstrip())
+    print(format_table(rows))
 
 
 def print_manifest(file: Path, version: str, manifest: "Manifest", as_json: bool) -> None:
@@ -38,12 +37,14 @@ def print_manifest(file: Path, version: str, manifest: "Manifest", as_json: bool
         _print_candidates(manifest.provenance.candidates)
 
 
-def print_result(result: "Result", as_json: bool) -> None:
-    """Print a job's result, and then fail if a video diverged from its recorded episode."""
+def print_result(result: "Result", as_json: bool, text: str | None = None) -> None:
+    """Print a job's result, or `text` for it. Then fail if a video diverged, or the gate failed."""
+    from rollcast.rendering.tables import as_text, report
+
     if as_json:
         print(result.model_dump_json(indent=2))
     else:
-        _print_result_as_text(result)
+        print(text or as_text(report(result, result.comparisons)))
     if result.diverged:
         first, more = result.diverged[0], len(result.diverged) - 1
         raise RollcastError(
@@ -51,60 +52,8 @@ def print_result(result: "Result", as_json: bool) -> None:
             f"{f', and in {more} more episodes' if more else ''}. The video shows what the "
             "recorded actions do now. Check the simulator's version, and that it obeys its seed."
         )
-
-
-def print_learning_curve(points: Sequence[tuple[int, "Summary"]]) -> None:
-    """Print the mean return at each training step as a bar, if there are at least two."""
-    if len(points) < 2:
-        return
-    means = [summary.mean for _, summary in points]
-    low, high = min(0, *means), max(means)
-    rows = [["step", "mean", ""]]
-    for step, summary in points:
-        width = round(_BAR_WIDTH * (summary.mean - low) / (high - low or 1))
-        rows.append([f"{step:,}", f"{summary.mean:.5g}", "#" * width])
-    print()
-    print_table(rows)
-
-
-def _print_result_as_text(result: "Result") -> None:
-    if len(result.ranking) == 1:
-        _print_episodes(result)
-    if len(result.episodes) > 1:
-        _print_ranking(result)
-    if result.kept is not None:
-        kept = next(episode for episode in result.episodes if episode.seed == result.kept)
-        verdict = {None: "Kept", True: "Found", False: "Not found. The best was"}[result.found]
-        print(f"{verdict} seed {kept.seed}, with a return of {kept.episode_return:g}")
-    for video in result.videos:
-        print(f"{video.url}: {video.width}×{video.height}, {video.seconds:.1f} seconds")
-
-
-def _print_episodes(result: "Result") -> None:
-    for each in result.episodes[:_MAX_LISTED_EPISODES]:
-        outcome = f"return {each.episode_return:g} in {each.steps} steps, {each.ended_by}"
-        if each.predicted_return is not None:
-            outcome += f", predicted {each.predicted_return:g}"
-        print(f"seed {each.seed}: {outcome}")
-    if (unlisted := len(result.episodes) - _MAX_LISTED_EPISODES) > 0:
-        print(f"... and {unlisted} more; --json or --csv lists them all")
-
-
-def _print_ranking(result: "Result") -> None:
-    rows = [["policy", "mean ± std", "min", "max", "IQM (95% interval)", "steps", "rewarded"]]
-    rows += [
-        [
-            each.policy,
-            f"{each.mean:.5g} ± {each.std:.3g}",
-            f"{each.min:.5g}",
-            f"{each.max:.5g}",
-            f"{each.iqm:.5g} ({each.iqm_low:.5g} to {each.iqm_high:.5g})",
-            f"{each.mean_steps:.0f}",
-            f"{each.reward_frequency:.1%}",
-        ]
-        for each in result.ranking
-    ]
-    print_table(rows)
+    if result.gate and not result.gate.passed:
+        sys.exit(_GATE_FAILED)
 
 
 def _print_candidates(candidates: Sequence["CandidateScore"]) -> None:

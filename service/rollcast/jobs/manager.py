@@ -17,8 +17,9 @@ from rollcast.jobs import views
 from rollcast.jobs.queue import JobQueue
 from rollcast.jobs.views import Job, UnreadableJob, spec_of, to_job, to_unreadable_job
 from rollcast.rendering.ranges import parts_named, total_progress
-from rollcast.rendering.result import Progress, Result, as_csv
+from rollcast.rendering.result import Progress, Result
 from rollcast.rendering.spec import RANDOM, JobSpec
+from rollcast.rendering.tables import as_csv
 from rollcast.rendering.validation import validate_job
 from rollcast.settings import AllowList, Limits
 from rollcast.store.jobs import JobOutcome, JobRecord, StoredFile, new_job_id

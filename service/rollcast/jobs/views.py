@@ -9,7 +9,8 @@ from pydantic import Field, ValidationError
 from pydantic_core import to_json
 
 from rollcast.errors import format_error
-from rollcast.rendering.result import EpisodeResult, Progress, Result, as_csv
+from rollcast.rendering.result import EpisodeResult, Progress, Result
+from rollcast.rendering.tables import as_csv
 from rollcast.rendering.spec import JobSpec
 from rollcast.store.jobs import JobOutcome, JobRecord, job_timestamp
 from rollcast.store.records import UnreadableError

@@ -34,8 +34,11 @@ class PolicyFile(NamedTuple):
 class RangePool:
     """Plays a job in this process, and in up to `workers` others once it proves to be long."""
 
-    def __init__(self, files: Mapping[str, PolicyFile], workers: int) -> None:
-        self._files, self._workers = files, workers
+    def __init__(self, loaded: Mapping[str, Policy], workers: int) -> None:
+        self._files = {
+            n: PolicyFile(each.path, each.version) for n, each in loaded.items() if each.path
+        }
+        self._workers = workers if len(self._files) == len(loaded) else 1
         self._children: dict[Connection, ChildProcess] = {}
         self._busy: dict[Connection, int] = {}
         self._waiting: deque[range] = deque()

@@ -1,20 +1,27 @@
 """Running a job in this process, and writing the files that were asked for."""
 
 import shutil
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
+from rollcast.envs.factory import EnvFunction
 from rollcast.errors import InvalidInputError
-from rollcast.local.learning_curve import EvalResult, check_plot, save_plot
-from rollcast.local.options import AnyPath, Callbacks, validate
+from rollcast.local.inputs import Inputs
+from rollcast.local.options import AnyPath, Callbacks, make_allow_list, validate
 from rollcast.local.outputs import TableOutputs, VideoOutputs, video_path
-from rollcast.local.policies import expand_directories, load_policy, policy_names, training_step
-from rollcast.local.pool import PolicyFile, RangePool
+from rollcast.local.plots import check_plot, save_plot
+from rollcast.local.policies import as_policy, export_into, with_own_recipe
+from rollcast.local.pool import RangePool
+from rollcast.local.result import LocalResult
+from rollcast.policy.policy import Policy
 from rollcast.rendering import run as rendering
-from rollcast.rendering.result import TRACE_FILE, Result, as_csv
+from rollcast.rendering.result import TRACE_FILE, Result
 from rollcast.rendering.spec import MAX_SIDE_BY_SIDE, RANDOM, JobSpec
+from rollcast.rendering.tables import as_csv
 from rollcast.rollout.trace import Trace, read_trace
 from rollcast.settings import AllowList, Limits
 from rollcast.utils.tempdir import temp_dir
@@ -24,43 +31,47 @@ from rollcast_client.files import atomic_write, check_writable
 VideoOptions = VideoSpec | Mapping[str, Any]
 
 
-def evaluate(
-    policies: Sequence[AnyPath], *, plot: AnyPath | None = None, **options: Any
-) -> EvalResult:
-    """Play policies on the same seeds, without a video, and rank them.
+def evaluate(policies: object, *, compare: object = (), **options: Any) -> LocalResult:
+    """Play one policy, or compare a list of them on the same seeds, without a video.
 
-    Each policy is a policy file, a checkpoint, a folder of either, or "random". `plot` is a file
-    for the learning curve. `options` are as in `render`.
+    A policy is a policy file, a checkpoint, a folder of either, a `Policy`, a Stable-Baselines3
+    model, a torch module, or "random". A dict gives them names, and a name with a list of
+    training runs is a group.
+
+    The keywords are a job's fields, such as `episodes`, `env`, `env_kwargs`, `sweep` and `gate`;
+    the files `csv`, `summary_csv`, `trace` and `plot`; `export`'s `settings`, `allow_modules` and
+    `allow_folders`; `workers` and `limits`. `env` may also be a function that makes an environment.
     """
-    files = expand_directories([Path(each) for each in policies])
-    steps = [training_step(file) for file in files]
-    if plot:
-        check_plot(Path(plot), steps)
-        options["reserved"] = [Path(plot)]
-    result = EvalResult.with_steps(_run_job(files, None, VideoOutputs(), **options), steps)
-    if plot:
-        save_plot(Path(plot), result)
-    return result
+    if options.pop("video", None) is not None:
+        raise InvalidInputError("video: evaluate makes no video. Use render.", field="video")
+    inputs = Inputs.of([policies, compare], options.pop("reward_model", None))
+    return _run_job(inputs, None, VideoOutputs(), **options)
 
 
 def render(
-    policy: AnyPath,
+    policy: object,
     output: AnyPath | None = None,
     *,
     poster: AnyPath | None = None,
-    compare: Sequence[AnyPath] = (),
+    compare: object = (),
     video: VideoOptions = VideoSpec(),
     **options: Any,
-) -> Result:
-    """Play a policy into the video `output`, side by side with those in `compare`.
+) -> LocalResult:
+    """Play a policy, or several side by side, into the video `output`.
 
-    Each policy is a policy file, a checkpoint or "random". `options` are the fields of `EvalSpec`
-    and `TableOutputs`, the `framework`, `module`, `settings` and `allow_torchscript` of `export`,
-    and `reward_model`, `workers`, `allow_list`, `limits` and `callbacks`.
+    Policies and keywords are as in `evaluate`, and `video` holds a job's video fields. Without
+    `output`, the video is a temporary file that lasts as long as the result.
     """
-    outputs = VideoOutputs(output=output, poster=poster)
-    files = [Path(each) for each in (policy, *compare)]
-    return _run_job(files, outputs.set_format(validate(VideoSpec, video)), outputs, **options)
+    inputs = Inputs.of([policy, compare], options.pop("reward_model", None), expand=False)
+    spec, folder = validate(VideoSpec, video), None
+    if output is None and not options.get("callbacks", Callbacks()).on_frame:
+        folder = TemporaryDirectory(prefix="rollcast-video-")
+        output = Path(folder.name, f"video.{spec.format}")
+    outputs = validate(VideoOutputs, {"output": output, "poster": poster})
+    result = _run_job(inputs, outputs.set_format(spec), outputs, **options)
+    if folder:
+        weakref.finalize(result, folder.cleanup)
+    return result
 
 
 def replay(
@@ -108,47 +119,84 @@ def _select_episodes(trace: Trace, seeds: Sequence[int], names: Sequence[str]) -
 
 
 def _run_job(
-    policies: Sequence[Path],
+    inputs: Inputs,
     video: VideoSpec | None,
     outputs: VideoOutputs,
     *,
-    reserved: Sequence[Path] = (),
-    reward_model: AnyPath | None = None,
+    env: str | EnvFunction | None = None,
+    plot: AnyPath | None = None,
     framework: str | None = None,
     module: str | None = None,
     settings: Mapping[str, object] | None = None,
+    allow_modules: Sequence[str] = (),
+    allow_folders: Sequence[AnyPath] = (),
     allow_torchscript: bool = False,
     workers: int = 1,
-    allow_list: AllowList = AllowList(),
-    limits: Limits = Limits(),
+    limits: Limits | Mapping[str, object] = Limits(),
     callbacks: Callbacks = Callbacks(),
     **fields: Any,
-) -> Result:
-    tables = TableOutputs(**{name: fields.pop(name, None) for name in TableOutputs.model_fields})
-    files = [*policies, Path(reward_model)] if reward_model else policies
-    names = policy_names(files)
-    fields |= {"policy": names[0], "compare": names[1 : len(policies)], "video": video}
-    spec = validate(JobSpec, fields | {"reward_model": names[-1] if reward_model else None})
-    _check_outputs([*files, *reserved], outputs, tables)
-    allow_list = allow_list.with_own_env(spec.env)
-    reader = {"framework": framework, "module": module}  # Not for the reward model.
-    loaded, stored = {}, {}
+) -> LocalResult:
+    tables = validate(
+        TableOutputs, {key: fields.pop(key, None) for key in TableOutputs.model_fields}
+    )
+    env_id, env_function = (env, None) if isinstance(env, str) else (None, env)
+    first, *others = (entry.name for entry in inputs.policies)
+    fields = {"groups": inputs.groups} | fields | {"policy": first, "compare": others}
+    fields |= {"reward_model": inputs.reward_model and inputs.reward_model.name}
+    limits = validate(Limits, limits)
+    spec = validate(JobSpec, fields | {"video": video, "env": env_id}).within(limits)
+    if env_function is not None and workers > 1:
+        raise InvalidInputError("A function as env works only in this process, so with workers=1.")
+    if plot:
+        check_plot(Path(plot))
+    _check_outputs([*inputs.paths, *([Path(plot)] if plot else [])], outputs, tables)
+
+    allow_list = make_allow_list(allow_modules, allow_folders)
+    exporting = {"env": env, "settings": settings, "framework": framework, "module": module}
+    exporting |= {"env_kwargs": spec.env_kwargs, "env_wrappers": spec.env_wrappers}
+    exporting |= {"allow_modules": allow_modules, "allow_folders": allow_folders}
     with temp_dir() as exports:
-        for name, file in zip(names, files, strict=True):
-            if str(file) != RANDOM or file.is_file():
-                loaded[name], path = load_policy(
-                    file,
-                    exports,
-                    spec.env,
-                    settings,
-                    allow_list,
-                    callbacks,
-                    allow_torchscript=allow_torchscript,
-                    **(reader if file in policies else {}),
-                )
-                stored[name] = PolicyFile(path, loaded[name].version)
-        work = partial(rendering.run_job, spec, loaded, evaluate_all=RangePool(stored, workers))
-        return _run(work, outputs, tables, allow_list, limits, callbacks)
+        loaded = _load(inputs, exports, callbacks, allow_torchscript=allow_torchscript, **exporting)
+        for variant in spec.variants:
+            kwargs = spec.conditions_at(variant.value).env_kwargs
+            allow_list = allow_list.with_own_env(env, spec.env_wrappers, kwargs)
+        for policy in loaded.values():
+            allow_list = with_own_recipe(allow_list, policy)
+        work = partial(rendering.run_job, spec, loaded, evaluate_all=RangePool(loaded, workers))
+        played = _run(work, outputs, tables, allow_list, limits, callbacks, env_function)
+
+    result = LocalResult.with_curves(played, inputs.runs)
+    if plot:
+        save_plot(result.plot(), Path(plot))
+    for warning in result.warnings:
+        callbacks.on_notice(f"warning: {warning}")
+    return result
+
+
+def _load(inputs: Inputs, folder: Path, callbacks: Callbacks, **options: Any) -> dict[str, Policy]:
+    """Load each policy but the random one, exporting into `folder` what is not yet a policy."""
+    loaded, is_exporting = {}, False
+    for entry in inputs.entries:
+        source = entry.source
+        name = source.name if isinstance(source, Path) else entry.name
+        if isinstance(source, Path) and str(source) == RANDOM and not source.is_file():
+            continue
+        if policy := as_policy(source):
+            for option in filter(options.get, ("framework", "module")):
+                callbacks.on_notice(f"{name} is a policy file, so --{option} does not apply to it")
+        else:
+            reader = {"framework": None, "module": None} if entry is inputs.reward_model else {}
+            policy, is_exporting = (
+                export_into(folder, source, name, callbacks, **options | reader),
+                True,
+            )
+        loaded[entry.name] = policy
+    if (settings := options["settings"]) and not is_exporting:
+        raise InvalidInputError(
+            f"--set {next(iter(settings))} changes how a checkpoint is exported, and there is none "
+            "here. To give the environment an argument, use --env-kwargs NAME=VALUE."
+        )
+    return loaded
 
 
 def _check_outputs(in_use: Sequence[Path], outputs: VideoOutputs, tables: TableOutputs) -> None:
@@ -170,11 +218,12 @@ def _run(
     allow_list: AllowList,
     limits: Limits,
     callbacks: Callbacks,
+    env_function: EnvFunction | None = None,
 ) -> Result:
     """Do the work in a temporary folder, and then move out the files that were asked for."""
     with temp_dir() as folder:
-        on_progress, on_frame = callbacks.on_progress, callbacks.on_frame
-        result = work(rendering.RunContext(folder, allow_list, limits, on_progress, on_frame))
+        hooks = callbacks.on_progress, callbacks.on_frame, env_function
+        result = work(rendering.RunContext(folder, allow_list, limits, *hooks))
         _write_tables(result, folder, tables)
         return _move_videos(result, folder, outputs)
 
@@ -182,7 +231,7 @@ def _run(
 def _write_tables(result: Result, folder: Path, tables: TableOutputs) -> None:
     if tables.trace:
         _move(folder / TRACE_FILE, tables.trace)
-    for target, rows in ((tables.csv, result.episodes), (tables.summary_csv, result.ranking)):
+    for target, rows in ((tables.csv, result.episodes), (tables.summary_csv, result.summary_rows)):
         if target:
             with atomic_write(target) as temp_file:
                 temp_file.write_bytes(as_csv(rows).encode())

@@ -45,6 +45,8 @@ class Policy:
     """
 
     _threads = 1
+    path: Path | None = None
+    """The file that it was loaded from."""
 
     def __init__(self, data: bytes, label: str, config: SessionConfig = SessionConfig()) -> None:
         manifest = read_manifest(data, label)
@@ -75,7 +77,9 @@ class Policy:
     @classmethod
     def load(cls, path: str | PathLike[str], *, device: Device = "cpu") -> Self:
         """Load a policy file."""
-        return cls(read_file(Path(path)), str(path), SessionConfig(choose_device(device)))
+        policy = cls(read_file(Path(path)), str(path), SessionConfig(choose_device(device)))
+        policy.path = Path(path).absolute()
+        return policy
 
     def agent(
         self,

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from rollcast.envs.factory import EnvFunction
 from rollcast.rendering.result import Progress, Stage
 from rollcast.settings import AllowList, Limits
 from rollcast.video.recorder import FrameCallback
@@ -25,6 +26,8 @@ class RunContext:
     limits: Limits = Limits()
     on_progress: Callable[[Progress], None] = ignore
     on_frame: FrameCallback | None = None
+    env_function: EnvFunction | None = None
+    """Makes the environment in place of every recipe. Only a caller in Python can give one."""
     started_at: float = field(default_factory=time.time)
     """When the whole job began, in seconds since 1970."""
 

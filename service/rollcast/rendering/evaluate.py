@@ -49,6 +49,7 @@ def evaluate(
     """
     schedule = _Schedule(_batches(spec, runners, span, seeds_reached(spec, done)), span, share)
     progress = ProgressReporter(context, "playing", spec.total_episodes)
+    names = [variant.name for variant in spec.variants]
     until = spec.until if spec.is_searched(span.start) else None
     deadline = _search_deadline(spec, done, context) if until else inf
 
@@ -61,8 +62,8 @@ def evaluate(
     def play() -> bool:
         """Return whether an episode reached the search's return."""
         while batch := schedule.next_batch():
-            policy, offset = divmod(batch.start, len(spec.seeds))
-            name, seeds = spec.policies[policy], spec.seeds[offset : offset + len(batch)]
+            index, offset = divmod(batch.start, len(spec.seeds))
+            name, seeds = names[index], spec.seeds[offset : offset + len(batch)]
             for number, episode in zip(batch, runners[name].run(seeds, on_steps), strict=True):
                 writer.add(number, PlayedEpisode.of(name, episode))
                 progress.episodes += 1
@@ -126,10 +127,10 @@ def _batches(
 ) -> list[range]:
     """The episodes that step together. However a job is cut they are the same, as is rounding."""
     batches = []
-    for index, name in enumerate(spec.policies):
+    for index, variant in enumerate(spec.variants):
         first = index * len(spec.seeds)
         if numbers := range(max(span.start, first), min(span.stop, first + reached)):
-            size = runners[name].env_factory.backend.max_envs
+            size = runners[variant.name].env_factory.backend.max_envs
             batches += [numbers[at : at + size] for at in range(0, len(numbers), size)]
     return batches
 

@@ -1,6 +1,6 @@
 """Ranges of a job's episodes, which cores and workers share, and the parts that they produce.
 
-Episodes are numbered from 0, policy by policy and in seed order. What is left to do follows from
+Episodes are numbered from 0, variant by variant and in seed order. What is left to do follows from
 the parts alone, so no plan is kept and a range may be played twice.
 """
 
@@ -12,7 +12,7 @@ from typing import BinaryIO, NamedTuple, Self
 
 from rollcast.errors import InvalidInputError
 from rollcast.rendering.result import EpisodeResult, Progress
-from rollcast.rendering.spec import JobSpec
+from rollcast.rendering.spec import JobSpec, Variant
 from rollcast.rollout.episode import Episode
 from rollcast.rollout.trace import episode_to_json
 
@@ -104,10 +104,10 @@ def overlaps(span: range, others: Iterable[range]) -> bool:
     return any(max(span.start, each.start) < min(span.stop, each.stop) for each in others)
 
 
-def policies_in(spec: JobSpec, span: range) -> Sequence[str]:
-    """The policies that have episodes in a range."""
+def variants_in(spec: JobSpec, span: range) -> Sequence[Variant]:
+    """The variants that have episodes in a range."""
     seeds = len(spec.seeds)
-    return spec.policies[span.start // seeds : (span.stop - 1) // seeds + 1]
+    return spec.variants[span.start // seeds : (span.stop - 1) // seeds + 1]
 
 
 def total_progress(

@@ -1,24 +1,21 @@
-"""What a job reports: its progress, its result, and the result's tables as CSV."""
+"""What a job reports: its progress and its result."""
 
-import csv
-import io
 from collections.abc import Collection, Sequence
 from math import fsum
+from statistics import fmean
 from typing import Any, Literal, Self
 
 import numpy as np
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict, Field, JsonValue
 
-from rollcast.rollout.episode import Ending, Episode
-from rollcast.rollout.statistics import bootstrap_interval, interquartile_mean
-from rollcast.utils.model import FrozenModel
+from rollcast.rollout.episode import SUCCESS, Ending, Episode
+from rollcast.rollout.statistics import bootstrap_interval, interquartile_mean, mean_interval
+from rollcast.utils.model import FrozenModel, is_absent
 
 TRACE_FILE = "trace.json"
 
 Stage = Literal["playing", "filming"]
 """The names that the API gives to evaluating and recording."""
-
-_FORMULA_PREFIXES = ("=", "+", "-", "@", "\t", "\r")
 
 
 class EpisodeResult(FrozenModel):
@@ -34,6 +31,8 @@ class EpisodeResult(FrozenModel):
     ended_by: Ending
     trajectory_sha256: str
     predicted_return: float | None
+    info: dict[str, float] = Field(default_factory=dict, exclude_if=is_absent)
+    """`is_success` and the job's `info_keys`, from the last step."""
 
     @classmethod
     def of(cls, policy: str, episode: Episode) -> Self:
@@ -47,6 +46,7 @@ class EpisodeResult(FrozenModel):
             ended_by=episode.ended_by,
             trajectory_sha256=episode.trajectory_sha256,
             predicted_return=None if predicted is None else fsum(predicted.tolist()),
+            info=dict(episode.info),
         )
 
 
@@ -61,16 +61,24 @@ class Summary(FrozenModel):
     median: float
     max: float
     iqm: float
-    iqm_low: float
-    iqm_high: float
+    iqm_low: float | None
+    iqm_high: float | None
     mean_steps: float
     reward_frequency: float
+    mean_low: float | None = None
+    mean_high: float | None = None
+    success_rate: float | None = Field(None, exclude_if=is_absent)
+    info: dict[str, float] = Field(default_factory=dict, exclude_if=is_absent)
+    """The mean of each of the job's `info_keys`."""
 
     @classmethod
     def of(cls, episodes: Sequence[EpisodeResult]) -> Self:
         returns = np.array([episode.episode_return for episode in episodes])
         steps = sum(episode.steps for episode in episodes)
-        low, high = bootstrap_interval(returns)
+        (low, high), (mean_low, mean_high) = bootstrap_interval(returns), mean_interval(returns)
+        keys = dict.fromkeys(key for episode in episodes for key in episode.info)
+        # Only is_success can be missing, which is then no success.
+        means = {key: fmean(episode.info.get(key, 0) for episode in episodes) for key in keys}
         return cls(
             policy=episodes[0].policy,
             episodes=len(episodes),
@@ -84,7 +92,65 @@ class Summary(FrozenModel):
             iqm_high=high,
             mean_steps=steps / len(episodes),
             reward_frequency=sum(episode.rewarded_steps for episode in episodes) / steps,
+            mean_low=mean_low,
+            mean_high=mean_high,
+            success_rate=means.pop(SUCCESS, None),
+            info=means,
         )
+
+
+class Comparison(FrozenModel):
+    """One policy against another, seed by seed."""
+
+    policy: str
+    against: str
+    mean_difference: float
+    low: float | None
+    high: float | None
+    wins: int
+    ties: int
+    losses: int
+    verdict: str
+
+
+class SweepPoint(Summary):
+    """One policy's statistics at one of a sweep's values."""
+
+    field: str
+    value: JsonValue
+    change: float
+    """The mean difference from the first value, on the same seeds."""
+    change_low: float | None
+    change_high: float | None
+
+
+class Group(FrozenModel):
+    """A method's training runs. Each counts once, with its mean return."""
+
+    name: str
+    runs: list[str]
+    mean: float
+    iqm: float
+    iqm_low: float | None
+    iqm_high: float | None
+
+
+class GroupComparison(FrozenModel):
+    """One group's interquartile mean against another's."""
+
+    group: str
+    against: str
+    iqm_difference: float
+    low: float | None
+    high: float | None
+    verdict: str
+
+
+class GateResult(FrozenModel):
+    """Whether the gate passed and, if it did not, each condition that failed."""
+
+    passed: bool
+    reasons: list[str]
 
 
 class VideoResult(FrozenModel):
@@ -121,6 +187,13 @@ class Result(FrozenModel):
     """Whether `until` was reached."""
     videos: list[VideoResult] = Field(default_factory=list)
     diverged: list[Divergence] = Field(default_factory=list)
+    comparisons: list[Comparison] = Field(default_factory=list, exclude_if=is_absent)
+    """The first policy against each other one."""
+    sweep: list[SweepPoint] = Field(default_factory=list, exclude_if=is_absent)
+    groups: list[Group] = Field(default_factory=list, exclude_if=is_absent)
+    group_comparisons: list[GroupComparison] = Field(default_factory=list, exclude_if=is_absent)
+    gate: GateResult | None = Field(None, exclude_if=is_absent)
+    warnings: list[str] = Field(default_factory=list, exclude_if=is_absent)
 
     @classmethod
     def of(cls, by_policy: Collection[Sequence[EpisodeResult]], **fields: Any) -> Self:
@@ -133,6 +206,15 @@ class Result(FrozenModel):
             **fields,
         )
 
+    @property
+    def summary_rows(self) -> Sequence[Summary]:
+        """The rows of the summary's CSV."""
+        return self.sweep or self.ranking
+
+    def to_dict(self) -> dict[str, Any]:
+        """The result as plain data, as a job on a server gives it."""
+        return self.model_dump(mode="json")
+
 
 class Progress(FrozenModel):
     """How far a job is through its current stage."""
@@ -141,17 +223,3 @@ class Progress(FrozenModel):
     episodes: int = 0
     of_episodes: int = 0
     steps: int = 0
-
-
-def as_csv(rows: Sequence[FrozenModel]) -> str:
-    """Format episode results or summaries as a CSV table."""
-    documents = [row.model_dump() for row in rows]
-    writer = csv.writer(text := io.StringIO())
-    writer.writerow(documents[0])
-    writer.writerows(map(_escape_formula, document.values()) for document in documents)
-    return text.getvalue()
-
-
-def _escape_formula(cell: object) -> object:
-    """Put an apostrophe before text that a spreadsheet would otherwise run."""
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_PREFIXES) else cell

@@ -6,9 +6,10 @@ from pathlib import Path
 
 from rollcast.envs.factory import EnvFactory
 from rollcast.policy.policy import Policy
+from rollcast.rendering.analysis import analyse
 from rollcast.rendering.context import RunContext
 from rollcast.rendering.evaluate import evaluate
-from rollcast.rendering.ranges import Part, PlayedEpisode, missing, policies_in, read_parts
+from rollcast.rendering.ranges import Part, PlayedEpisode, missing, read_parts, variants_in
 from rollcast.rendering.record import Recording, record
 from rollcast.rendering.result import TRACE_FILE, EpisodeResult, Result
 from rollcast.rendering.select import select
@@ -49,7 +50,7 @@ def run_job(
     """
     runners = make_runners(spec, loaded, context)
     if spec.video and spec.records_live:
-        with closing(_ResultCollector(context.folder, runners)) as collector:
+        with closing(_ResultCollector(context.folder, spec, runners)) as collector:
             return collector.finish(record(runners, spec.seeds, spec.video, context, collector.add))
     parts = evaluate_all(spec, runners, context)
     return finish_job(spec, runners, parts, context.folder.joinpath, context)
@@ -63,10 +64,11 @@ def finish_job(
     context: RunContext,
 ) -> Result:
     """Join a job's parts, select and record. `fetch` gives a part's file by its name."""
-    with closing(_ResultCollector(context.folder, runners)) as collector:
+    with closing(_ResultCollector(context.folder, spec, runners)) as collector:
         episodes = collector.collect(read_parts(spec, parts, fetch))
-        kept = select(episodes, spec.policy, worst=spec.keep == "worst")
-        chosen, recording = kept[spec.policy].result, Recording([], [])
+        first = spec.variants[0].name
+        kept = select(episodes, first, worst=spec.keep == "worst")
+        chosen, recording = kept[first].result, Recording([], [])
         if spec.video:
             replayers = {
                 name: runner.replayer(episode_from_json(kept[name].trace))
@@ -93,37 +95,41 @@ def replay(trace: Trace, video: VideoSpec, context: RunContext) -> Result:
 
 def policies_to_load(spec: JobSpec, span: range, available: Iterable[str]) -> list[str]:
     """Those of a job's files that a range needs. The random policy borrows the first's recipe."""
-    needed = (*policies_in(spec, span), spec.reward_model)
+    needed = {spec.reward_model, *(variant.policy for variant in variants_in(spec, span))}
     return [name for index, name in enumerate(available) if not index or name in needed]
 
 
 def make_runners(
     spec: JobSpec, loaded: Mapping[str, Policy], context: RunContext, span: range | None = None
 ) -> dict[str, EpisodeRunner]:
-    """Check a job against the context's limits, and make a runner for each of its policies.
+    """Check a job against the context's limits, and make a runner for each of its variants.
 
-    With `span`, only that range's policies get one.
+    With `span`, only that range's variants get one.
     """
     manifests = {name: policy.manifest for name, policy in loaded.items()}
-    env_factories = resolve_envs(spec.within(context.limits), manifests, context.allow_list)
+    variants = variants_in(spec, span) if span else spec.variants
+    env_factories = resolve_envs(
+        spec.within(context.limits), variants, manifests, context.allow_list, context.env_function
+    )
     return {
         name: EpisodeRunner(
-            loaded.get(name),
+            loaded.get(policy),
             env_factories[name],
             spec.mode,
             spec.max_steps or context.limits.max_episode_steps,
-            spec.random_actions,
+            spec.conditions_at(value).random_actions,
             loaded[spec.reward_model] if spec.reward_model else None,
+            spec.info_keys,
         )
-        for name in (policies_in(spec, span) if span else spec.policies)
+        for name, policy, value in variants
     }
 
 
 class _ResultCollector:
     """Builds a job's result and its trace. Only an episode's totals stay in memory."""
 
-    def __init__(self, folder: Path, runners: Runners) -> None:
-        self._runners = runners
+    def __init__(self, folder: Path, spec: JobSpec, runners: Runners) -> None:
+        self._spec, self._runners = spec, runners
         self._results: dict[str, list[EpisodeResult]] = {name: [] for name in runners}
         self._trace = EpisodeWriter(folder / TRACE_FILE)
 
@@ -146,7 +152,9 @@ class _ResultCollector:
         policies = {name: TracedPolicy.of(runner) for name, runner in self._runners.items()}
         version = trace_format(policies.values())
         self._trace.finish(format_version=version, policies=policies, kept=kept)
-        return Result.of(self._results.values(), kept=kept, found=found, **recording._asdict())
+        recipes = {name: policy.environment for name, policy in policies.items()}
+        result = analyse(self._spec, self._results, recipes)
+        return result.model_copy(update={"kept": kept, "found": found} | recording._asdict())
 
     def close(self) -> None:
         self._trace.close()

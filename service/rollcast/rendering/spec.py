@@ -1,12 +1,23 @@
 """What a job asks for. The HTTP body and the flags of `rollcast render` both come from here."""
 
-from typing import Annotated, Literal, Self
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, JsonValue, ValidationError, model_validator
+from pydantic_core import to_json
 
-from rollcast.errors import InvalidInputError
+from rollcast.errors import InvalidInputError, did_you_mean, from_validation
+from rollcast.policy.recipe import EnvKwargs, EnvWrappers, parse_value
 from rollcast.settings import Limits
-from rollcast.utils.model import CaseInsensitive, Count, FrozenModel, NotBool
+from rollcast.utils.model import (
+    CaseInsensitive,
+    CommaSeparated,
+    Count,
+    FromFlag,
+    FrozenModel,
+    NotBool,
+    is_absent,
+)
 from rollcast.video.options import VideoSpec
 
 RANDOM = "random"
@@ -14,6 +25,8 @@ RANDOM = "random"
 
 MAX_SIDE_BY_SIDE = 4
 _MAX_SMALL_EPISODES = 10
+_SWEPT_FIELDS = ("action_delay", "observation_noise", "random_actions")
+_ARGUMENT = "env_kwargs."
 
 JobSize = Literal["small", "large", "long"]
 """A large job is split once it proves slow. A long one records live, and cannot be."""
@@ -30,6 +43,91 @@ class Until(FrozenModel):
 
     def is_reached(self, episode_return: float) -> bool:
         return episode_return >= self.min_return
+
+
+def _parse_values(texts: Sequence[str]) -> list[JsonValue]:
+    """Read `5,10,20`, `small,large` or `[[1, 2], [3, 4]]`."""
+    values: list[JsonValue] = []
+    for text in texts:
+        listed = parse_value(text)
+        parts = (part.strip() for part in text.split(","))
+        values += listed if isinstance(listed, list) else map(parse_value, filter(None, parts))
+    return values
+
+
+class Sweep(FrozenModel):
+    """One setting, and the values at which every policy plays the same seeds."""
+
+    field: str = Field(description=f"What to vary: {', '.join(_SWEPT_FIELDS)} or {_ARGUMENT}NAME.")
+    values: Annotated[tuple[JsonValue, ...], FromFlag(_parse_values)] = Field(
+        min_length=1, max_length=64, description="Its values, as in 0,1,2. The first is the base."
+    )
+
+    @model_validator(mode="after")
+    def _is_playable(self) -> Self:
+        if not (self.field in _SWEPT_FIELDS or self.argument):
+            raise InvalidInputError(
+                f"{self.field[:80]!r} cannot be swept.{did_you_mean(self.field, _SWEPT_FIELDS)} "
+                f"Give {', '.join(_SWEPT_FIELDS)}, or {_ARGUMENT}NAME for an environment argument.",
+                field="field",
+            )
+        if len(set(map(self.label, self.values))) < len(self.values):
+            raise InvalidInputError("has a value twice", field="values")
+        return self
+
+    @property
+    def argument(self) -> str | None:
+        """The name of the environment argument that is swept, if one is."""
+        return self.field.removeprefix(_ARGUMENT) if self.field.startswith(_ARGUMENT) else None
+
+    def label(self, value: JsonValue) -> str:
+        return f"{self.argument or self.field}={value_text(value)}"
+
+
+def value_text(value: JsonValue) -> str:
+    """A swept value, as a table or a name shows it."""
+    return value if isinstance(value, str) else to_json(value).decode()
+
+
+class Gate(FrozenModel):
+    """What the first policy must achieve. A command exits with 3 if it does not."""
+
+    min_mean: Annotated[float, NotBool] | None = Field(
+        None, description="Exit with 3 if the first policy's mean return is lower."
+    )
+    max_regression: Annotated[float, NotBool] | None = Field(
+        None, description="Exit with 3 if it may lose more than this to another policy."
+    )
+
+    @model_validator(mode="after")
+    def _has_a_condition(self) -> Self:
+        if self.min_mean is None and self.max_regression is None:
+            raise InvalidInputError("needs min_mean or max_regression")
+        if (self.max_regression or 0) < 0:
+            raise InvalidInputError("is a loss, so it cannot be negative", field="max_regression")
+        return self
+
+
+def _is_zero(value: float) -> bool:
+    return not value
+
+
+# A job is stored without the newer fields that it does not use, so that older workers can run it.
+_Arguments = Annotated[
+    EnvKwargs,
+    Field(description="An argument of the environment, such as g=12.", exclude_if=is_absent),
+]
+_Wrappers = Annotated[
+    EnvWrappers,
+    Field(description="A wrapper, as module:Class or module:Class(name=1).", exclude_if=is_absent),
+]
+
+
+class EnvSpec(FrozenModel):
+    """The arguments and wrappers that an export adds to an environment."""
+
+    env_kwargs: _Arguments = Field(default_factory=dict)
+    env_wrappers: _Wrappers = ()
 
 
 class EvalSpec(FrozenModel):
@@ -54,6 +152,19 @@ class EvalSpec(FrozenModel):
         0, description="Replace this share of the actions with random ones."
     )
     env: str | None = Field(None, description="An environment id in place of the policy's own.")
+    env_kwargs: _Arguments = Field(default_factory=dict)
+    env_wrappers: _Wrappers = ()
+    info_keys: Annotated[tuple[str, ...], Field(max_length=32), CommaSeparated] = Field(
+        (), description="Report these numbers from each episode's last info.", exclude_if=is_absent
+    )
+    action_delay: Annotated[int, Field(ge=0, le=1000), NotBool] = Field(
+        0, description="Apply each action this many decisions late.", exclude_if=_is_zero
+    )
+    observation_noise: Annotated[float, Field(ge=0), NotBool] = Field(
+        0, description="Add Gaussian noise of this standard deviation.", exclude_if=_is_zero
+    )
+    sweep: Sweep | None = Field(None, description="A setting to vary.", exclude_if=is_absent)
+    gate: Gate | None = Field(None, description="Conditions to pass.", exclude_if=is_absent)
 
     @model_validator(mode="after")
     def _search_stands_alone(self) -> Self:
@@ -61,6 +172,30 @@ class EvalSpec(FrozenModel):
             field = "keep" if self.episodes == 1 else "episodes"
             raise InvalidInputError("cannot be set together with until", field=field)
         return self
+
+    @model_validator(mode="after")
+    def _sweep_fits(self) -> Self:
+        if sweep := self.sweep:
+            if sweep.argument in self.env_kwargs or getattr(self, sweep.field, 0):
+                raise InvalidInputError(f"{sweep.field} is both set and swept", field="sweep.field")
+            try:
+                for value in sweep.values:
+                    self.conditions_at(value)
+            except ValidationError as error:
+                problem = from_validation(error, value_text(value)[:80])
+                raise InvalidInputError(str(problem), field="sweep.values") from None
+        return self
+
+    def conditions_at(self, value: JsonValue) -> "EvalSpec":
+        """How episodes are played at one of the sweep's values. Without a sweep, this spec."""
+        if self.sweep is None:
+            return self
+        fields: dict[str, Any] = {name: getattr(self, name) for name in EvalSpec.model_fields}
+        if argument := self.sweep.argument:
+            fields["env_kwargs"] = self.env_kwargs | {argument: value}
+        else:
+            fields[self.sweep.field] = value
+        return EvalSpec(**fields | {"sweep": None})
 
     @property
     def seeds(self) -> range:
@@ -74,12 +209,23 @@ class EvalSpec(FrozenModel):
         return self.until is not None or self.keep != "all"
 
 
+class Variant(NamedTuple):
+    """A policy at one of the sweep's values. Without a sweep, the policy under its own name."""
+
+    name: str
+    policy: str
+    value: JsonValue
+
+
 class JobSpec(EvalSpec):
     """A job: its policies, their episodes, and the video to record."""
 
     policy: str = Field(description="name, name@version, name@alias, or random.")
-    compare: Annotated[tuple[str, ...], Field(max_length=255)] = Field(
-        (), description="More policies to play on the same seeds."
+    compare: tuple[str, ...] = Field((), description="More policies to play on the same seeds.")
+    groups: dict[str, Annotated[tuple[str, ...], Field(min_length=1), CommaSeparated]] = Field(
+        default_factory=dict,
+        description="For each method's name, the policies of its training runs.",
+        exclude_if=is_absent,
     )
     reward_model: str | None = Field(None, description="A reward model to run beside the policy.")
     video: VideoSpec | None = Field(default_factory=VideoSpec, description="null only evaluates.")
@@ -88,10 +234,34 @@ class JobSpec(EvalSpec):
     def _parts_agree(self) -> Self:
         if len(set(self.policies)) < len(self.policies):
             raise InvalidInputError("names a policy twice", field="compare")
+        if (
+            self.gate
+            and self.gate.max_regression is not None
+            and len(self.groups or self.policies) < 2
+        ):
+            needed = "group" if self.groups else "policy"
+            raise InvalidInputError(f"needs a second {needed}", field="gate.max_regression")
+        if self.video and self.sweep and self.variant_count > MAX_SIDE_BY_SIDE:
+            raise InvalidInputError(
+                f"a video shows at most {MAX_SIDE_BY_SIDE} policies and values side by side, "
+                "so evaluate without one",
+                field="sweep.values",
+            )
         if self.video and len(self.policies) > MAX_SIDE_BY_SIDE:
             raise InvalidInputError(
                 f"a video shows at most {MAX_SIDE_BY_SIDE} policies side by side", field="compare"
             )
+        return self
+
+    @model_validator(mode="after")
+    def _groups_fit(self) -> Self:
+        runs = [run for group in self.groups.values() for run in group]
+        if runs and (self.sweep or self.until):
+            raise InvalidInputError("cannot be set together with sweep or until", field="groups")
+        if unknown := set(runs) - set(self.policies):
+            raise InvalidInputError(f"{min(unknown)} is not one of the policies", field="groups")
+        if len(set(runs)) < len(runs):
+            raise InvalidInputError("names a policy twice", field="groups")
         return self
 
     @property
@@ -99,9 +269,24 @@ class JobSpec(EvalSpec):
         return (self.policy, *self.compare)
 
     @property
+    def variants(self) -> list[Variant]:
+        """What plays the seeds, in order: each policy, at each value of a sweep."""
+        if (sweep := self.sweep) is None:
+            return [Variant(policy, policy, None) for policy in self.policies]
+        return [
+            Variant(f"{policy} ({sweep.label(value)})", policy, value)
+            for policy in self.policies
+            for value in sweep.values
+        ]
+
+    @property
+    def variant_count(self) -> int:
+        return len(self.policies) * (len(self.sweep.values) if self.sweep else 1)
+
+    @property
     def total_episodes(self) -> int:
         """Of all policies together. A search may play fewer."""
-        return len(self.seeds) * len(self.policies)
+        return len(self.seeds) * self.variant_count
 
     @property
     def records_live(self) -> bool:
@@ -127,6 +312,8 @@ class JobSpec(EvalSpec):
         """Return this spec, or refuse it if it exceeds a limit."""
         field = "until.max_episodes" if self.until else "episodes"
         what = f"{field} × {len(self.policies)} policies" if self.compare else field
+        what += f" × {len(self.sweep.values)} values" if self.sweep else ""
+        limits.enforce("max_policies", len(self.policies), "Policies", field="compare")
         limits.enforce("max_episodes", self.total_episodes, what, field=field)
         limits.enforce("max_episode_steps", self.max_steps or 0, "max_steps", field="max_steps")
         return self

@@ -1,16 +1,23 @@
 """Checks that need only a job's spec and its manifests, so that they can run at submission."""
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 from rollcast.envs.capture import FrameCapture
-from rollcast.envs.factory import EnvFactory
+from rollcast.envs.factory import EnvFactory, EnvFunction
 from rollcast.errors import InvalidInputError
 from rollcast.policy.manifest import Kind, Manifest
-from rollcast.policy.recipe import Recipe, SkipResets
-from rollcast.rendering.spec import JobSpec
+from rollcast.policy.recipe import (
+    ActionDelay,
+    CustomWrapper,
+    ObservationNoise,
+    Recipe,
+    SkipResets,
+    Wrapper,
+)
+from rollcast.rendering.spec import EvalSpec, JobSpec, Variant
 from rollcast.settings import AllowList, Limits
 from rollcast.utils.process import run_in_subprocess
 from rollcast.video.layout import Layout, Size
@@ -34,16 +41,20 @@ def validate_job(
     spec: JobSpec, manifests: Mapping[str, Manifest], allow_list: AllowList, limits: Limits
 ) -> None:
     """Refuse a job that is known to fail. `manifests` lacks only the random policy."""
-    video, count = spec.video, len(spec.policies)
+    video, count = spec.video, spec.variant_count
     may_be_too_large = video is not None and any(
         max(Layout(video, frame, count).size) > limits.max_video_side for frame in _EXTREME_FRAMES
     )
-    for name, factory in resolve_envs(spec, manifests, allow_list).items():
+    factories = resolve_envs(spec, spec.variants, manifests, allow_list)
+    # Each probe starts a process, so a sweep is tried only at its first value.
+    for name, policy, value in spec.variants[:: count // len(spec.policies)]:
+        factory, conditions = factories[name], spec.conditions_at(value)
         # A policy fits the environment that it was exported with, so only another is in doubt.
-        doubted = [name] if spec.env and name in manifests else []
+        is_changed = bool(spec.env or conditions.env_kwargs or spec.env_wrappers)
+        doubted = [policy] if is_changed and policy in manifests else []
         doubted += filter(None, [spec.reward_model])
-        renders = may_be_too_large and name == spec.policy
-        if not (doubted or renders):
+        renders = may_be_too_large and policy == spec.policy
+        if not (doubted or renders or conditions.env_kwargs):
             continue
         documents = tuple(manifests[each].model_dump_json() for each in doubted)
         with _probing:
@@ -55,9 +66,13 @@ def validate_job(
 
 
 def resolve_envs(
-    spec: JobSpec, manifests: Mapping[str, Manifest], allow_list: AllowList
+    spec: JobSpec,
+    variants: Sequence[Variant],
+    manifests: Mapping[str, Manifest],
+    allow_list: AllowList,
+    env_function: EnvFunction | None = None,
 ) -> dict[str, EnvFactory]:
-    """Check that a job's parts fit together, and find each policy's environment.
+    """Check that a job's parts fit together, and find these variants' environments.
 
     The random policy has no manifest, and uses the recipe of the first that there is.
     """
@@ -71,11 +86,17 @@ def resolve_envs(
     recipes = {name: manifest.environment for name, manifest in manifests.items()}
     first_recipe = next(iter(recipes.values()), Recipe())
     env_factories = {}
-    for name in spec.policies:
-        recipe = _with_skip_resets(recipes.get(name, first_recipe), spec.skip_resets)
-        env_factories[name] = EnvFactory.resolve(recipe, allow_list, override=spec.env)
+    for name, policy, value in variants:
+        conditions = spec.conditions_at(value)
+        env_factories[name] = EnvFactory.resolve(
+            recipes.get(policy, first_recipe),
+            allow_list,
+            override=env_function or spec.env,
+            kwargs=conditions.env_kwargs,
+            wrappers=_wrappers(conditions),
+        )
         if spec.video:
-            check_side_by_side(env_factories[name], len(spec.policies))
+            check_side_by_side(env_factories[name], spec.variant_count)
     return env_factories
 
 
@@ -106,10 +127,16 @@ def _check_kind(name: str, manifest: Manifest, wanted: Kind, field: str) -> None
         raise InvalidInputError(f"{field}: {name} is a {found}, not a {needed}.", field=field)
 
 
-def _with_skip_resets(recipe: Recipe, count: int) -> Recipe:
-    if not count:
-        return recipe
-    return recipe.model_copy(update={"wrappers": (*recipe.wrappers, SkipResets(count=count))})
+def _wrappers(spec: EvalSpec) -> list[Wrapper]:
+    """The wrappers that a job adds. The trace keeps them in its recipe, so a replay has them."""
+    wrappers: list[Wrapper] = [CustomWrapper.parse(text) for text in spec.env_wrappers]
+    if spec.skip_resets:
+        wrappers.append(SkipResets(count=spec.skip_resets))
+    if spec.action_delay:
+        wrappers.append(ActionDelay(decisions=spec.action_delay))
+    if spec.observation_noise:
+        wrappers.append(ObservationNoise(std=spec.observation_noise))
+    return wrappers
 
 
 @lru_cache(256)

@@ -1,15 +1,19 @@
 """The record of one episode."""
 
 import hashlib
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
-from math import fsum
+from math import fsum, isfinite
 from typing import Any, Literal
 
 import numpy as np
 
+from rollcast.errors import InvalidInputError, did_you_mean
 from rollcast_client.types import Array
+
+SUCCESS = "is_success"
+"""The `info` key of goal-based environments, which Stable-Baselines3 reads too."""
 
 Ending = Literal["terminated", "truncated", "max_steps"]
 Columns = dict[str, Array]
@@ -32,6 +36,8 @@ class Episode:
     probabilities: Array | None = None
     q_values: Array | None = None
     predicted_rewards: Array | None = None
+    info: Mapping[str, float] = field(default_factory=dict)
+    """Numbers from the last step's `info`."""
 
     @property
     def columns(self) -> Columns:
@@ -60,6 +66,35 @@ class Episode:
         same_ending = (self.steps, self.ended_by) == (replayed.steps, replayed.ended_by)
         same_observation = _is_close(self.final_obs_checksum, replayed.final_obs_checksum)
         return None if same_ending and same_observation else shared
+
+
+def read_info(info: Mapping[str, Any], keys: Sequence[str], seed: int) -> dict[str, float]:
+    """Take these numbers from an episode's last `info`, and `is_success` if it is there."""
+    entries, numbers = _flatten(info), {}
+    for key in (SUCCESS, *keys) if entries.get(SUCCESS) is not None else keys:
+        if key not in entries:
+            raise InvalidInputError(
+                f"info_keys: The last info of seed {seed} has no {key!r}."
+                f"{did_you_mean(key, entries)} It has: {', '.join(entries) or 'nothing'}.",
+                field="info_keys",
+            )
+        value = np.asarray(entries[key], object)
+        number = np.asarray(value.item() if value.size == 1 else None)
+        if number.dtype.kind not in "biuf" or not isfinite(number.item()):
+            raise InvalidInputError(
+                f"{key!r} in the last info of seed {seed} is not a number: {entries[key]!r:.80}",
+                field="info_keys",
+            )
+        numbers[key] = float(number)
+    return numbers
+
+
+def _flatten(info: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    entries: dict[str, Any] = {}
+    for key, value in info.items():
+        name = f"{prefix}{key}"
+        entries |= _flatten(value, f"{name}.") if isinstance(value, Mapping) else {name: value}
+    return entries
 
 
 def checksum(observation: Any) -> float:

@@ -11,7 +11,7 @@ from rollcast.envs.factory import EnvFactory
 from rollcast.errors import InvalidInputError
 from rollcast.policy.manifest import Manifest
 from rollcast.policy.policy import Policy
-from rollcast.rollout.episode import Columns, Ending, Episode, checksum
+from rollcast.rollout.episode import Columns, Ending, Episode, checksum, read_info
 from rollcast.rollout.sources import (
     ActionSource,
     ActiveEnvs,
@@ -32,10 +32,12 @@ class VectorRollout:
         envs: Sequence[Env],
         seeds: Sequence[int],
         max_steps: int,
+        info_keys: Sequence[str] = (),
     ) -> None:
         self._sources, self._seeds, self._max_steps = sources, seeds, max_steps
+        self._info_keys = info_keys
         self._indices = list(range(len(envs)))
-        self._endings: dict[int, tuple[int, Ending, float]] = {}
+        self._endings: dict[int, tuple[int, Ending, float, dict[str, float]]] = {}
         self.buffer = RolloutBuffer(len(envs))
         starts = [env.reset(seed=seed) for env, seed in zip(envs, seeds, strict=True)]
         self.active = ActiveEnvs(envs, *zip(*starts, strict=True))
@@ -45,7 +47,7 @@ class VectorRollout:
 
     def episode(self, index: int) -> Episode:
         """The record of an episode that has ended."""
-        steps, ending, final_checksum = self._endings[index]
+        steps, ending, final_checksum, info = self._endings[index]
         columns = {name: column.copy() for name, column in self.buffer.read(index, steps).items()}
         if len(bad := np.flatnonzero(~np.isfinite(columns["rewards"]))):
             raise InvalidInputError(
@@ -53,7 +55,7 @@ class VectorRollout:
                 f"{bad[0] + 1} of seed {self._seeds[index]}.",
                 field="env",
             )
-        return Episode(self._seeds[index], ending, final_checksum, **columns)
+        return Episode(self._seeds[index], ending, final_checksum, **columns, info=info)
 
     def step(self) -> int:
         """Advance every episode that has not ended, and return how many those were."""
@@ -80,7 +82,8 @@ class VectorRollout:
         for row, index in enumerate(self._indices):
             if ending := self._ending(terminated[row], truncated[row]):
                 final_checksum = checksum(self.active.observations[row])
-                self._endings[index] = (self.buffer.steps, ending, final_checksum)
+                info = read_info(self.active.infos[row], self._info_keys, self._seeds[index])
+                self._endings[index] = (self.buffer.steps, ending, final_checksum, info)
             else:
                 remaining.append(row)
         if remaining:
@@ -147,6 +150,7 @@ class EpisodeRunner:
     max_steps: int
     random_actions: float = 0
     reward_model: Policy | None = None
+    info_keys: Sequence[str] = ()
 
     @property
     def manifest(self) -> Manifest | None:
@@ -178,7 +182,7 @@ class EpisodeRunner:
         if self.reward_model:
             self.env_factory.check_spaces(envs[0], self.reward_model.manifest)
             sources.append(RewardModelHook(self.reward_model, seeds))
-        return VectorRollout(sources, envs, seeds, self.max_steps)
+        return VectorRollout(sources, envs, seeds, self.max_steps, self.info_keys)
 
     def replayer(self, episode: Episode) -> "EpisodeReplayer":
         """A source that repeats one of this runner's episodes."""

@@ -122,7 +122,7 @@ def _to_document(policy: str, episode: Episode) -> dict[str, Any]:
     for name, column in episode.columns.items():
         stored = column.astype(float).round(_DECIMALS) if name in _ROUNDED else column
         document[name] = stored.tolist()
-    return document
+    return document | ({"info": dict(episode.info)} if episode.info else {})
 
 
 def _from_document(document: dict[str, Any]) -> Trace:
@@ -142,4 +142,6 @@ def _episode(each: dict[str, Any]) -> Episode:
     columns["actions"] = np.array(each["actions"], float).astype(each["action_dtype"])
     if len({len(column) for column in columns.values()}) > 1 or not len(each["rewards"]):
         raise ValueError(f"the columns of seed {each['seed']} are empty or differ in length")
-    return Episode(int(each["seed"]), each["ended_by"], float(each["fingerprint"]), **columns)
+    info = {key: float(number) for key, number in each.get("info", {}).items()}
+    checksum = float(each["fingerprint"])
+    return Episode(int(each["seed"]), each["ended_by"], checksum, **columns, info=info)

@@ -1,6 +1,7 @@
 """The base of every pydantic model, and validators for values as people type them."""
 
-from typing import Annotated, Any
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
@@ -26,6 +27,17 @@ CaseInsensitive = BeforeValidator(_lower)
 NotBool = BeforeValidator(_refuse_bool)
 CommaSeparated = BeforeValidator(_split_at_commas)
 Count = Annotated[int, Field(ge=1, lt=2**31), NotBool]
+
+
+class FromFlag(NamedTuple):
+    """Marks a field whose flag has a syntax of its own. `parse` gets every use of the flag."""
+
+    parse: Callable[[Sequence[str]], object]
+
+
+def is_absent(value: object) -> bool:
+    """For `exclude_if`. A document without a newer field is one that older releases read."""
+    return value is None or (isinstance(value, dict | list | tuple) and not value)
 
 
 class FrozenModel(BaseModel):

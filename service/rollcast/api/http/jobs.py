@@ -15,7 +15,8 @@ from rollcast.api.http.request_body import documented_json, read_json
 from rollcast.errors import NotFoundError
 from rollcast.jobs.manager import JobManager
 from rollcast.jobs.views import Job, Status, UnreadableJob, to_unreadable_job
-from rollcast.rendering.result import TRACE_FILE, VideoResult, as_csv
+from rollcast.rendering.result import TRACE_FILE, VideoResult
+from rollcast.rendering.tables import as_csv
 from rollcast.rendering.spec import JobSpec
 from rollcast.settings import Limits
 from rollcast.store.jobs import StoredFile
@@ -152,7 +153,7 @@ def job_routes(manager: JobManager, limits: Limits) -> APIRouter:
 
     @router.get("/{id}/summary.csv")
     def get_ranking(id: str) -> Response:
-        return Response(as_csv(manager.result(id).ranking), media_type="text/csv")
+        return Response(as_csv(manager.result(id).summary_rows), media_type="text/csv")
 
     @router.get("/{id}/trace")
     def get_trace(id: str, byte_range: Range = None) -> StreamingResponse:

@@ -31,8 +31,10 @@ const ranking = (summaries) =>
     ["Policy", "Mean", "Spread", "Lowest", "Highest", "Interquartile mean (95%)"],
     summaries.map((s) => [
       s.policy,
-      ...[s.mean, s.std, s.min, s.max].map(number),
-      `${number(s.iqm)} (${number(s.iqm_low)} to ${number(s.iqm_high)})`,
+      number(s.mean),
+      s.episodes > 1 ? number(s.std) : "",
+      ...[s.min, s.max].map(number),
+      number(s.iqm) + (s.episodes > 1 ? ` (${number(s.iqm_low)} to ${number(s.iqm_high)})` : ""),
     ]),
   );
 
