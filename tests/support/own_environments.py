@@ -78,5 +78,16 @@ class Lottery(Flicker):
         return self.observation_space.sample(), reward, True, False, {}
 
 
+class Bonus(gym.RewardWrapper):
+    """Adds `amount` to every reward."""
+
+    def __init__(self, env, amount=1, note=None):
+        super().__init__(env)
+        self.amount, self.note = amount, note
+
+    def reward(self, reward):
+        return reward + self.amount
+
+
 gym.register("Flicker-v0", Flicker)
 gym.register("Lottery-v0", Lottery)

@@ -11,7 +11,7 @@ from typing import Any
 import gymnasium as gym
 from pydantic import JsonValue
 
-from rollcast.errors import InvalidInputError, did_you_mean, format_error
+from rollcast.errors import InvalidInputError, MissingPackageError, did_you_mean, format_error
 from rollcast.policy.recipe import CustomWrapper
 from rollcast.settings import AllowList
 
@@ -29,6 +29,8 @@ def import_allowed(allow_list: AllowList) -> list[ModuleType]:
         try:
             modules.append(import_module(name))
         except Exception as error:
+            if isinstance(error, ModuleNotFoundError) and error.name == "gym":
+                raise MissingPackageError.for_extra(name, "gym") from error
             raise InvalidInputError(f"Cannot import {name!r}: {format_error(error)}") from error
     return modules
 

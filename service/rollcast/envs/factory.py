@@ -1,5 +1,7 @@
 """Building the environment that a recipe describes."""
 
+import logging
+import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -19,11 +21,12 @@ from rollcast.envs.allow_list import (
     wrapper_class,
 )
 from rollcast.envs.backends.atari import AtariBackend, is_rom_file
-from rollcast.envs.backends.base import Env, EnvBackend, FrameHook
+from rollcast.envs.backends.base import Env, EnvBackend, FrameHook, deduplicate_mujoco_warnings
 from rollcast.envs.backends.dm_control import DmControlBackend
 from rollcast.envs.backends.function import FunctionBackend
 from rollcast.envs.backends.gymnasium import GymnasiumBackend
 from rollcast.envs.backends.minigrid import MiniGridBackend
+from rollcast.envs.backends.old_gym import OldGymBackend, old_gym_registry
 from rollcast.envs.backends.retro import RetroBackend
 from rollcast.envs.spaces import action_space_from_gymnasium, from_gymnasium
 from rollcast.envs.wrappers import wrap
@@ -48,10 +51,13 @@ from rollcast.policy.spaces import branches, leaves
 from rollcast.settings import AllowList
 from rollcast.utils.model import FrozenModel
 
+log = logging.getLogger(__name__)
+
 EnvFunction = Callable[..., Env]
 
 BACKENDS: tuple[EnvBackend, ...] = (
     AtariBackend(),
+    OldGymBackend(),  # A fork of gym-minigrid has MiniGrid's ids, and other layouts.
     MiniGridBackend(),
     DmControlBackend(),
     RetroBackend(),
@@ -108,24 +114,40 @@ class EnvFactory:
 
     def make(self, render_mode: str | None = None) -> Env:
         """Build a new environment, with the recipe's step limit and wrappers."""
+        recipe = self.recipe.model_copy(deep=True)  # An environment may change its arguments.
+        deduplicate_mujoco_warnings()
         try:
             with ExitStack() as on_failure:
-                env = self.backend.make(self.id, self.recipe, render_mode)
+                env = self.backend.make(self.id, recipe, render_mode)
                 on_failure.callback(env.close)
                 if render_mode and not env.has_wrapper_attr("on_frame"):
                     env = FrameHook(env)
-                if self.recipe.max_steps:
-                    env = gym.wrappers.TimeLimit(env, self.recipe.max_steps)
-                for wrapper in self.recipe.wrappers:
+                if recipe.max_steps:
+                    env = gym.wrappers.TimeLimit(env, recipe.max_steps)
+                for wrapper in recipe.wrappers:
                     env = wrap(env, wrapper)
                 on_failure.pop_all()
-        except RollcastError:
+        except RollcastError as error:
+            if (error.field or "").partition(".")[0] in self.env_kwargs:
+                error.field = "env_kwargs"
             raise
         except Exception as error:
-            raise InvalidInputError(
-                f"Cannot make the environment {self.id}: {format_error(error)}", field="env"
-            ) from error
+            raise self._explain(error) from error
         return env
+
+    def _explain(self, error: Exception) -> InvalidInputError:
+        """Say why the environment's own code failed to make it."""
+        # Gymnasium appends all of the arguments to a TypeError.
+        reason = format_error(error).partition(" was raised from the environment creator")[0]
+        for name in self.recipe.arguments:
+            if re.search(f"unexpected keyword argument '{re.escape(name)}'|takes no arg", reason):
+                known = [n for n in self.backend.argument_names(self.id) if n != "render_mode"]
+                hint = did_you_mean(name, known) or (f" It has {', '.join(known)}." * bool(known))
+                return InvalidInputError(
+                    f"{self.id} has no argument {name!r}.{hint}",
+                    field="env_kwargs" if name in self.env_kwargs else "env",
+                )
+        return InvalidInputError(f"Cannot make the environment {self.id}: {reason}", field="env")
 
     def check_spaces(self, env: Env, manifest: Manifest) -> None:
         """Refuse an environment whose observations or actions are not the policy's."""
@@ -157,7 +179,8 @@ def _find_backend(wanted: str | None, allow_list: AllowList) -> tuple[str, EnvBa
     for backend in BACKENDS:
         if current := backend.resolve_id(wanted):
             return current, backend
-    hint = did_you_mean(wanted, gym.registry) or " If it is your own, use --allow-module."
+    known = [*gym.registry, *old_gym_registry()]
+    hint = did_you_mean(wanted, known) or " If it is your own, use --allow-module."
     raise UnknownEnvironmentError(f"There is no environment {wanted!r}.{hint}", field="env")
 
 
@@ -171,6 +194,8 @@ def _with_kwargs(recipe: Recipe, kwargs: Mapping[str, JsonValue], allow_list: Al
             f"max_episode_steps must be a positive integer, not {limit!r}.", field="env_kwargs"
         )
     arguments = recipe.arguments | given
+    if mode := arguments.pop("render_mode", None):
+        log.warning("The recipe's render_mode %r is not used: Rollcast sets it for a video.", mode)
     check_arguments(arguments, allow_list)
     return recipe.model_copy(update={"arguments": arguments, "max_steps": limit})
 

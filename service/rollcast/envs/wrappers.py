@@ -3,7 +3,6 @@
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
-from copy import deepcopy
 from typing import Any
 
 import gymnasium as gym
@@ -131,7 +130,7 @@ def _capture_paused(env: Env) -> Iterator[None]:
 def _custom(env: Env, wrapper: recipe.CustomWrapper) -> Env:
     cls = wrapper_class(wrapper)
     try:
-        return cls(env, **deepcopy(wrapper.arguments))
+        return cls(env, **wrapper.arguments)
     except Exception as error:
         raise InvalidInputError(
             f"Cannot apply the wrapper {wrapper}: {format_error(error)}", field="env_wrappers"

@@ -32,6 +32,10 @@ class AtariBackend(EnvBackend):
 
     def make(self, env_id: str, recipe: Recipe, render_mode: str | None) -> Env:
         config, settings = recipe.atari or AtariConfig(), id_settings(env_id)
+        if is_rom_file(env_id) and "game" in recipe.arguments:
+            raise InvalidInputError(
+                f"The argument 'game' would be ignored, because {env_id} is a ROM.", field="game"
+            )
         if config.frame_skip > 1:
             settings["frameskip"] = 1  # Otherwise an id that skips by itself would skip twice.
         if config.sticky is not None:

@@ -1,11 +1,13 @@
-"""The interface of a backend, and the checks for packages and OpenGL that backends share."""
+"""The interface of a backend, and the set-up of packages, OpenGL and MuJoCo that backends share."""
 
+import inspect
+import logging
 import os
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from ctypes.util import find_library
-from functools import cache
+from functools import cache, lru_cache
 from importlib.util import find_spec
 from typing import Any, SupportsFloat
 
@@ -13,6 +15,8 @@ import gymnasium as gym
 
 from rollcast.errors import MissingPackageError
 from rollcast.policy.recipe import Recipe
+
+log = logging.getLogger(__name__)
 
 Env = gym.Env[Any, Any]
 Info = dict[str, Any]
@@ -41,6 +45,19 @@ class EnvBackend(ABC):
     @abstractmethod
     def make(self, env_id: str, recipe: Recipe, render_mode: str | None) -> Env:
         """Build the bare environment, without the recipe's step limit and wrappers."""
+
+    def argument_names(self, env_id: str) -> list[str]:
+        """The arguments that the environment is known to take, to correct a misspelt one."""
+        return []
+
+
+def parameter_names(function: Callable[..., object]) -> list[str]:
+    """The names of a function's or a class's parameters, without `*args` and `**kwargs`."""
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):  # Compiled code may have no signature.
+        return []
+    return [p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
 
 
 class FrameHook(gym.Wrapper[Any, Any, Any, Any]):
@@ -72,6 +89,17 @@ def prepare_opengl(*, required: bool) -> None:
             "Rendering MuJoCo without a display needs OSMesa: apt-get install libosmesa6. "
             "With a GPU, set MUJOCO_GL=egl instead."
         )
+
+
+def deduplicate_mujoco_warnings() -> None:
+    """Have MuJoCo, if it is imported, give each warning once and not once per episode."""
+    mujoco = sys.modules.get("mujoco")
+    if mujoco and not hasattr(handler := mujoco.get_mju_user_warning(), "cache_info"):
+        mujoco.set_mju_user_warning(lru_cache(1024)(handler or _log_mujoco_warning))
+
+
+def _log_mujoco_warning(message: str) -> None:
+    log.warning("MuJoCo: %s", message)
 
 
 @cache

@@ -4,7 +4,14 @@ import re
 
 import gymnasium as gym
 
-from rollcast.envs.backends.base import Env, EnvBackend, prepare_opengl, require_extra
+from rollcast.envs.backends.base import (
+    Env,
+    EnvBackend,
+    deduplicate_mujoco_warnings,
+    prepare_opengl,
+    require_extra,
+)
+from rollcast.errors import InvalidInputError
 from rollcast.policy.recipe import Recipe
 
 # Shimmy's spelling, then those of pytorch-a2c-ppo-acktr and DeepRL.
@@ -28,6 +35,12 @@ class DmControlBackend(EnvBackend):
         from dm_control import suite
         from shimmy.dm_control_compatibility import DmControlCompatibilityV0
 
+        deduplicate_mujoco_warnings()
+        if "random" in recipe.arguments:
+            raise InvalidInputError(
+                f"The argument 'random' of {env_id} would be ignored: each episode has its seed.",
+                field="random",
+            )
         task = suite.load(*_task(env_id), task_kwargs=dict(recipe.arguments))
         camera = {"camera_id": 0} if task.physics.model.ncam else {}
         env: Env = DmControlCompatibilityV0(task, render_mode, camera)

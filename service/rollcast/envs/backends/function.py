@@ -2,13 +2,14 @@
 
 import inspect
 from collections.abc import Callable
-from copy import deepcopy
 from functools import partial
+from typing import Any
 from weakref import WeakValueDictionary
 
 import gymnasium as gym
 
-from rollcast.envs.backends.base import Env, EnvBackend, prepare_opengl
+from rollcast.envs.backends.base import Env, EnvBackend, parameter_names, prepare_opengl
+from rollcast.envs.backends.old_gym import from_old_gym, is_old_gym
 from rollcast.errors import InvalidInputError
 from rollcast.policy.recipe import Recipe
 
@@ -43,15 +44,21 @@ class FunctionBackend(EnvBackend):
 
     def make(self, env_id: str, recipe: Recipe, render_mode: str | None) -> Env:
         prepare_opengl(required=False)
-        arguments = deepcopy(recipe.arguments)
+        arguments = dict(recipe.arguments)
         if render_mode and self._takes_render_mode():
             arguments["render_mode"] = render_mode
-        env = self._check(self._function(**arguments))
+        env = self._function(**arguments)
+        self._check(env)
+        if not isinstance(env, gym.Env):
+            return from_old_gym(env, render_mode)
         bare = env.unwrapped
         is_offered = render_mode in bare.metadata.get("render_modes", ())
         if render_mode and is_offered and bare.render_mode != render_mode:
             bare.render_mode = render_mode  # Simulators read it only when they draw.
         return env
+
+    def argument_names(self, env_id: str) -> list[str]:
+        return parameter_names(self._function)
 
     def _takes_render_mode(self) -> bool:
         try:
@@ -60,8 +67,8 @@ class FunctionBackend(EnvBackend):
             return False
         return True
 
-    def _check(self, env: object) -> Env:
-        if not isinstance(env, gym.Env):
+    def _check(self, env: Any) -> None:
+        if not (isinstance(env, gym.Env) or is_old_gym(env)):
             kind = "the vector environment " if hasattr(env, "num_envs") else ""
             raise InvalidInputError(
                 f"{self.name} must return a single Gymnasium environment, "
@@ -75,4 +82,3 @@ class FunctionBackend(EnvBackend):
                 field="env",
             )
         _returned[id(env.unwrapped)] = env.unwrapped
-        return env

@@ -1,11 +1,24 @@
 """Whatever is in Gymnasium's registry: classic control, Box2D, MuJoCo and a user's own."""
 
 import warnings
+from importlib import import_module
 
 import gymnasium as gym
-from gymnasium.envs.registration import find_highest_version, get_env_id, parse_env_id
+from gymnasium.envs.registration import (
+    find_highest_version,
+    get_env_id,
+    load_env_creator,
+    parse_env_id,
+)
 
-from rollcast.envs.backends.base import Env, EnvBackend, prepare_opengl, require_extra
+from rollcast.envs.backends.base import (
+    Env,
+    EnvBackend,
+    deduplicate_mujoco_warnings,
+    parameter_names,
+    prepare_opengl,
+    require_extra,
+)
 from rollcast.policy.recipe import Recipe
 
 # v4 kept the models and rewards of v2 and v3 and changed only the bindings. v5 changed both.
@@ -38,11 +51,17 @@ class GymnasiumBackend(EnvBackend):
             require_extra(env_id, _EXTRAS[extra], extra)
         if extra == "mujoco":
             prepare_opengl(required=render_mode is not None)
+            import_module("mujoco")
+            deduplicate_mujoco_warnings()
         arguments = recipe.arguments | ({"render_mode": render_mode} if render_mode else {})
         with warnings.catch_warnings():
             # An older version is a deliberate choice: the agent was trained on it.
             warnings.filterwarnings("ignore", ".*(out of date|builtin type [Ss]wig)")
             return gym.make(env_id, recipe.max_steps, disable_env_checker=True, **arguments)
+
+    def argument_names(self, env_id: str) -> list[str]:
+        creator = gym.registry[env_id].entry_point
+        return parameter_names(creator if callable(creator) else load_env_creator(str(creator)))
 
 
 def is_mujoco(env_id: str) -> bool:
