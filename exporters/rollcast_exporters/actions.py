@@ -10,7 +10,7 @@ import numpy as np
 from rollcast.errors import InvalidInputError
 from rollcast.policy.spaces import ActionSpace, Box, Discrete, MultiDiscrete
 from rollcast_client.types import Array
-from rollcast_exporters.context import ExportContext
+from rollcast_exporters.context import EnvNeededError, ExportContext
 from rollcast_exporters.preprocessing.spec import ObservationSetup
 
 
@@ -36,7 +36,7 @@ def space_without_env(
     if text := context.setting("actions", ""):
         return Box(shape=(width // per_action,)) if text == "continuous" else parse_sizes(text)
     if default is None:
-        raise InvalidInputError(
+        raise EnvNeededError(
             f"{context.checkpoint} does not say what its {width} outputs are. Give --env, or "
             f"--set actions={width} for a choice among so many actions, a list such as "
             "actions=3,2 for several choices, or --set actions=continuous."

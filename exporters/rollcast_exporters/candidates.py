@@ -256,7 +256,7 @@ class Search:
             if seeds and candidate is not self._random:
                 context = self._context.with_decision(Decision(candidate.settings))
                 policy = TorchPolicy(*self._build(context))
-                factory = EnvFactory.resolve(policy.manifest.environment, context.allow_list)
+                factory = context.env_factory(policy.manifest.environment)
             episodes = EpisodeRunner(policy, factory, None, played.max_steps).run(seeds)
             candidate.episodes |= {episode.seed: episode for episode in episodes}
         except UNPLAYABLE as error:

@@ -5,14 +5,16 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import JsonValue, TypeAdapter, ValidationError
 
-from rollcast.envs.allow_list import import_allowed
+from rollcast.envs.allow_list import import_allowed, wrapper_class
 from rollcast.envs.backends.atari import bundled_rom, is_rom_file
-from rollcast.errors import InvalidInputError, did_you_mean
+from rollcast.envs.factory import EnvFactory, EnvFunction
+from rollcast.errors import InvalidInputError, did_you_mean, from_validation
 from rollcast.policy.manifest import Assumption, CandidateScore, Provenance
+from rollcast.policy.recipe import CustomWrapper, EnvKwargs, EnvWrappers, Recipe
 from rollcast.settings import AllowList
 from rollcast_client.files import read_file
 from rollcast_client.types import Array
@@ -23,6 +25,20 @@ from rollcast_exporters.tensors import TARGET_NETWORK, TRAINING_LOGS
 FRAMEWORK_DEFAULT = "the framework's default; weights do not record it"
 
 Value = TypeVar("Value", bound=bool | int | float | str)
+
+
+class EnvNeededError(InvalidInputError):
+    """The checkpoint does not say something that its environment would."""
+
+
+class FunctionEnv(NamedTuple):
+    """What is known about the environment that the user's function makes."""
+
+    recipe: Recipe = Recipe()
+    """It has no id, unless it was found to rebuild that environment."""
+    wrappers: tuple[str, ...] = ()
+    """The names of its wrappers' classes."""
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -40,17 +56,35 @@ class ExportContext:
     def __init__(
         self,
         checkpoint: Checkpoint,
-        env: str | None,
+        env: str | EnvFunction | None,
         settings: Mapping[str, object] | None,
         modules: Sequence[str] = (),
         folders: Sequence[str | PathLike[str]] = (),
+        env_kwargs: Mapping[str, object] | None = None,
+        env_wrappers: Sequence[str | type] = (),
     ) -> None:
         self.checkpoint = checkpoint
-        self.env = _portable_rom(Path(env).resolve()) if env and is_rom_file(env) else env
+        self.env = env if isinstance(env, str) else None
+        """The id that the user gave."""
+        if self.env and is_rom_file(self.env):
+            self.env = _portable_rom(Path(self.env).resolve())
+        self.env_kwargs: dict[str, JsonValue] = _validated(
+            EnvKwargs, env_kwargs or {}, "env_kwargs"
+        )
+        texts = _validated(EnvWrappers, env_wrappers, "env_wrappers")
+        self.env_wrappers = [CustomWrapper.parse(text) for text in texts]
         allowed = AllowList(allow_module=tuple(modules), allow_folder=tuple(map(Path, folders)))
-        self.allow_list = allowed.with_own_env(self.env)
+        self.allow_list = allowed.with_own_env(self.env, self.env_wrappers, self.env_kwargs)
+        if self.env_wrappers:  # A wrong name is an error even where no environment is installed.
+            import_allowed(self.allow_list)
+            for wrapper in self.env_wrappers:
+                wrapper_class(wrapper)
+        is_function = not (env is None or isinstance(env, str))
+        self.function = self.resolve(Recipe(), env) if is_function else None
+        """The factory of the user's function, which makes the whole environment."""
+        self.function_env = FunctionEnv()
         self.overrides = {key: str(value) for key, value in (settings or {}).items()}
-        self._arguments = (checkpoint, env, settings, modules, folders)
+        self._arguments = (checkpoint, env, settings, modules, folders, env_kwargs, env_wrappers)
         self._bytes_left = checkpoint.size_limit.left
         self._decision = Decision()
         self.open_choices: dict[str, tuple[str, ...]] = {}
@@ -65,13 +99,48 @@ class ExportContext:
         self._read: list[str] = []
         self._notes: list[str] = []
         self._tracked: list[Weights] = []
+        self._placed: set[int] = set()
 
     def with_decision(self, decision: Decision) -> "ExportContext":
         """A new context for reading the checkpoint again, in which `choose` gives these values."""
         self.checkpoint.size_limit.left = self._bytes_left  # The limit is for one reading.
         context = ExportContext(*self._arguments)
         context._decision = decision
+        context.function_env = self.function_env
         return context
+
+    @property
+    def has_env(self) -> bool:
+        """Whether the user gave an id or a function."""
+        return bool(self.env or self.function)
+
+    def env_name(self, recipe: Recipe) -> str:
+        """What to call the environment in a message."""
+        return self.function.id if self.function else recipe.id or "the game"
+
+    def resolve(self, recipe: Recipe, override: str | EnvFunction | None) -> EnvFactory:
+        """Resolve a recipe, with the user's arguments and wrappers added to it."""
+        return EnvFactory.resolve(
+            recipe,
+            self.allow_list,
+            override=override,
+            kwargs=self.env_kwargs,
+            wrappers=self.env_wrappers,
+        )
+
+    def env_factory(self, recipe: Recipe) -> EnvFactory:
+        """The environment to play in, for a finished recipe."""
+        return self.function or EnvFactory.resolve(recipe, self.allow_list)
+
+    def own_wrapper(self, name: str, arguments: Mapping[str, JsonValue]) -> CustomWrapper | None:
+        """The wrapper that the user gave for one of training's, whose arguments it inherits."""
+        for index, given in enumerate(self.env_wrappers):
+            if given.entry_point.endswith(f":{name}") and index not in self._placed:
+                self._placed.add(index)
+                merged = _validated(EnvKwargs, {**arguments, **given.arguments}, name)
+                self.env_wrappers[index] = given.model_copy(update={"arguments": merged})
+                return self.env_wrappers[index]
+        return None
 
     @cached_property
     def weights(self) -> Weights:
@@ -159,6 +228,11 @@ class ExportContext:
         """Tell the user something, once, and keep it in the manifest."""
         self._notes.append(text)
 
+    def take_notes(self) -> tuple[str, ...]:
+        """Remove the notes so far, and return them."""
+        notes, self._notes = tuple(self._notes), []
+        return notes
+
     def own_class(self, dotted_name: str) -> Any:
         """A class that the checkpoint names, if a module that the user allowed has it."""
         module, _, name = dotted_name.rpartition(".")
@@ -191,9 +265,16 @@ class ExportContext:
                 key: Path(text).name if key in self._file_keys else text
                 for key, text in sorted(self.overrides.items())
             },
-            notes=tuple(dict.fromkeys(self._notes)),
+            notes=tuple(dict.fromkeys([*self.function_env.notes, *self._notes])),
             candidates=self._decision.scores,
         )
+
+
+def _validated(kind: Any, value: object, name: str) -> Any:
+    try:
+        return TypeAdapter(kind).validate_python(value)
+    except ValidationError as error:
+        raise from_validation(error, name) from None
 
 
 def _portable_rom(rom: Path) -> str:

@@ -22,7 +22,7 @@ from rollcast.policy.spaces import ActionSpace, Box, Discrete, MultiBinary
 from rollcast_client.types import Array, Mode
 from rollcast_exporters.actions import parse_sizes
 from rollcast_exporters.checkpoint import Checkpoint
-from rollcast_exporters.context import FRAMEWORK_DEFAULT, ExportContext
+from rollcast_exporters.context import FRAMEWORK_DEFAULT, EnvNeededError, ExportContext
 from rollcast_exporters.nn.layers import ACTIVATIONS, Activation, Tensors
 from rollcast_exporters.nn.networks import ActorCritic
 from rollcast_exporters.preprocessing.spec import ObservationSetup
@@ -112,7 +112,7 @@ def build_policy(
         )
     width, continuous = outputs[name][0].numel(), name in ("mean", "action")
     if space is None and not outputs[name].is_floating_point():
-        raise InvalidInputError("The network's action is an index. Give --env, or --set actions=N.")
+        raise EnvNeededError("The network's action is an index. Give --env, or --set actions=N.")
     if space is None and is_bernoulli:
         space = MultiBinary(shape=(width // 2,))
     space = space or (Box(shape=(width,)) if continuous else Discrete(n=width))

@@ -30,7 +30,7 @@ def playable_env(policy: Policy, context: ExportContext) -> EnvFactory | None:
     if policy.manifest.kind != "policy":
         return None
     try:
-        return EnvFactory.resolve(policy.manifest.environment, context.allow_list)
+        return context.env_factory(policy.manifest.environment)
     except (InvalidInputError, MissingPackageError):
         return None
 

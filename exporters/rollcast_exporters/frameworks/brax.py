@@ -84,7 +84,7 @@ def _read(context: ExportContext) -> ImportedPolicy:
 
 def _decide(context: ExportContext, key: str, candidates: Sequence[str], reason: str) -> str:
     """Brax's own environments cannot be played here, so without --env the first is assumed."""
-    if context.env:
+    if context.has_env:
         return context.choose(key, candidates, reason)
     return context.assume(key, candidates[0], reason)
 

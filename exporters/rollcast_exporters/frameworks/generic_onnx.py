@@ -162,7 +162,7 @@ def _training_setup(observed: Mapping[str, InputSpec], context: ExportContext) -
     if (
         shape
         and prod(shape) == shape[-1]
-        and (len(shape) == 1 or context.env)
+        and (len(shape) == 1 or context.has_env)
         and space.dtype.startswith("float")
     ):
         return TrainingSetup(VectorInput(shape[-1]))

@@ -1,14 +1,14 @@
 """Finding today's environment for the one that an agent was trained in."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import gymnasium as gym
 import yaml
 
-from rollcast.envs.backends.base import EnvBackend
+from rollcast.envs.backends.base import Env, EnvBackend
 from rollcast.envs.backends.gymnasium import is_mujoco
 from rollcast.envs.factory import EnvFactory, UnknownEnvironmentError
 from rollcast.envs.spaces import action_names, action_space_from_gymnasium, from_gymnasium
@@ -65,6 +65,8 @@ def guess_atari_id(context: ExportContext, suffix: str) -> str | None:
 
 
 def _guess(context: ExportContext, candidates_in: Callable[[str], list[str]]) -> str | None:
+    if context.function:
+        return context.function_env.recipe.id
     # A link may be better named than its target, as in the Hub's cache, or worse.
     paths = context.checkpoint.path.absolute(), context.checkpoint.path.resolve()
     names = [part for path in paths for part in (path.name, path.parent.name)]
@@ -96,24 +98,56 @@ def resolve_env(context: ExportContext, recipe: Recipe) -> EnvInfo:
 
     `recipe.id` is the id of training, if that is known. The user's --env replaces it.
     """
+    if context.function:
+        return _function_info(context, context.function, recipe)
     wanted, recipe = context.env or recipe.id, _with_user_settings(context, recipe)
+    outermost = _setting_wrappers(context)
     try:
-        factory = EnvFactory.resolve(recipe, context.allow_list, override=context.env)
+        factory = context.resolve(recipe, context.env)
     except (InvalidInputError, MissingPackageError) as error:
-        if context.env and isinstance(error, InvalidInputError):
+        is_users = context.env or error.field in ("env_kwargs", "env_wrappers")
+        if is_users and isinstance(error, InvalidInputError):
             raise
         context.env_failure = _why_not_played(wanted, error)
         context.note(context.env_failure)
-        return EnvInfo(recipe.model_copy(update={"id": wanted}))
+        return EnvInfo(_with_wrappers(_unresolved(context, recipe, wanted), outermost))
     if factory.id != wanted:
         context.note(f"{wanted} is retired; {factory.id} behaves most like it.")
     recipe, steps = _contact_forces(context, recipe.id or str(wanted), factory.recipe)
+    recipe = _with_wrappers(recipe, outermost)
     try:
-        env = EnvFactory.resolve(recipe, context.allow_list).make()
+        env = replace(factory, recipe=recipe).make()
     except MissingPackageError as error:
         context.env_failure = _why_not_played(wanted, error)
         context.note(context.env_failure)
         return EnvInfo(recipe, steps)
+    return _inspect(env, recipe, steps)
+
+
+def changes_observations(context: ExportContext, recipe: Recipe) -> bool:
+    """Whether the user's wrappers give the environment another observation space."""
+    if not context.env_wrappers:
+        return False
+    try:
+        wrapped = context.resolve(recipe, context.env)
+        bare = replace(wrapped, recipe=wrapped.recipe.model_copy(update={"wrappers": ()}))
+        with wrapped.make() as outer, bare.make() as inner:
+            return outer.observation_space != inner.observation_space
+    except RollcastError:  # They may need what the inference adds. If not, it fails again later.
+        return False
+
+
+def _function_info(context: ExportContext, factory: EnvFactory, trained: Recipe) -> EnvInfo:
+    recipe = context.function_env.recipe
+    if trained.arguments or trained.max_steps or trained.wrappers or trained.atari:
+        context.note(
+            f"{factory.id} makes the whole environment, so the arguments, step limit and "
+            "wrappers that the checkpoint names are not added to it."
+        )
+    return _inspect(factory.make(), recipe, _contact_forces(context, trained.id or "", recipe)[1])
+
+
+def _inspect(env: Env, recipe: Recipe, steps: tuple[Transform, ...]) -> EnvInfo:
     with closing(env):
         return EnvInfo(
             recipe,
@@ -126,6 +160,8 @@ def resolve_env(context: ExportContext, recipe: Recipe) -> EnvInfo:
 
 
 def _find(context: ExportContext, trained_on: str | None) -> EnvFactory | None:
+    if context.function:
+        trained_on = context.function_env.recipe.id
     try:
         return EnvFactory.resolve(Recipe(id=trained_on), context.allow_list, override=context.env)
     except (InvalidInputError, MissingPackageError):
@@ -142,26 +178,49 @@ def _is_known(context: ExportContext, env_id: str) -> bool:
     return True
 
 
-def _with_user_settings(context: ExportContext, recipe: Recipe) -> Recipe:
-    """The small wrappers, and `env.NAME=VALUE` for the environment's own arguments."""
-    wrappers: list[Wrapper] = list(recipe.wrappers)
+def _setting_wrappers(context: ExportContext) -> list[Wrapper]:
+    wrappers: list[Wrapper] = []
     if probability := context.setting("random_actions", 0.0):
         wrappers.append(RandomActions(probability=probability))
     if context.setting("prevent_stuck", False):
         wrappers.append(PreventStuck())
     if (factor := context.setting("reward_scale", 1.0)) != 1:
         wrappers.append(ScaleReward(factor=factor))
+    return wrappers
+
+
+def _with_wrappers(recipe: Recipe, wrappers: Sequence[Wrapper]) -> Recipe:
+    return Recipe.model_validate(dict(recipe) | {"wrappers": (*recipe.wrappers, *wrappers)})
+
+
+def _unresolved(context: ExportContext, recipe: Recipe, env_id: str | None) -> Recipe:
+    """The recipe with the user's arguments and wrappers, where its environment is not here."""
+    if context.env_kwargs or context.env_wrappers:
+        context.note("No environment was made, so env_kwargs and env_wrappers are unchecked.")
+    arguments = recipe.arguments | context.env_kwargs
+    limit = (
+        arguments.pop("max_episode_steps") if "max_episode_steps" in context.env_kwargs else None
+    )
+    changes = {"id": env_id, "arguments": arguments, "max_steps": limit or recipe.max_steps}
+    added = [each for each in context.env_wrappers if each not in recipe.wrappers]
+    return _with_wrappers(recipe.model_copy(update=changes), added)
+
+
+def _with_user_settings(context: ExportContext, recipe: Recipe) -> Recipe:
+    """The step limit, and `env.NAME=VALUE` for the environment's own arguments."""
     arguments = dict(recipe.arguments)
     for key in context.overrides:
         if key.startswith("env."):
-            arguments[key.removeprefix("env.")] = yaml.safe_load(context.setting(key, ""))
+            if (name := key.removeprefix("env.")) in context.env_kwargs:
+                raise InvalidInputError(f"{name} is given twice: in env_kwargs and as --set {key}.")
+            arguments[name] = yaml.safe_load(context.setting(key, ""))
     max_steps = context.setting("max_steps", recipe.max_steps or 0) or None
     return Recipe(
         id=recipe.id,
         arguments=arguments,
         max_steps=max_steps,
         atari=recipe.atari,
-        wrappers=tuple(wrappers),
+        wrappers=recipe.wrappers,
     )
 
 

@@ -11,7 +11,7 @@ from rollcast.errors import InvalidInputError, format_error, from_validation
 from rollcast.policy.spaces import Box
 from rollcast.policy.transforms import FrameStack, ImageTransform, Transform
 from rollcast_client.files import read_file
-from rollcast_exporters.context import ExportContext
+from rollcast_exporters.context import EnvNeededError, ExportContext
 from rollcast_exporters.preprocessing.env import EnvInfo
 from rollcast_exporters.preprocessing.spec import TrainingSetup
 
@@ -72,7 +72,7 @@ def _given_space(context: ExportContext, is_image: bool) -> Box | None:
     """What the game emits, where its environment is not here to ask."""
     if not (text := context.setting("observation_shape", "")):
         if is_image:
-            raise InvalidInputError(
+            raise EnvNeededError(
                 "The pipeline changes images, so the size of the game's own is unknown. "
                 "Give --env, or its height, width and channels: --set observation_shape=96,96,3."
             )

@@ -12,6 +12,7 @@ from rollcast_exporters.context import FRAMEWORK_DEFAULT, ExportContext
 from rollcast_exporters.preprocessing import presets
 from rollcast_exporters.preprocessing.env import (
     backend_of,
+    changes_observations,
     guess_atari_id,
     guess_env_id,
     resolve_env,
@@ -45,11 +46,16 @@ def _infer_recipe(
 ) -> tuple[Recipe, tuple[Transform, ...]]:
     """The recipe, and the steps that turn its environment's screen into a frame."""
     target, env_id = setup.network_input, setup.recipe.id
+    if context.function:
+        return setup.recipe, ()
     if setup.guess_env:
         env_id = env_id or guess_env_id(context)
     if isinstance(target, ImageInput) and not env_id:
         env_id = guess_atari_id(context, presets.ATARI_PRESETS[target.atari_preset].id_suffix)
     recipe, backend = setup.recipe.model_copy(update={"id": env_id}), backend_of(context, env_id)
+    is_asked = setup.atari_wrapper or context.overrides.keys() & {"atari_wrapper", "atari_preset"}
+    if not is_asked and changes_observations(context, recipe):
+        return recipe, ()  # The user's wrappers take the place of the usual ones.
     if isinstance(target, ImageInput) and isinstance(backend, RetroBackend):
         return presets.retro_recipe(env_id, target.actions), presets.GRAY_FRAME
     if preset := _atari_preset(context, setup, backend):
@@ -70,7 +76,7 @@ def _with_env_skip(
     # An id in the file's name is only a guess, so --env comes before it.
     trained_on = setup.recipe.id or context.env or recipe.id or ""
     skip = id_settings(trained_on).get("frameskip", 1)
-    if skip == 1 or "frameskip" in recipe.arguments:
+    if skip == 1 or "frameskip" in recipe.arguments | context.env_kwargs:
         return recipe
     skip = skip if isinstance(skip, int) else list(skip)
     if not (setup.recipe.id and setup.atari_wrapper):

@@ -24,7 +24,7 @@ from rollcast.policy.transforms import (
     Transpose,
 )
 from rollcast_client.types import OBSERVATION
-from rollcast_exporters.context import FRAMEWORK_DEFAULT, ExportContext
+from rollcast_exporters.context import FRAMEWORK_DEFAULT, EnvNeededError, ExportContext
 from rollcast_exporters.preprocessing.env import EnvInfo
 from rollcast_exporters.preprocessing.given import EXAMPLE
 from rollcast_exporters.preprocessing.presets import ATARI_SCREEN
@@ -117,8 +117,8 @@ class _PipelineBuilder:
             steps.append(FrameStack(frames=self.frames, axis=axis, padding=padding))
         if wanted is not None and shape() != wanted:
             raise InvalidInputError(
-                f"The network takes {target}, but {self.env.recipe.id or 'the game'} gives it the "
-                f"shape {list(shape())}. {self._advice(frame, wanted)}"
+                f"The network takes {target}, but {self.context.env_name(self.env.recipe)} "
+                f"gives it the shape {list(shape())}. {self._advice(frame, wanted)}"
             )
         if _is_unit_image(target) and output().dtype == np.uint8 and not statistics:
             raise InvalidInputError(
@@ -156,7 +156,7 @@ class _PipelineBuilder:
             return emitted or ATARI_SCREEN
         read = target or self.setup.default_space or emitted
         if read is None:
-            raise InvalidInputError("Give --env, or give the module an `observation_space`.")
+            raise EnvNeededError("Give --env, or give the module an `observation_space`.")
         known = leaves(emitted) if emitted else {}
         spaces = {
             key: known.get(key) or (self._infer_raw_space(key, leaf) if target else leaf)

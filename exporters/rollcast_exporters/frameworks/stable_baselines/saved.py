@@ -45,24 +45,11 @@ class SB3Data(UserDict[str, Any]):
         return entry
 
 
-class SavedModel(SB3Data):
-    """A Stable-Baselines3 zip, whole or unpacked: its settings, its weights and its spaces."""
+class ModelData(UserDict[str, Any]):
+    """The attributes of a Stable-Baselines3 model, saved or live, and what they show."""
 
-    weights: dict[str, Array]
-
-    def __init__(self, context: ExportContext) -> None:
-        checkpoint = context.checkpoint
-        if isinstance(checkpoint.content, Archive):
-            super().__init__(checkpoint.content)
-            data, label = checkpoint.content[WEIGHTS_FILE], f"{WEIGHTS_FILE} in {checkpoint}"
-            self.weights = decode(data, label, checkpoint.size_limit)[1]
-        else:
-            file = context.read(checkpoint.path.with_name("data"))
-            checkpoint.size_limit.spend(file.stat().st_size, str(file))
-            super().__init__({"data": read_file(file)}, str(file))
-            self.weights = checkpoint.content
-        self.observation_space = observation_space_of(self["observation_space"])
-        self.action_space = action_space_of(self["action_space"])
+    observation_space: spaces.Space
+    action_space: spaces.ActionSpace
 
     def used_vec_normalize(self) -> bool | None:
         """Whether the last observations of training show VecNormalize; None if they cannot."""
@@ -98,6 +85,26 @@ class SavedModel(SB3Data):
         if not is_off_policy and starts is not None:
             return bool(((last == 1) == starts).all())
         return not could_be_action or bool((last < 1).any())
+
+
+class SavedModel(SB3Data, ModelData):
+    """A Stable-Baselines3 zip, whole or unpacked: its settings, its weights and its spaces."""
+
+    weights: dict[str, Array]
+
+    def __init__(self, context: ExportContext) -> None:
+        checkpoint = context.checkpoint
+        if isinstance(checkpoint.content, Archive):
+            super().__init__(checkpoint.content)
+            data, label = checkpoint.content[WEIGHTS_FILE], f"{WEIGHTS_FILE} in {checkpoint}"
+            self.weights = decode(data, label, checkpoint.size_limit)[1]
+        else:
+            file = context.read(checkpoint.path.with_name("data"))
+            checkpoint.size_limit.spend(file.stat().st_size, str(file))
+            super().__init__({"data": read_file(file)}, str(file))
+            self.weights = checkpoint.content
+        self.observation_space = observation_space_of(self["observation_space"])
+        self.action_space = action_space_of(self["action_space"])
 
 
 def is_unpacked(path: Path) -> bool:

@@ -17,12 +17,13 @@ from rollcast.errors import InvalidInputError
 from rollcast_client.types import Array
 from rollcast_exporters.context import ExportContext
 from rollcast_exporters.formats.placeholder import origin_of
-from rollcast_exporters.frameworks.stable_baselines.saved import SavedModel
+from rollcast_exporters.frameworks.stable_baselines.saved import ModelData, SavedModel
 from rollcast_exporters.frameworks.stable_baselines.sb3_networks import SUPPORTED, network_for
 from rollcast_exporters.frameworks.stable_baselines.zoo import read_zoo_setup
 from rollcast_exporters.importer import ImportedPolicy
 from rollcast_exporters.nn.layers import Arrays, activation_named, sequential_layers, state_dict
 from rollcast_exporters.preprocessing.infer import infer_preprocessing
+from rollcast_exporters.preprocessing.spec import ObservationSetup
 
 _POLICY_MODULES = re.compile(
     r"stable_baselines3\.(common|a2c|ppo|dqn|sac|td3)\.policies"
@@ -41,7 +42,7 @@ _TRAINING_ARGUMENTS = (
 def read(context: ExportContext) -> ImportedPolicy:
     """Import a saved model, with its run's side files."""
     saved = SavedModel(context)
-    algorithm, network = network_for(_rebuild_policy(saved, context), saved)
+    policy = _rebuild_policy(saved, context)
     setup = read_zoo_setup(
         context,
         saved.observation_space,
@@ -50,17 +51,24 @@ def read(context: ExportContext) -> ImportedPolicy:
     )
     if not saved.may_have_time_feature():
         setup = replace(setup, time_evidence="")
-    observations = infer_preprocessing(context, setup)
+    return imported_policy(policy, saved, infer_preprocessing(context, setup))
+
+
+def imported_policy(
+    policy: BasePolicy, data: ModelData, observations: ObservationSetup, model: Any = None
+) -> ImportedPolicy:
+    """Put a policy together. It is checked against the `predict` of `model`, or else its own."""
+    algorithm, network = network_for(policy, data)
     return ImportedPolicy(
         algorithm=algorithm,
         network=network,
         observations=observations,
-        action_space=saved.action_space,
+        action_space=data.action_space,
         choice=network.choice,
         # As the zoo plays: a greedy Atari agent can loop for ever.
         default_mode="sample" if observations.env.recipe.atari else "greedy",
         takes_mask=network.takes_mask,
-        predict=network.predict,
+        predict=lambda inputs, state, mask: network.predict(inputs, state, mask, model),
     )
 
 

@@ -27,7 +27,7 @@ from rollcast.policy.distributions import (
 )
 from rollcast.policy.session import NEXT_STATE
 from rollcast_client.types import OBSERVATION, Array
-from rollcast_exporters.frameworks.stable_baselines.saved import SavedModel
+from rollcast_exporters.frameworks.stable_baselines.saved import ModelData
 from rollcast_exporters.nn.layers import LstmCell, Tensors, bernoulli_as_pairs, tensor
 
 SUPPORTED = "PPO, A2C, TRPO, ARS, DQN, QR-DQN, SAC, TQC, TD3, DDPG, RecurrentPPO and MaskablePPO"
@@ -40,7 +40,7 @@ class Network(nn.Module):
     state_size = 0
     takes_mask = False
 
-    def __init__(self, policy: Any, saved: SavedModel) -> None:
+    def __init__(self, policy: Any, data: ModelData) -> None:
         super().__init__()
         self.policy = policy
 
@@ -50,10 +50,12 @@ class Network(nn.Module):
     def outputs(self, observation: Any, state: Tensor | None) -> Tensors:
         raise NotImplementedError
 
-    def predict(self, inputs: dict[str, Array], state: Array | None, mask: Array | None) -> Array:
+    def predict(
+        self, inputs: dict[str, Array], state: Array | None, mask: Array | None, model: Any = None
+    ) -> Array:
         """The library's own greedy actions, which the export is checked against."""
         masks = {} if mask is None else {"action_masks": mask}
-        actions, _ = self.policy.predict(
+        actions, _ = (model or self.policy).predict(
             self._observation(inputs), self._library_state(state), deterministic=True, **masks
         )
         return np.asarray(actions)
@@ -74,8 +76,8 @@ class Network(nn.Module):
 class ActorCritic(Network):
     """The policy of A2C, PPO, TRPO and MaskablePPO."""
 
-    def __init__(self, policy: Any, saved: SavedModel) -> None:
-        super().__init__(policy, saved)
+    def __init__(self, policy: Any, data: ModelData) -> None:
+        super().__init__(policy, data)
         self.takes_mask = isinstance(policy, MaskableActorCriticPolicy)
 
         continuous = isinstance(policy.action_space, gym.spaces.Box)
@@ -109,12 +111,13 @@ class Recurrent(ActorCritic):
     The state is the actor's hidden vectors, then its cells, then the critic's likewise.
     """
 
-    def __init__(self, policy: Any, saved: SavedModel) -> None:
-        super().__init__(policy, saved)
+    def __init__(self, policy: Any, data: ModelData) -> None:
+        super().__init__(policy, data)
 
+        weights = {name: each.numpy() for name, each in policy.state_dict().items()}
         self._depth, _, self._width = policy.lstm_hidden_state_shape
         self.actor_cells, self.critic_cells = (
-            nn.ModuleList(LstmCell(saved.weights, name, layer) for layer in range(self._depth))
+            nn.ModuleList(LstmCell(weights, name, layer) for layer in range(self._depth))
             if getattr(policy, name) is not None
             else nn.ModuleList()
             for name in ("lstm_actor", "lstm_critic")
@@ -154,10 +157,10 @@ class Recurrent(ActorCritic):
 class QNetwork(Network):
     """The policy of DQN and QR-DQN."""
 
-    def __init__(self, policy: Any, saved: SavedModel) -> None:
-        super().__init__(policy, saved)
+    def __init__(self, policy: Any, data: ModelData) -> None:
+        super().__init__(policy, data)
 
-        self.choice = EpsilonGreedy(epsilon=float(saved.get("exploration_rate", 0)))
+        self.choice = EpsilonGreedy(epsilon=float(data.get("exploration_rate", 0)))
 
     def outputs(self, observation: Any, state: Tensor | None) -> Tensors:
         if isinstance(self.policy, DQNPolicy):
@@ -218,7 +221,7 @@ _ALGORITHMS: dict[type[BasePolicy], tuple[str, type[Network]]] = {
 }
 
 
-def network_for(policy: BasePolicy, saved: SavedModel) -> tuple[str, Network]:
+def network_for(policy: BasePolicy, data: ModelData) -> tuple[str, Network]:
     """The algorithm that trained one of the library's policies, and the policy's network."""
     kind = next((kind for kind in _ALGORITHMS if isinstance(policy, kind)), None)
     if kind is None:
@@ -228,10 +231,10 @@ def network_for(policy: BasePolicy, saved: SavedModel) -> tuple[str, Network]:
     algorithm, network = _ALGORITHMS[kind]
     # Algorithms that share a policy class differ in the settings that they save.
     if algorithm == "A2C":
-        algorithm = "PPO" if "clip_range" in saved else "TRPO" if "cg_damping" in saved else "A2C"
-    elif algorithm == "TD3" and saved.get("policy_delay") == 1:
+        algorithm = "PPO" if "clip_range" in data else "TRPO" if "cg_damping" in data else "A2C"
+    elif algorithm == "TD3" and data.get("policy_delay") == 1:
         algorithm = "DDPG"
-    return algorithm, network(policy, saved)
+    return algorithm, network(policy, data)
 
 
 def _state_dependent_log_std(distribution: Any, log_std: Tensor, latent: Tensor) -> Tensor:

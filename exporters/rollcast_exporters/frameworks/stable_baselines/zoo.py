@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from rollcast_exporters.frameworks.stable_baselines.vec_normalize import (
     find_candidates,
     is_vec_normalize,
 )
-from rollcast_exporters.frameworks.stable_baselines.zoo_wrappers import with_wrapper
+from rollcast_exporters.frameworks.stable_baselines.zoo_wrappers import with_wrapper, with_wrappers
 from rollcast_exporters.preprocessing.spec import TrainingSetup
 from rollcast_exporters.preprocessing.statistics import Normalization
 
@@ -74,22 +75,21 @@ def read_zoo_setup(
         space,
         recipe=Recipe(id=env_id.replace("NoVel-", "-") or None, arguments=arguments),
         time_input="time_feature",
-        time_evidence="its last one runs from 0 to 1" if _ends_in_share(space) else "",
+        time_evidence=time_evidence(space),
         normalization=normalization,
         frame_stack=frame_stack,
         stack_padding="zeros" if frame_stack > 1 else None,
     )
     if "NoVel-" in env_id:  # The zoo registers these ids itself.
         setup = with_wrapper(setup, "MaskVelocityWrapper", {}, context)
-    for key in ("env_wrapper", "vec_env_wrapper"):
-        for name, options in _wrappers(config.get(key) or []):
-            setup = with_wrapper(setup, name, options or {}, context)
-    return setup
+    listed = (_wrappers(config.get(key) or []) for key in ("env_wrapper", "vec_env_wrapper"))
+    return with_wrappers(setup, chain(*listed), context)
 
 
-def _ends_in_share(space: Space) -> bool:
-    """Whether a vector's last element has the bounds that TimeFeatureWrapper gives it."""
-    return isinstance(space, Box) and [bound.flat[-1] for bound in space.bounds] == [0, 1]
+def time_evidence(space: Space) -> str:
+    """Words that say so, if a vector's last element has the bounds of TimeFeatureWrapper's."""
+    is_share = isinstance(space, Box) and [bound.flat[-1] for bound in space.bounds] == [0, 1]
+    return "its last one runs from 0 to 1" if is_share else ""
 
 
 def _used_normalization(

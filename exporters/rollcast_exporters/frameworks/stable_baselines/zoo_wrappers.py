@@ -1,7 +1,7 @@
 """What the RL Zoo's environment wrappers mean, as a recipe and pipeline steps."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -31,6 +31,29 @@ _SUPPORTED = (
     "MaskVelocityWrapper, ResizeObservation, TimeFeatureWrapper, TimeLimit, VecFrameStack, and "
     "MiniGrid's FlatObsWrapper and ImgObsWrapper"
 )
+
+
+def with_wrappers(
+    setup: TrainingSetup, listed: Iterable[tuple[str, Any]], context: ExportContext
+) -> TrainingSetup:
+    """`setup` with a run's wrappers. Those that the user gives stay part of the environment."""
+    in_pipeline = []
+    for dotted_name, arguments in listed:
+        name, before = dotted_name.rpartition(".")[2], setup
+        given = None if context.function else context.own_wrapper(name, arguments or {})
+        if not (given or name in context.function_env.wrappers):
+            setup = with_wrapper(setup, dotted_name, arguments or {}, context)
+            if _pipeline_of(setup) != _pipeline_of(before):
+                in_pipeline.append(name)
+        elif in_pipeline and not _TRAINING_ONLY.fullmatch(name):
+            raise InvalidInputError(
+                f"The run applied {name} after {in_pipeline[0]}, and would now apply it before. "
+                f"Give {in_pipeline[0]} in --env-wrappers too."
+            )
+        elif given:
+            wrappers = (*setup.recipe.wrappers, given)
+            setup = replace(setup, recipe=setup.recipe.model_copy(update={"wrappers": wrappers}))
+    return setup
 
 
 def with_wrapper(
@@ -82,12 +105,17 @@ def with_wrapper(
         case _:
             raise InvalidInputError(
                 f"The run used the wrapper {dotted_name}, which is not supported. These are: "
-                f"{_SUPPORTED}. If your game applies it itself, "
+                f"{_SUPPORTED}. Give its class with --env-wrappers module:{name}. "
+                "If your game applies it itself, "
                 "use --set ignore_unknown_wrappers=true; if it only changes observations, "
                 "give the steps of all such wrappers with --set pipeline."
             )
     assert not isinstance(setup.steps, Mapping)
     return replace(setup, recipe=recipe, steps=[*setup.steps, *steps])
+
+
+def _pipeline_of(setup: TrainingSetup) -> tuple[object, ...]:
+    return len(setup.steps), setup.atari_wrapper, setup.has_time_input, setup.frame_stack
 
 
 def _with_time_feature(

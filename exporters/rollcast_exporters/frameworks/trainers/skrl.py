@@ -17,7 +17,7 @@ from rollcast_exporters.actions import (
     is_bounded,
 )
 from rollcast_exporters.checkpoint import Checkpoint
-from rollcast_exporters.context import ExportContext
+from rollcast_exporters.context import EnvNeededError, ExportContext
 from rollcast_exporters.frameworks.generic import Known, read_network
 from rollcast_exporters.frameworks.trainers import runs
 from rollcast_exporters.frameworks.trainers.runs import field
@@ -281,7 +281,7 @@ def _is_continuous(context: ExportContext, model: _Model, observations: Observat
         return isinstance(space, Box)
     if (kind := field(model.config, "class")) in ("CategoricalMixin", "DeterministicMixin"):
         return bool(kind == "DeterministicMixin")
-    raise InvalidInputError(f"{context.checkpoint} does not say what its actions are. Give --env.")
+    raise EnvNeededError(f"{context.checkpoint} does not say what its actions are. Give --env.")
 
 
 def _final_layers(model: _Model) -> nn.Sequential:

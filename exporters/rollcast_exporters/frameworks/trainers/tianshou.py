@@ -20,7 +20,7 @@ from rollcast_exporters.actions import (
     positive_number,
 )
 from rollcast_exporters.checkpoint import Checkpoint
-from rollcast_exporters.context import FRAMEWORK_DEFAULT, ExportContext
+from rollcast_exporters.context import FRAMEWORK_DEFAULT, EnvNeededError, ExportContext
 from rollcast_exporters.formats.placeholder import attributes, class_name
 from rollcast_exporters.formats.torch_file import submodules
 from rollcast_exporters.frameworks.trainers import runs
@@ -112,7 +112,7 @@ class _Reader:
         """Without an environment: only DDPG and TD3 keep a target actor."""
         if self._has("critic"):
             return self._has(r"actor_old\.")
-        raise InvalidInputError(
+        raise EnvNeededError(
             f"{self._context.checkpoint} does not say whether its actions are discrete. Give --env."
         )
 
