@@ -251,7 +251,7 @@ class _PipelineBuilder:
         return (
             f"Check --env. If one extra input is the time, --set {self.setup.time_input}=true; if "
             "frames were stacked, --set frame_stack=N. If a wrapper added something else, such as "
-            "the last action, give an environment that has the wrapper, or leave --env out and "
+            "the last action, give it with --env-wrappers, or leave --env out and "
             "let the game send the whole observation."
         )
 
