@@ -1,3 +1,4 @@
+import json
 import re
 import sys
 
@@ -140,3 +141,36 @@ def test_without_torch_export_names_the_extra(checkpoint, tmp_path):
         "export", checkpoint, "-o", tmp_path / "x", command=[sys.executable, "-c", code]
     )
     assert_fails_cleanly(done, 'pip install ".[export]"', tmp_path)
+
+
+@pytest.mark.parametrize(("least", "status"), [(500, 0), (501, 3)])
+def test_a_failed_gate_exits_with_3_after_the_result_and_its_files(cli, tmp_path, least, status):
+    done = cli("evaluate", CARTPOLE, "--gate-min-mean", least, "--csv", "a.csv", "--json")
+    assert (done.returncode, json.loads(done.stdout)["gate"]["passed"]) == (status, not status)
+    assert (tmp_path / "a.csv").is_file()
+
+
+@pytest.mark.parametrize("values", [["5,20"], ["5", "20"], ["[5, 20]"], ["5, 20,"]])
+def test_a_sweep_and_arguments_are_typed_as_flags(cli, values):
+    flags = [word for each in values for word in ("--sweep-values", each)]
+    random = ["evaluate", "random", "--env", "Pendulum-v1", "--max-steps", 9]
+    swept = cli.json(*random, "--sweep-field", "env_kwargs.g", *flags)["sweep"]
+    assert [each["value"] for each in swept] == [5, 20]
+    assert swept[1]["mean"] == cli.json(*random, "--env-kwargs", "g=20")["summary"]["mean"]
+    assert swept[0]["mean"] != swept[1]["mean"]
+
+
+def test_a_name_before_a_path_groups_runs_unless_it_is_part_of_the_path(cli, tmp_path):
+    (tmp_path / "lr=1").mkdir()
+    for name in ("a.onnx", "b.onnx", "lr=1/c.onnx"):
+        (tmp_path / name).write_bytes(CARTPOLE.read_bytes())
+    result = cli.json("evaluate", "ppo=a.onnx", "ppo=b.onnx", "lr=1/c.onnx", "--max-steps", 2)
+    assert [(each["name"], each["runs"]) for each in result["groups"]] == [
+        ("ppo", ["ppo/a", "ppo/b"])
+    ]
+    assert result["episodes"][-1]["policy"] == "c"
+
+
+def test_evaluates_help_leads_with_episodes_and_ends_with_limits(cli):
+    headings = re.findall(r"^(\w[\w ]*):$", cli("evaluate", "--help").stdout, re.MULTILINE)
+    assert headings[-5:] == ["Episodes", "Data files", "Checkpoints", "Allow list", "Limits"]

@@ -7,8 +7,9 @@ import pytest
 from stable_baselines3 import PPO
 
 from rollcast import Policy, RollcastError
+from rollcast.local.inputs import Inputs, policy_names, training_step
 from rollcast.local.options import Callbacks
-from rollcast.local.policies import expand_directories, export, policy_names, training_step
+from rollcast.local.policies import export
 from rollcast.local.run import evaluate
 
 
@@ -58,7 +59,12 @@ def test_names_are_as_short_as_tells_the_files_apart(files, names):
 
 @pytest.mark.parametrize(
     ("name", "step"),
-    [("seed3_500.pt", 500), ("1000_CartPole-v1.onnx", 1000), ("CartPole-v10.zip", None)],
+    [
+        ("seed3_500.pt", 500),
+        ("1000_CartPole-v1.onnx", 1000),
+        ("CartPole-v10.zip", None),
+        ("a_seed_2.pt", None),
+    ],
 )
 def test_the_training_step_is_the_last_number_that_is_not_a_version(name, step):
     assert training_step(Path(name)) == step
@@ -75,4 +81,4 @@ def test_a_folder_stands_for_its_files_in_the_order_of_training(tmp_path, suffix
     files = [tmp_path / f"model_{step}{suffix}" for step in (90, 100, 2000)]
     for file in (*files, tmp_path / "config.json"):
         file.touch()
-    assert expand_directories([Path("random"), tmp_path]) == [Path("random"), *files]
+    assert Inputs.of(["random", tmp_path]).paths == [Path("random"), *files]

@@ -54,10 +54,10 @@ def test_the_learning_curve_is_in_the_order_of_training_and_stays_out_of_the_jso
     # Its stem is also a policy's, so that every name grows by its folder.
     (reward_model,) = policies.saved(tmp_path, step_90=policies.reward_model())
     result = evaluate([run], reward_model=reward_model, plot="curve.png")
-    curve = [(step, summary.policy) for step, summary in result.learning_curve]
-    assert curve == [(90, "run/step_90"), (100, "run/step_100")]
+    assert [(point.step, point.score) for point in result.curves["run"]] == [(90, 500), (100, 500)]
+    assert [each.policy for each in result.episodes] == ["run/step_90", "run/step_100"]
     assert Image.open("curve.png").format == "PNG"
-    assert "learning_curve" not in result.model_dump()
+    assert "curves" not in result.to_dict()
 
 
 def test_several_videos_and_their_posters_are_named_by_seed():
@@ -103,7 +103,11 @@ def test_replay_asks_for_a_choice_among_too_many_policies(tmp_path):
         (render, {"output": "a.mp4", "video": {"scale": 0}}, "^scale: Input should be"),
         (evaluate, {"episods": 2}, "^episods: there is no such field"),
         (evaluate, {"plot": "a.jpg"}, r"writes \.png, \.svg or \.pdf"),
-        (evaluate, {"plot": "a.png"}, "a step in their names"),
+        (evaluate, {"settings": {"env.g": 20}}, "--set env.g .* use --env-kwargs"),
+        (evaluate, {"video": {}}, "makes no video"),
+        (evaluate, {"env": lambda: None, "workers": 2}, "only in this process"),
+        (evaluate, {"compare": CARTPOLE}, "cartpole is given twice"),
+        (evaluate, {"compare": "random", "limits": {"max_policies": 1}}, "--max-policies"),
     ],
 )
 def test_a_mistake_is_refused_before_any_episode(function, options, message):

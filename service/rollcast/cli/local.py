@@ -183,7 +183,7 @@ def evaluate(
     \b
     Example: rollcast evaluate new.onnx old.onnx --episodes 100 --gate-max-regression 5
              rollcast evaluate 'ppo=runs/ppo_*' 'sac=runs/sac_*' --episodes 20 --plot curves.png
-             rollcast evaluate new.onnx --episodes 50 --sweep-field action_delay --sweep-values 0,2,4
+             rollcast evaluate new.onnx --sweep-field action_delay --sweep-values 0,2,4
     """
     from rollcast.local import run
 

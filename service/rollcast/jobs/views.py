@@ -10,8 +10,8 @@ from pydantic_core import to_json
 
 from rollcast.errors import format_error
 from rollcast.rendering.result import EpisodeResult, Progress, Result
-from rollcast.rendering.tables import as_csv
 from rollcast.rendering.spec import JobSpec
+from rollcast.rendering.tables import as_csv
 from rollcast.store.jobs import JobOutcome, JobRecord, job_timestamp
 from rollcast.store.records import UnreadableError
 from rollcast.utils.model import FrozenModel

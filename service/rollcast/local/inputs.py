@@ -110,7 +110,7 @@ def _flatten(given: object, label: str | None = None) -> Iterator[tuple[str | No
             yield from found
     elif isinstance(given, str | PathLike):
         matches = [] if Path(given).exists() else sorted(glob.glob(str(given)))  # noqa: PTH207
-        yield from ((label, Path(each)) for each in matches or [given])
+        yield from ((label, Path(each)) for each in matches or [str(given)])
     elif isinstance(given, Sequence | Iterator):
         for item in given:
             yield from _flatten(item, label)
@@ -154,21 +154,15 @@ def _in_order(run: Run) -> Run:
 
 
 def _label(runs: Sequence[Run]) -> dict[str, Run]:
-    """Label a run by its folder or, if runs share one, by the start of its checkpoints' names."""
-    series = [run for run in runs if len(run) > 1]
-    folders = [
-        Path(os.path.commonpath([Path(str(e.source)).absolute() for e in run])) for run in series
-    ]
-    labels = [folder.name for folder in folders]
-    if len(set(labels)) < len(labels):
-        labels = [
-            os.path.commonprefix([entry.name for entry in run]).rstrip("0123456789_-/")
-            for run in series
-        ]  # noqa: RUF071
-    singles = {run[0].name: run for run in runs if len(run) == 1}
-    if len({*labels, *singles} - {""}) < len(runs):
-        labels = [run[-1].name for run in series]
-    return dict(zip(labels, series, strict=True)) | singles
+    """Label each run by its folder or, where that does not tell them apart, by its last file."""
+    labels = [_folder_of(run).name if len(run) > 1 else run[0].name for run in runs]
+    if len(set(labels) - {""}) < len(runs):
+        labels = [run[-1].name for run in runs]
+    return dict(zip(labels, runs, strict=True))
+
+
+def _folder_of(run: Run) -> Path:
+    return Path(os.path.commonpath([Path(str(entry.source)).resolve() for entry in run]))
 
 
 def _name(entries: Sequence[Entry], label: str | None = None) -> None:

@@ -55,7 +55,7 @@ def save_plot(figure: "Figure", path: Path) -> None:
 
 def _draw_sweep(axes: "Axes", sweep: Sequence[SweepPoint]) -> None:
     is_numeric = all(type(point.value) in (int, float) for point in sweep)
-    lines = {}
+    lines: dict[str, Artist] = {}
     for policy in dict.fromkeys(point.policy for point in sweep):
         points: list[tuple[Any, ...]] = [
             (p.value if is_numeric else value_text(p.value), p.mean, p.mean_low, p.mean_high)

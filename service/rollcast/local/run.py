@@ -152,7 +152,12 @@ def _run_job(
     _check_outputs([*inputs.paths, *([Path(plot)] if plot else [])], outputs, tables)
 
     allow_list = make_allow_list(allow_modules, allow_folders)
-    exporting = {"env": env, "settings": settings, "framework": framework, "module": module}
+    exporting: dict[str, Any] = {
+        "env": env,
+        "settings": settings,
+        "framework": framework,
+        "module": module,
+    }
     exporting |= {"env_kwargs": spec.env_kwargs, "env_wrappers": spec.env_wrappers}
     exporting |= {"allow_modules": allow_modules, "allow_folders": allow_folders}
     with temp_dir() as exports:

@@ -176,7 +176,7 @@ class EvalSpec(FrozenModel):
     @model_validator(mode="after")
     def _sweep_fits(self) -> Self:
         if sweep := self.sweep:
-            if sweep.argument in self.env_kwargs or getattr(self, sweep.field, 0):
+            if sweep.argument in self.env_kwargs or dict(self).get(sweep.field):
                 raise InvalidInputError(f"{sweep.field} is both set and swept", field="sweep.field")
             try:
                 for value in sweep.values:

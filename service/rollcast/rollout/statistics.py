@@ -19,7 +19,7 @@ class _Variance(NamedTuple):
     """One independent part of an estimate's variance, and the size of the sample behind it."""
 
     value: float
-    count: int
+    size: int
 
 
 def interquartile_mean(returns: Array) -> Array:
@@ -80,7 +80,7 @@ def _interval(estimate: float, parts: Iterable[_Variance]) -> Interval:
     if not (parts := [part for part in parts if part.value]):
         return estimate, estimate
     total = sum(part.value for part in parts)
-    degrees = 1 / sum((part.value / total) ** 2 / (part.count - 1) for part in parts)
+    degrees = 1 / sum((part.value / total) ** 2 / (part.size - 1) for part in parts)
     margin = t_quantile(degrees) * sqrt(total)
     return estimate - margin, estimate + margin
 

@@ -16,8 +16,8 @@ from rollcast.errors import NotFoundError
 from rollcast.jobs.manager import JobManager
 from rollcast.jobs.views import Job, Status, UnreadableJob, to_unreadable_job
 from rollcast.rendering.result import TRACE_FILE, VideoResult
-from rollcast.rendering.tables import as_csv
 from rollcast.rendering.spec import JobSpec
+from rollcast.rendering.tables import as_csv
 from rollcast.settings import Limits
 from rollcast.store.jobs import StoredFile
 from rollcast.store.records import UnreadableError

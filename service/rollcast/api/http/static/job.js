@@ -21,7 +21,9 @@ import { badge, isOpen, liveProgress, outcome, title } from "./status.js";
 function specFor(seed, { spec, versions }) {
   const pinned = (text) => (versions[text] ? `${text.split("@")[0]}@${versions[text]}` : text);
   const [policy, ...compare] = new Set([spec.policy, ...spec.compare.slice(0, 3)].map(pinned));
-  const chosen = { seed, episodes: 1, keep: "all", until: null };
+  const chosen = { seed, episodes: 1, keep: "all", until: null, gate: null, groups: {} };
+  const fitting = Math.floor(4 / (1 + compare.length)); // A video shows at most 4 games.
+  if (spec.sweep) chosen.sweep = { ...spec.sweep, values: spec.sweep.values.slice(0, fitting) };
   const video = spec.video ?? { overlays: ["score"] };
   return { ...spec, ...chosen, policy, compare, reward_model: pinned(spec.reward_model), video };
 }
