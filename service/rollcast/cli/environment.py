@@ -1,6 +1,7 @@
 """Defaults for the environment variables that libraries read as they load."""
 
 import os
+import sys
 
 from rollcast.utils.system import usable_cpus
 
@@ -25,3 +26,5 @@ def set_library_defaults() -> None:
     """Set each variable that the user has not set. Call this before any heavy import."""
     for name, value in _DEFAULTS.items():
         os.environ.setdefault(name, value)
+    # Stable-Baselines3 and Shimmy import gym if it is installed, and it would print this notice.
+    sys.modules.setdefault("gym_notices", None)  # type: ignore[arg-type]
