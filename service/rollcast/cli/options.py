@@ -40,6 +40,11 @@ def env_option(flag: str, *names: str, **attributes: Any) -> Callable[[Function]
     )
 
 
+def argument(name: str, help: str, **attributes: Any) -> Callable[[Function], Function]:
+    """Declare an argument of a `ModelCommand`. `click.argument` takes no help before click 8.5."""
+    return click.argument(name, cls=_Argument, summary=help, **attributes)
+
+
 json_option = env_option("--json", "as_json", is_flag=True, help="Print only JSON on stdout.")
 
 
@@ -71,19 +76,28 @@ class ModelCommand(click.Command):
             raise
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        """List the options in sections, with their defaults. Limits are rarely needed, so last."""
+        """List the arguments, and the options in sections, with their defaults. Limits are rarely needed, so last."""
         sections: dict[str, list[tuple[str, str]]] = {}
-        for option in self.get_params(ctx):
-            if isinstance(option, click.Option):
+        for option in sorted(self.get_params(ctx), key=lambda each: isinstance(each, click.Option)):
+            if isinstance(option, _Argument):
+                row = option.get_usage_pieces(ctx)[0], option.summary
+                sections.setdefault("positional_arguments", []).append(row)
+            elif isinstance(option, click.Option) and (record := option.get_help_record(ctx)):
                 section = option.section if isinstance(option, _SectionOption) else "options"
                 default = f" [{option.default}]" if isinstance(option.default, str | int) else ""
-                row = option.get_help_spec(ctx), f"{option.help}{default}"
+                row = record[0], f"{option.help}{default}"
                 sections.setdefault(section, []).append(row)
         for section, rows in sorted(
             sections.items(), key=lambda item: _LAST_SECTIONS.get(item[0], 0)
         ):
             with formatter.section(section.replace("_", " ").capitalize()):
                 formatter.write_dl(rows)
+
+
+class _Argument(click.Argument):
+    def __init__(self, names: list[str], summary: str, **attributes: Any) -> None:
+        super().__init__(names, **attributes)
+        self.summary = summary
 
 
 class _FieldOption(_SectionOption):
