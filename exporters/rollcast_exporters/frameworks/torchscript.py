@@ -41,7 +41,7 @@ class Scripted(nn.Module):
         self._run = partial(_outputs, module)  # torch.export takes no scripted submodule.
 
     def forward(self, x: Tensor) -> list[Tensor]:
-        if torch.compiler.is_exporting():
+        if torch.compiler.is_compiling():
             return list(self.graph({OBSERVATION: x}).values())
         rows = [self._run(row) for row in x.split(1)]
         return [torch.stack([row[name].flatten() for row in rows]) for name in self.graph.outputs]

@@ -22,6 +22,7 @@ from rollcast.policy.transforms import Normalize
 from rollcast_client.types import Array
 from rollcast_exporters.importer import ImportedPolicy
 from rollcast_exporters.nn.layers import Tensors, constant
+from rollcast_exporters.onnx.node import TRANSLATIONS
 
 OPSET = 18
 SCORE_OUTPUTS = ("logits", "q_values", "scores")
@@ -159,6 +160,9 @@ def to_onnx(graph: PolicyGraph) -> onnx.ModelProto:
             program = torch.onnx.export(
                 graph.eval(),
                 (tensors,),
+                dynamo=True,
+                optimize=True,
+                custom_translation_table=TRANSLATIONS,
                 dynamic_shapes=(shapes,),
                 opset_version=OPSET,
                 verbose=False,

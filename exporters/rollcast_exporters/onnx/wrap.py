@@ -21,6 +21,7 @@ from rollcast.errors import InvalidInputError
 from rollcast.policy.spaces import Box
 from rollcast_exporters.nn.layers import Tensors
 from rollcast_exporters.onnx.convert import OPSET
+from rollcast_exporters.onnx.node import onnx_node
 
 _DOMAIN, _PREFIX = "rollcast", "source/"
 _PROBE_ROWS = 7
@@ -78,14 +79,15 @@ class WrappedOnnx(nn.Module):
             for name, spec in self.inputs.items()
             for dtype in [getattr(torch, spec.space.dtype)]
         }
-        if not torch.compiler.is_exporting():
+        if not torch.compiler.is_compiling():
             return self._run_rows(inputs)
-        results = torch.onnx.ops.symbolic_multi_out(
-            f"{_DOMAIN}::Foreign",
+        results = onnx_node(
+            "Foreign",
             list(inputs.values()),
+            {},
             dtypes=[example.dtype for example in self._examples.values()],
             shapes=[(count, example.numel()) for example in self._examples.values()],
-            version=1,
+            domain=_DOMAIN,
         )
         return dict(zip(self.outputs, results, strict=True))
 

@@ -17,6 +17,7 @@ from rollcast_exporters.context import ExportContext
 from rollcast_exporters.formats.errors import parsing
 from rollcast_exporters.nn.layers import constant, tensor
 from rollcast_exporters.nn.weights import Weights
+from rollcast_exporters.onnx.node import onnx_node
 
 
 class TextEncoder(nn.Module):
@@ -45,7 +46,7 @@ class TextEncoder(nn.Module):
         """The output at each word, and the final state; both with the directions side by side."""
         words = nn.functional.embedding(tokens.clamp(max=len(self.embedding) - 1), self.embedding)
         lengths = (tokens != 0).sum(1).clamp(min=1)
-        if not torch.compiler.is_exporting():
+        if not torch.compiler.is_compiling():
             packed = rnn.pack_padded_sequence(
                 words, lengths, batch_first=True, enforce_sorted=False
             )
@@ -56,7 +57,7 @@ class TextEncoder(nn.Module):
             return outputs, final.transpose(0, 1).flatten(1)
         # Torch's exporter would unroll the loop for one length. ONNX's own GRU takes any.
         (batch, length), directions = tokens.shape, len(self.biases)
-        outputs, final = torch.onnx.ops.symbolic_multi_out(
+        outputs, final = onnx_node(
             "GRU",
             [words.transpose(0, 1), self.from_input, self.from_hidden, self.biases, lengths.int()],
             {
