@@ -94,6 +94,7 @@ def open_on_cuda(data: bytes, *, with_graphs: bool) -> Any:
             "--device cuda does not work here: ONNX Runtime found no GPU, driver or CUDA library. "
             "Check nvidia-smi."
         )
+    session.disable_fallback()  # Older versions ignore `enable_fallback`.
     return session
 
 

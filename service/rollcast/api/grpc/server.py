@@ -130,6 +130,8 @@ class GrpcServer:
         self._status: int | None = None
         methods = PolicyServicer(handler, sessions, access).methods()
         server.add_registered_method_handlers(SERVICE, methods)
+        # Older versions of grpc.aio ignore registered methods.
+        server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(SERVICE, methods)])
         health_pb2_grpc.add_HealthServicer_to_server(self._health, server)
         reflection.enable_server_reflection(
             (SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME), server

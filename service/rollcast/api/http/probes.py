@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from fastapi import APIRouter, Response
 from fastapi.responses import PlainTextResponse
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from prometheus_client import generate_latest
 from prometheus_client.registry import Collector
 
 from rollcast.errors import UnavailableError
@@ -39,6 +39,6 @@ def probe_routes(checks: Sequence[Callable[[], object]], metrics: Collector) -> 
     @router.get("/metrics", response_class=PlainTextResponse)
     async def read_metrics() -> Response:
         page = await collecting.run(generate_latest, metrics)
-        return Response(page, media_type=CONTENT_TYPE_PLAIN_0_0_4)
+        return Response(page, media_type="text/plain; version=0.0.4; charset=utf-8")
 
     return router
