@@ -11,8 +11,13 @@ TRAINER_VENVS := .venv-trainers
 TRAINERS ?= $(basename $(notdir $(wildcard tests/trainers/*.txt)))
 PRINT_PACKAGES := import site; print(site.getsitepackages()[0])
 GENERATED := clients/python/rollcast_client/v1
+OLDEST_INSTALL := $(OLDEST_VENV)/bin/pip install --quiet --no-compile -c $(OLDEST_VENV)/constraints.txt
+OLDEST_TESTS := tests/envs tests/policy tests/rendering tests/rollout tests/video \
+	tests/api/test_act_grpc.py tests/cli/test_commands.py tests/cli/test_options.py \
+	$(patsubst %,tests/exporters/test_%.py,containers flax hub_files live_models onnx_sources sb3 torchscript)
 
-.PHONY: demo test lint proto proto-check benchmark soak trainers image-check lower-bounds constraints
+.PHONY: demo test lint proto proto-check benchmark soak trainers image-check lower-bounds \
+	lower-bounds-install lower-bounds-quick constraints
 
 # Its own environment, so that trying Rollcast does not wait for torch.
 demo: $(DEMO_VENV)/installed
@@ -59,11 +64,15 @@ trainers: $(TRAINERS:%=$(TRAINER_VENVS)/%/installed)
 image-check:
 	tests/deploy/check_image.sh
 
-# ARGS may name other tests, or `tests` for all of them.
-lower-bounds: $(OLDEST_VENV)/installed
-	$(OLDEST_VENV)/bin/pytest -ra tests/deploy/check_lower_bounds.py \
-		tests/rendering/test_backends.py tests/exporters/test_containers.py \
-		tests/exporters/test_flax.py tests/video/test_video.py $(ARGS)
+lower-bounds-install: $(OLDEST_VENV)/installed
+
+# The part of lower-bounds that CI runs, which needs no simulator.
+lower-bounds-quick: $(OLDEST_VENV)/installed
+	$(OLDEST_VENV)/bin/pytest -ra tests/deploy/check_lower_bounds.py -k 'not other_extras'
+
+# ARGS may name more tests.
+lower-bounds: $(OLDEST_VENV)/simulators
+	$(OLDEST_VENV)/bin/pytest -ra tests/deploy/check_lower_bounds.py $(OLDEST_TESTS) $(ARGS)
 
 # Pins what is installed. Torch loses its build tag, so that any build of that version will do.
 constraints:
@@ -83,7 +92,12 @@ $(DEMO_VENV)/installed: pyproject.toml constraints.txt
 $(OLDEST_VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv --clear $(@D)
 	$(@D)/bin/python tests/deploy/lower_bounds.py > $(@D)/constraints.txt
-	$(@D)/bin/pip install --quiet --no-compile -c $(@D)/constraints.txt -e '.[dev]'
+	$(OLDEST_INSTALL) -e '.[export]' httpx hypothesis psutil pytest pytest-timeout
+	touch $@
+
+# Box2D stands in for the box2d extra, which an old Gymnasium would compile.
+$(OLDEST_VENV)/simulators: $(OLDEST_VENV)/installed
+	$(OLDEST_INSTALL) -e '.[export,dm-control,gym,minigrid,mujoco,retro]' Box2D joblib scipy
 	touch $@
 
 # Its own environment, because it pins numpy below 2.

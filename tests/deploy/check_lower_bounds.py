@@ -1,12 +1,19 @@
 """Run by `make lower-bounds`, in an environment that has the oldest allowed dependencies."""
 
+import subprocess
+import sys
 from importlib.metadata import version
 
 import pytest
 from packaging.version import Version
 from PIL import Image
+from sb3_contrib import RecurrentPPO
 from stable_baselines3 import PPO
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.vec_env import VecNormalize
 
+import rollcast
 from rollcast import Client
 from tests.deploy.lower_bounds import lower_bounds
 from tests.support import policies
@@ -23,9 +30,16 @@ def server(tmp_path_factory):
         yield server
 
 
-def test_each_dependency_is_at_its_lower_bound():
-    installed = {name: Version(Version(version(name)).public) for name, _ in lower_bounds()}
-    assert installed == {name: Version(bound) for name, bound in lower_bounds()}
+@pytest.mark.parametrize(
+    "bounds", [lower_bounds("export"), lower_bounds()], ids=["export", "other_extras"]
+)
+def test_each_dependency_is_at_its_lower_bound(bounds):
+    installed = {name: Version(Version(version(name)).public) for name, _ in bounds}
+    assert installed == {name: Version(bound) for name, bound in bounds}
+
+
+def test_the_installed_packages_agree():
+    subprocess.run([sys.executable, "-m", "pip", "check"], check=True)
 
 
 @pytest.mark.parametrize("transport", ["grpc", "ws"])
@@ -60,6 +74,20 @@ def test_an_export_is_uploaded_and_acts_as_its_checkpoint(server, tmp_path):
     with Client(server.grpc) as client:
         action = client.agent("mine", mode="greedy").act(LEANING_RIGHT)
     assert action == model.predict(LEANING_RIGHT, deterministic=True)[0]
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "network"), [(PPO, "MlpPolicy"), (RecurrentPPO, "MlpLstmPolicy")]
+)
+def test_a_live_model_scores_as_in_its_own_library(tmp_path, algorithm, network):
+    env = VecNormalize(make_vec_env("Pendulum-v1"), norm_reward=False)
+    model = algorithm(network, env, n_steps=64, batch_size=64, n_epochs=1, seed=0, device="cpu")
+    policy = rollcast.export(model.learn(64), tmp_path / "live.onnx", trial=False)
+    env.training = False
+    env.seed(7)
+    expected, _ = evaluate_policy(model, env, n_eval_episodes=1)
+    result = rollcast.evaluate(policy, episodes=1, seed=7)
+    assert result.summary.mean == pytest.approx(expected, rel=1e-3)
 
 
 def test_an_evaluation_is_plotted(tmp_path):

@@ -6,9 +6,11 @@ from itertools import chain
 from pathlib import Path
 
 
-def lower_bounds():
+def lower_bounds(*extras):
+    """Each bounded package and its version, with these extras or else with all of them."""
     project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
-    declared = chain(project["dependencies"], *project["optional-dependencies"].values())
+    optional = project["optional-dependencies"]
+    declared = chain(project["dependencies"], *(optional[name] for name in extras or optional))
     found = (re.match(r"([\w-]+)(?:\[.*\])?>=([\d.]+)", each) for each in declared)
     return sorted({each.groups() for each in found if each})
 

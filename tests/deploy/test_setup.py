@@ -42,10 +42,12 @@ def test_ci_passes_without_the_checkpoints_and_says_that_it_skipped_them(tmp_pat
         (clone / tool).parent.mkdir(parents=True)
         (clone / tool).symlink_to(shutil.which("true"))
     recipe = '@echo "$@ with [$$ROLLCAST_TEST_CHECKPOINTS]"'
-    (clone / "Makefile").write_text(f"lint proto-check test:\n\t{recipe}\n")
+    targets = "lint proto-check lower-bounds-install lower-bounds-quick test"
+    (clone / "Makefile").write_text(f"{targets}:\n\t{recipe}\n")
     if has_shared:
         shared.mkdir()
     path = os.pathsep.join([str(clone / ".tools/bin"), os.environ["PATH"]])
     printed = subprocess.check_output([clone / ".ci/run"], env={"PATH": path}, text=True)
     assert f"test with [{shared / 'checkpoints' if has_shared else ''}]" in printed
+    assert "lower-bounds-quick with" in printed
     assert ("Skipped the tests on published checkpoints" in printed) != has_shared

@@ -150,9 +150,9 @@ def to_onnx(graph: PolicyGraph) -> onnx.ModelProto:
     tensors = [torch.from_numpy(example) for example in examples.values()]
     with torch.no_grad():
         output_names = list(graph(tensors))
-    batch = torch.export.Dim("batch")
+    batch = torch.export.Dim("batch", max=2**31)
     shapes = [
-        {0: batch} | ({1: torch.export.Dim(f"words{index}")} if name in graph.texts else {})
+        {0: batch} | ({1: torch.export.Dim(f"words{index}", max=2**31)} if name in graph.texts else {})
         for index, name in enumerate(examples)
     ]
     try:

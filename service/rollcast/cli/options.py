@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, get_args, get_origin, get_type_hints
 
 import click
+from click.core import ParameterSource
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
@@ -145,7 +146,7 @@ def _pop_values(model: type[BaseModel], ctx: click.Context, prefix: str = "") ->
     for name, field in model.model_fields.items():
         if not (nested := _nested_model(field)):
             value = ctx.params.pop(prefix + name)
-            if ctx.get_parameter_source(prefix + name) is not click.ParameterSource.DEFAULT:
+            if ctx.get_parameter_source(prefix + name) is not ParameterSource.DEFAULT:
                 values[name] = _parse(prefix + name, field, value)
         elif field.is_required():
             values[name] = _build(nested, ctx)
