@@ -94,10 +94,12 @@ def prepare_opengl(*, required: bool) -> None:
 def deduplicate_mujoco_warnings() -> None:
     """Have MuJoCo, if it is imported, give each warning once and not once per episode."""
     mujoco = sys.modules.get("mujoco")
-    if mujoco and not hasattr(handler := mujoco.get_mju_user_warning(), "cache_info"):
-        mujoco.set_mju_user_warning(lru_cache(1024)(handler or _log_mujoco_warning))
+    # A handler of the user's own stays. That of dm_control is a C callback, and is replaced.
+    if mujoco and not inspect.isfunction(mujoco.get_mju_user_warning()):
+        mujoco.set_mju_user_warning(_log_mujoco_warning)
 
 
+@lru_cache(1024)
 def _log_mujoco_warning(message: str) -> None:
     log.warning("MuJoCo: %s", message)
 
