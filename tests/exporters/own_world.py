@@ -8,7 +8,10 @@ from gymnasium import spaces
 class Drift(gym.Env):
     """Keep a point near zero against the wind. It draws from NumPy's global generator too."""
 
-    def __init__(self, wind=0.1):
+    metadata = {"render_modes": ["rgb_array"]}  # noqa: RUF012
+
+    def __init__(self, wind=0.1, render_mode=None):
+        self.render_mode = render_mode
         self.wind, self.episodes = wind, 0
         self.observation_space = spaces.Box(-np.inf, np.inf, (2,))
         self.action_space = spaces.Discrete(3)

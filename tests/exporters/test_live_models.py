@@ -1,6 +1,7 @@
 """Stable-Baselines3 models in memory, against their own `predict` and `evaluate_policy`."""
 
 import random
+from copy import deepcopy
 
 import gymnasium as gym
 import numpy as np
@@ -147,16 +148,19 @@ def test_the_maskable_evaluation_takes_the_policy(export):
     assert ours == theirs
 
 
-def test_dict_observations_with_images_a_stack_and_some_keys_normalised(export):
+@pytest.mark.parametrize("normalised", ["speed", "image"])
+def test_dict_observations_with_images_a_stack_and_one_key_normalised(export, normalised):
     space = spaces.Dict({"image": IMAGE, "speed": spaces.Box(0, 9, (2,)), "at": spaces.Box(0, 1)})
 
     def raw():
-        return DummyVecEnv([lambda: Anything(space, spaces.Box(-9, 9, (2,)))] * 2)
+        venv = DummyVecEnv([lambda: Anything(deepcopy(space), spaces.Box(-9, 9, (2,)))] * 2)
+        venv.observation_space = deepcopy(space)  # Anything draws from what VecNormalize changes.
+        return venv
 
-    venv = VecFrameStack(VecNormalize(VecMonitor(raw()), norm_obs_keys=["speed"]), 2)
+    venv = VecFrameStack(VecNormalize(VecMonitor(raw()), norm_obs_keys=[normalised]), 2)
     model = shaken(PPO("MultiInputPolicy", venv, **BRIEF).learn(64))
     policy = export(model)
-    assert_acts_alike(model, policy, raw(), 12)
+    assert_acts_alike(model, policy, raw(), 10)  # Only its first episode is seeded.
     assert policy.manifest.environment == Recipe()
     assert "Anything was not made from a registered id" in policy.manifest.provenance.notes[0]
     one = space.sample()
@@ -168,10 +172,13 @@ def test_local_classes_lambdas_and_discrete_observations(export):
     class Extractor(BaseFeaturesExtractor):
         def __init__(self, space):
             super().__init__(space, 16)
-            self.bend, self.dropout = lambda x: x.cumsum(1).sin(), torch.nn.Dropout()
+            self.bend, self.dropout = (
+                lambda x: x.cumsum(1).flip(1).cumsum(1).sin(),
+                torch.nn.Dropout(),
+            )
 
         def forward(self, x):
-            return self.dropout(self.bend(3 * x.flatten(1)))
+            return self.dropout(9 * self.bend(x.flatten(1)))
 
     options = {"features_extractor_class": Extractor, "activation_fn": lambda: torch.nn.ELU(0.3)}
     model = shaken(DQN("MlpPolicy", "FrozenLake-v1", buffer_size=9, policy_kwargs=options, seed=0))
@@ -207,7 +214,7 @@ def test_subprocesses_are_read_and_survive_a_lambda(export):
 
 def test_a_loaded_model_needs_the_statistics_that_it_was_trained_with(export, tmp_path):
     venv = VecNormalize(make_vec_env(own_world.magnified))
-    model = shaken(PPO("MlpPolicy", venv, **BRIEF).learn(32))
+    model = PPO("MlpPolicy", venv, **BRIEF).learn(32)
     model.save(tmp_path / "model.zip")
     venv.save(tmp_path / "statistics.pkl")
     for env in (own_world.magnified(), None):

@@ -131,7 +131,7 @@ def changes_observations(context: ExportContext, recipe: Recipe) -> bool:
     try:
         wrapped = context.resolve(recipe, context.env)
         bare = replace(wrapped, recipe=wrapped.recipe.model_copy(update={"wrappers": ()}))
-        with wrapped.make() as outer, bare.make() as inner:
+        with closing(wrapped.make()) as outer, closing(bare.make()) as inner:
             return outer.observation_space != inner.observation_space
     except RollcastError:  # They may need what the inference adds. If not, it fails again later.
         return False

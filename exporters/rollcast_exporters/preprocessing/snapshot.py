@@ -65,7 +65,8 @@ class Snapshot(NamedTuple):
 
 def take_snapshot(env: Env) -> Snapshot:
     base, *wrappers = layers_of(env)
-    return Snapshot(base.spec and base.spec.id, _base_layer(base), tuple(map(_layer, wrappers)))
+    env_id = base.spec.id if base.spec else None
+    return Snapshot(env_id, _base_layer(base), tuple(map(_layer, wrappers)))
 
 
 def layers_of(env: Env) -> list[Env]:
@@ -104,7 +105,7 @@ def _layer(wrapper: Env) -> Layer:
 
 
 def _with_arguments(layer: Layer, given: Mapping[str, Any], defaults: Mapping[str, Any]) -> Layer:
-    arguments = {}
+    arguments: dict[str, JsonValue] = {}
     for name, value in given.items():
         if name in defaults and _is_same(value, defaults[name]):
             continue

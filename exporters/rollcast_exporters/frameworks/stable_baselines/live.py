@@ -20,7 +20,11 @@ from rollcast_exporters.frameworks.stable_baselines import SB3
 from rollcast_exporters.frameworks.stable_baselines.saved import ModelData
 from rollcast_exporters.frameworks.stable_baselines.sb3 import imported_policy
 from rollcast_exporters.frameworks.stable_baselines.training_env import training_recipe
-from rollcast_exporters.frameworks.stable_baselines.vec_env import read_snapshots, read_steps
+from rollcast_exporters.frameworks.stable_baselines.vec_env import (
+    read_snapshots,
+    read_space,
+    read_steps,
+)
 from rollcast_exporters.frameworks.stable_baselines.zoo import time_evidence
 from rollcast_exporters.importer import ImportedPolicy, Importer
 from rollcast_exporters.preprocessing.infer import infer_preprocessing
@@ -78,7 +82,7 @@ def _observations(context: ExportContext, data: ModelData, venv: VecEnv) -> Obse
             raise InvalidInputError(
                 f"--set {given[0]} does not apply: the model's own {wrapper} is exported."
             )
-    emitted, snapshots = from_gymnasium(venv.unwrapped.observation_space), read_snapshots(venv)
+    emitted, snapshots = read_space(venv), read_snapshots(venv)
     setup = TrainingSetup(
         data.observation_space,
         observation_space=emitted,

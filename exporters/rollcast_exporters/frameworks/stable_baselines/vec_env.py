@@ -5,7 +5,9 @@ from typing import Any
 
 from stable_baselines3.common import vec_env as sb3
 
+from rollcast.envs.spaces import from_gymnasium
 from rollcast.errors import InvalidInputError
+from rollcast.policy.spaces import Box, Dict, Space
 from rollcast.policy.transforms import FrameStack, Transform, Transpose
 from rollcast_client.types import OBSERVATION
 from rollcast_exporters.context import ExportContext
@@ -24,6 +26,22 @@ def read_steps(context: ExportContext, venv: sb3.VecEnv) -> dict[str, list[Trans
     for key, step in _steps_of(context, venv).items():
         steps.setdefault(key, []).append(step)
     return steps
+
+
+def read_space(venv: sb3.VecEnv) -> Space:
+    """What the environments emit, under all of the VecEnv's wrappers."""
+    space = from_gymnasium(venv.unwrapped.observation_space)
+    normalize = sb3.unwrap_vec_normalize(venv)
+    if not (isinstance(space, Dict) and normalize and normalize.norm_obs):
+        return space
+    # For a Dict's images, VecNormalize writes its own space over that of the environments.
+    spaces, clip, seen = dict(space.spaces), normalize.clip_obs, vars(normalize).get("old_obs")
+    for key in normalize.norm_obs_keys or ():
+        shape = spaces[key].spec.shape
+        is_overwritten = len(shape) == 3 and spaces[key] == Box(shape=shape, low=-clip, high=clip)
+        if is_overwritten and (seen is None or seen[key].dtype == "uint8"):
+            spaces[key] = Box.image(*shape)
+    return Dict(spaces=spaces)
 
 
 def read_snapshots(venv: sb3.VecEnv) -> list[Snapshot]:
