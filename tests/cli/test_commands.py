@@ -67,8 +67,9 @@ def test_a_replay_that_diverges_says_where_and_fails(cli, tmp_path):
 def test_evaluate_ranks_policies_and_writes_tables(cli, tmp_path):
     tables = ["--csv", "episodes.csv", "--summary-csv", "summary.csv"]
     done = cli("evaluate", "random", "--episodes=5", CARTPOLE, *tables)
-    names = [line.split()[0] for line in done.stdout.splitlines()]
-    assert names == ["policy", "cartpole", "random"]
+    *table, verdict = done.stdout.splitlines()
+    assert [line.split()[0] for line in table] == ["policy", "cartpole", "random"]
+    assert verdict.startswith("cartpole is better than random: it leads by ")
     assert [len((tmp_path / name).read_text().splitlines()) for name in tables[1::2]] == [11, 3]
 
 
@@ -119,7 +120,7 @@ def test_a_bad_checkpoint_gets_one_line_and_no_file(cli, checkpoint, tmp_path, d
         (["rendr"], "Did you mean 'render'?"),
         (["render", CARTPOLE, "--sede", "1"], "--seed"),
         (["inspect", CARTPOLE.with_stem("cartpol")], "Did you mean 'cartpole.onnx'?"),
-        (["render", CARTPOLE, "-o", "v.mp4", "--compare", CARTPOLE], "--compare: names a policy"),
+        (["render", CARTPOLE, "-o", "v.mp4", "--compare", CARTPOLE], "cartpole is given twice"),
         (["render", CARTPOLE, "-o", "v.mp4", "--overlays", "predicted_reward"], "--overlays: "),
         (["evaluate", CARTPOLE, "--set", "mode"], "--set takes KEY=VALUE"),
         (["jobs"], "Missing command"),

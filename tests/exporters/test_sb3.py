@@ -3,6 +3,7 @@
 import io
 import json
 import zipfile
+from functools import partial
 
 import gymnasium as gym
 import numpy as np
@@ -17,6 +18,7 @@ from stable_baselines3.common.env_util import make_atari_env, make_vec_env
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
+import rollcast
 from rollcast import RollcastError, make_env
 from rollcast_exporters import export as exporting
 from tests.support.exporting import assumed, exported
@@ -107,6 +109,12 @@ def test_every_algorithm_acts_as_the_library_does(
     assert_acts_like(model, policy, observation_space)
     assert policy.manifest.provenance.algorithm.replace("-", "") == algorithm.__name__
     assert action_space.contains(policy.agent(mode="sample").act(observation_space.sample()))
+
+
+def test_sampled_gsde_episodes_are_the_same_in_a_batch_and_alone(tmp_path):
+    policy = export_model(PPO("MlpPolicy", "Pendulum-v1", use_sde=True, seed=0), tmp_path)
+    play = partial(rollcast.evaluate, policy, env="Pendulum-v1", mode="sample")
+    assert play(episodes=9).episodes == [play(seed=seed).episodes[0] for seed in range(9)]
 
 
 def test_a_dict_observation_is_one_named_input_a_key(tmp_path):

@@ -44,14 +44,14 @@ def test_several_processes_give_the_result_the_trace_and_the_video_of_one():
 
 def test_a_search_keeps_the_lowest_seed_and_ignores_an_error_past_it(tmp_path):
     files = policies.saved(tmp_path, lottery=policies.lottery(breaks_on=200))
-    result = evaluate(files, until={"min_return": 140}, workers=3, allow_list=OWN)
+    result = evaluate(files, until={"min_return": 140}, workers=3, allow_modules=OWN.allow_module)
     assert (result.kept, result.summary.episodes) == (140, 141)
 
 
 def test_an_error_in_another_process_is_raised_here(tmp_path):
     files = policies.saved(tmp_path, lottery=policies.lottery(breaks_on=200))
     with pytest.raises(RollcastError, match="seed 200 is unlucky"):
-        evaluate(files, episodes=300, workers=2, allow_list=OWN)
+        evaluate(files, episodes=300, workers=2, allow_modules=OWN.allow_module)
     assert multiprocessing.active_children() == []
 
 

@@ -80,28 +80,17 @@ def test_the_command_line_scores_the_same_from_the_policy_file_and_the_checkpoin
 def test_a_server_scores_the_same_and_runs_only_allowed_wrappers(folder, expected, tmp_path):
     job = {"policy": "agent", "episodes": len(SEEDS), "video": None}
     with Server(tmp_path, folder / "agent.onnx", "--allow-module", MODULE) as server:
-        sweep = {"field": "env_kwargs.wind", "values": [0.2, 3]}
         more = {"env_wrappers": [WRAPPER], "info_keys": ["distance"], "gate": {"min_mean": -200}}
-        plain, swept = (
-            server.run(**job, **each)["result"] for each in ({}, more | {"sweep": sweep})
-        )
+        more["sweep"] = {"field": "env_kwargs.wind", "values": [0.2, 3]}
+        plain, swept = (server.run(**job, **each)["result"] for each in ({}, more))
         assert [each["return"] for each in plain["episodes"]] == expected
-        assert (
-            swept
-            == rollcast.evaluate(
-                folder / "agent.onnx", episodes=len(SEEDS), sweep=sweep, **more
-            ).to_dict()
-        )
-        assert (swept["sweep"][0]["mean"], swept["gate"]["passed"]) == (
-            plain["summary"]["mean"],
-            False,
-        )
+        local = rollcast.evaluate(folder / "agent.onnx", episodes=len(SEEDS), **more)
+        assert swept == local.to_dict()
+        assert swept["sweep"][0]["mean"] == plain["summary"]["mean"]
+        assert not swept["gate"]["passed"]
         for field, value, named in (
-            (
-                "env_wrappers",
-                ["gymnasium.wrappers:ClipReward"],
-                "--allow-module gymnasium.wrappers",
-            ),
+            ("env_wrappers", ["gymnasium.wrappers:ClipReward"], "--allow-module gymnasium."),
+            ("env_wrappers", [f"{MODULE}:WithSquare(scael=1)"], "scael"),
             ("env_kwargs", {"wnid": 1}, "wnid"),
         ):
             refusal = server.http.post("/render-jobs", json=job | {field: value})

@@ -4,6 +4,7 @@ import logging
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 import onnx
@@ -150,9 +151,10 @@ def to_onnx(graph: PolicyGraph) -> onnx.ModelProto:
     tensors = [torch.from_numpy(example) for example in examples.values()]
     with torch.no_grad():
         output_names = list(graph(tensors))
-    batch = torch.export.Dim("batch", max=2**31)
+    dimension = partial(torch.export.Dim, max=2**31)  # Older torch proves nothing without a bound.
+    batch = dimension("batch")
     shapes = [
-        {0: batch} | ({1: torch.export.Dim(f"words{index}", max=2**31)} if name in graph.texts else {})
+        {0: batch} | ({1: dimension(f"words{index}")} if name in graph.texts else {})
         for index, name in enumerate(examples)
     ]
     try:

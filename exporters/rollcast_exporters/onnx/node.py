@@ -34,7 +34,6 @@ def onnx_node(
     return list(_OPERATOR(inputs, json.dumps([domain, operator, attributes]), names, shapes))
 
 
-@torch.library.register_fake(_NAME)
 def _blank_outputs(inputs: Any, node: str, dtypes: str, shapes: Any) -> list[Tensor]:
     outputs = zip(dtypes.split(), shapes, strict=True)
     return [torch.empty(shape, dtype=getattr(torch, name)) for name, shape in outputs]
@@ -47,9 +46,10 @@ def _translate(inputs: Any, node: str, dtypes: str, shapes: Any) -> Sequence[onn
 
 def _batch_norm(*arguments: Any) -> Sequence[onnx_ir.Value]:
     x, scale, shift, mean, variance, _, epsilon = arguments
+    defaults: Any = (1.0, 0.0)
     scale, shift = (
         opset18.Expand(opset18.CastLike(default, x), opset18.Shape(mean)) if each is None else each
-        for each, default in ((scale, 1.0), (shift, 0.0))
+        for each, default in zip((scale, shift), defaults, strict=True)
     )
     inputs = [x, scale, shift, mean, variance]
     return _record("", "BatchNormalization", inputs, {"epsilon": float(epsilon)}, 1)
@@ -64,6 +64,8 @@ def _record(
     recorder.nodes.append(added)
     return added.outputs
 
+
+torch.library.register_fake(_NAME, _blank_outputs)
 
 TRANSLATIONS: dict[Any, Any] = {_OPERATOR: _translate}
 """For `torch.onnx.export`."""

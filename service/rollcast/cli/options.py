@@ -77,7 +77,7 @@ class ModelCommand(click.Command):
             raise
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        """List the arguments, and the options in sections, with their defaults. Limits are rarely needed, so last."""
+        """List the arguments, and the options in sections. Limits are rarely needed, so last."""
         sections: dict[str, list[tuple[str, str]]] = {}
         for option in sorted(self.get_params(ctx), key=lambda each: isinstance(each, click.Option)):
             if isinstance(option, _Argument):

@@ -1,7 +1,8 @@
 """Checks that need only a job's spec and its manifests, so that they can run at submission."""
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -57,8 +58,9 @@ def validate_job(
         if not (doubted or renders or conditions.env_kwargs):
             continue
         documents = tuple(manifests[each].model_dump_json() for each in doubted)
+        recipe = factory.recipe.model_dump_json()
         with _probing:
-            misfit, frame = _probe(factory.recipe.model_dump_json(), documents, renders, allow_list)
+            misfit, frame = _probe(recipe, factory.env_kwargs, documents, renders, allow_list)
         if misfit:
             raise InvalidInputError(str(misfit), field=misfit.field)
         if video and frame:
@@ -140,20 +142,27 @@ def _wrappers(spec: EvalSpec) -> list[Wrapper]:
 
 
 @lru_cache(256)
-def _probe(recipe: str, manifests: tuple[str, ...], renders: bool, allow_list: AllowList) -> _Probe:
+def _probe(*arguments: Hashable) -> _Probe:
     """Work in a subprocess, because a simulator may crash or hang, and a server must not."""
     try:
-        arguments = (recipe, manifests, renders, allow_list)
         return run_in_subprocess(_make_env, *arguments, timeout=_PROBE_TIMEOUT)
     except (Exception, SystemExit):  # A worker may have what it takes, or else will say why not.
         return _Probe()
 
 
 def _make_env(
-    recipe: str, manifests: tuple[str, ...], renders: bool, allow_list: AllowList
+    recipe: str,
+    env_kwargs: frozenset[str],
+    manifests: tuple[str, ...],
+    renders: bool,
+    allow_list: AllowList,
 ) -> _Probe:
     factory = EnvFactory.resolve(Recipe.model_validate_json(recipe), allow_list)
-    with factory.make("rgb_array" if renders else None) as env:
+    try:
+        env = replace(factory, env_kwargs=env_kwargs).make("rgb_array" if renders else None)
+    except InvalidInputError as error:  # Any other failure may be this machine's alone.
+        return _Probe(misfit=error if error.field in ("env_kwargs", "env_wrappers") else None)
+    with env:
         try:
             for manifest in manifests:
                 factory.check_spaces(env, Manifest.model_validate_json(manifest))

@@ -66,7 +66,7 @@ def iqm_across_runs(runs: Array, minus: Array | None = None) -> tuple[float, Int
 def t_quantile(degrees: float) -> float:
     """The 97.5th percentile of Student's t, found without SciPy, which servers do not install."""
     # With t = sqrt(degrees) * tan(angle), the density is proportional to a power of the cosine.
-    angles = np.linspace(0, min(pi / 2, 12 / sqrt(degrees)), 10_001)
+    angles = np.linspace(0, min(pi / 2, 12 / sqrt(degrees)), 50_001)
     mass = np.cumsum(np.cos((angles[1:] + angles[:-1]) / 2) ** (degrees - 1))
     return sqrt(degrees) * tan(np.interp(0.95 * mass[-1], mass, angles[1:]))
 

@@ -240,7 +240,8 @@ def network_for(policy: BasePolicy, data: ModelData) -> tuple[str, Network]:
 def _state_dependent_log_std(distribution: Any, log_std: Tensor, latent: Tensor) -> Tensor:
     """gSDE's spread at this state. Rollcast draws afresh from it at every decision."""
     variance = latent.square() @ distribution.get_std(log_std).square()
-    return torch.log(variance + distribution.epsilon) / 2
+    # In float32, ONNX Runtime rounds a logarithm differently at the end of a batch.
+    return torch.log((variance + distribution.epsilon).double()).float() / 2
 
 
 def _first_critic(critic: Any, observation: Any, action: Tensor) -> Tensor:
