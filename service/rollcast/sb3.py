@@ -8,6 +8,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import TensorBoardOutputFormat
 
 from rollcast.errors import InvalidInputError
+from rollcast.local.inputs import training_step
 from rollcast.local.options import AnyPath
 from rollcast.local.policies import export
 from rollcast.local.result import LocalResult
@@ -51,6 +52,11 @@ class RollcastCallback(BaseCallback):
 
     def _on_training_start(self) -> None:
         """Evaluating at once shows a mistake in the keywords before hours of training."""
+        for file in self._folder.glob("step_*.onnx"):
+            if (training_step(file) or 0) > self.model.num_timesteps:
+                raise InvalidInputError(
+                    f"{file} is from another training run. Give each run a folder of its own."
+                )
         self._folder.mkdir(parents=True, exist_ok=True)
         self._evaluate()
 
@@ -69,9 +75,8 @@ class RollcastCallback(BaseCallback):
         policy = export(self.model, file, settings=self._settings, trial=False, **exporting)
         self.results[step] = result = evaluate(policy, episodes=self._episodes, **options)
         numbers = {key: getattr(result.summary, key) for key in _LOGGED}
-        for key, number in (
-            numbers | {f"info/{k}": n for k, n in result.summary.info.items()}
-        ).items():
+        numbers |= {f"info/{key}": number for key, number in result.summary.info.items()}
+        for key, number in numbers.items():
             if number is not None:
                 self.logger.record(f"rollcast/{key}", number)
         if self._video is not None:

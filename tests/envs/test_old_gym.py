@@ -66,8 +66,10 @@ def test_a_recipe_replaces_the_registered_limit():
 
 
 def test_a_function_may_wrap_what_gym_makes(old_gym):
+    env_id = "Api26-v0" if old_gym.__version__ >= "0.26" else "Api21-v0"  # As its wrappers expect.
+
     def function():
-        return old_gym.wrappers.TransformReward(old_gym.make("Api26-v0"), lambda reward: -reward)
+        return old_gym.wrappers.TransformReward(old_gym.make(env_id), lambda reward: -reward)
 
     (episode,) = play(EnvFactory.resolve(Recipe(), ALLOWED, override=function), [3])
     assert episode.rewards.tolist() == (-rewards_of(3, 5)).tolist()

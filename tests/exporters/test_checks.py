@@ -10,7 +10,7 @@ from rollcast import Policy
 from rollcast.cli.report import print_manifest
 from rollcast.envs.factory import EnvFactory
 from rollcast.local.options import Callbacks
-from rollcast.local.policies import load_policy
+from rollcast.local.policies import export_into
 from rollcast.policy.recipe import Recipe
 from rollcast.settings import AllowList
 from rollcast_exporters import export, export_module
@@ -75,9 +75,8 @@ def test_the_warning_reaches_whoever_plays_a_checkpoint_or_inspects_its_export(t
         "(float[n,4] x) => (float[n,2] y) <float[4,2] w = {0,0, 0,0, 1,0, 1,0}>{y = MatMul(x, w)}"
     )
     file, notices = save_graph(tmp_path, text), []
-    policy, _ = load_policy(
-        file, tmp_path, "CartPole-v1", None, AllowList(), Callbacks(on_notice=notices.append)
-    )
+    callbacks = Callbacks(on_notice=notices.append)
+    policy = export_into(tmp_path, file, file.name, callbacks, env="CartPole-v1")
     assert "warning: The agent played no better than random" in notices[-1]
     print_manifest(file, policy.version, policy.manifest, as_json=False)
     checked, _, warning = capsys.readouterr().out.splitlines()[-3:]

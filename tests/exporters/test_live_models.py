@@ -132,10 +132,10 @@ def test_an_export_in_mid_training_changes_nothing_and_prints_nothing(export, ca
 
 
 def test_a_recurrent_model_with_statistics_of_the_whole_stack(export):
-    venv = VecNormalize(VecFrameStack(make_vec_env("Drift-v0", 3), 2), epsilon=0.1)
+    venv = VecNormalize(VecFrameStack(make_vec_env("Pendulum-v1", 3), 2), epsilon=0.1)
     model = RecurrentPPO("MlpLstmPolicy", venv, policy_kwargs={"lstm_hidden_size": 8}, **BRIEF)
     policy = export(shaken(model.learn(96)))
-    assert_acts_alike(model, policy, make_vec_env("Drift-v0", 3))
+    assert_acts_alike(model, policy, make_vec_env("Pendulum-v1", 3))
 
 
 def test_the_maskable_evaluation_takes_the_policy(export):

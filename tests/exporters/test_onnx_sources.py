@@ -11,9 +11,8 @@ from torch import nn
 
 from rollcast import Policy, RollcastError
 from rollcast.local.options import Callbacks
-from rollcast.local.policies import load_policy
+from rollcast.local.policies import as_policy, export_into
 from rollcast.policy.file import operators_in
-from rollcast.settings import AllowList
 from rollcast_exporters.checkpoint import open_checkpoint
 from tests.support.exporting import assumed, exported
 
@@ -39,7 +38,8 @@ def test_weights_beside_the_file_are_merged_at_export_and_nowhere_else(tmp_path)
     file = with_external_weights(tmp_path)
     with pytest.raises(RollcastError, match="external data"):
         Policy.load(file)
-    policy, _ = load_policy(file, file.parent, None, None, AllowList(), Callbacks())
+    assert as_policy(file) is None
+    policy = export_into(file.parent, file, file.name, Callbacks())
     assert policy.agents(2).act([[0, 0, 1, 0], [0, 0, -1, 0]]).tolist() == [1, 0]
 
 

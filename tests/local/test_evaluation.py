@@ -3,6 +3,7 @@
 import csv
 import json
 import re
+import zipfile
 from base64 import b64decode
 from pathlib import Path
 
@@ -73,6 +74,9 @@ def test_an_episode_without_is_success_counts_as_a_failure_with_a_warning():
         ({"info_keys": ["distanse"]}, "no 'distanse'. Did you mean 'distance'"),
         ({"info_keys": ["mood"]}, "'mood' in the last info of seed .* is not a number"),
         ({"env_kwargs": {"wnid": 1}}, "wnid"),
+        ({"env_kwargs": "wind=0.1,goal=1"}, "has several arguments"),
+        ({"overlays": ["score"]}, "no such field. Did you mean 'video.overlays'"),
+        ({"gate": {"min_maen": 1}}, "no such field. Did you mean 'gate.min_mean'"),
         ({"sweep": {"field": "env_kwargs.wnid", "values": [1]}}, "wnid"),
         ({"env_wrappers": ["tests.support.goal:WithCube"]}, "WithCube"),
     ],
@@ -106,7 +110,8 @@ def test_each_value_of_a_sweep_is_the_evaluation_with_that_value(field, values, 
 
 
 def test_a_gate_holds_at_every_value_of_a_sweep():
-    (reason,) = rollcast.evaluate(CARTPOLE, sweep=DELAYS, gate={"min_mean": 499}).gate.reasons
+    with pytest.warns(UserWarning, match="^The gate rests on one episode"):
+        (reason,) = rollcast.evaluate(CARTPOLE, sweep=DELAYS, gate={"min_mean": 499}).gate.reasons
     assert "cartpole (action_delay=8)" in reason
 
 
@@ -132,6 +137,13 @@ def test_a_function_makes_the_environment_and_takes_the_arguments():
     filmed = rollcast.render("random", "a.mkv", env=make, **options)
     assert filmed.episodes == by_name.episodes
     assert decode("a.mkv").frames == sum(each.steps + 1 for each in by_name.episodes)
+
+
+def test_a_trace_of_a_functions_environment_says_that_it_cannot_be_replayed():
+    with pytest.warns(UserWarning, match="t.json cannot be replayed"):
+        rollcast.evaluate("random", env=lambda: gym.make("Goal-v0"), trace="t.json")
+    with pytest.raises(rollcast.RollcastError, match="a function made its environment"):
+        replay("t.json", "a.mp4")
 
 
 def test_policies_may_be_objects_and_may_be_named():
@@ -185,6 +197,46 @@ def test_a_folder_is_one_run_unless_it_holds_several_series(files, runs):
     for name in files.split():
         Path(f"{name}.onnx").touch()
     assert [len(run) for (run,) in Inputs.of("x").runs.values()] == runs
+
+
+@pytest.mark.parametrize(
+    ("files", "runs"),
+    [
+        ("a/model_100 a/model_200 b/model_100 b/model_200", [2, 2]),
+        ("a/epoch_1 a/epoch_2 a/epoch_3", [3]),
+        ("a/ppo_1 a/ppo_2 a/ppo_42", [1, 1, 1]),
+        ("a/seed_123 a/seed_456", [1, 1]),
+    ],
+)
+def test_in_a_group_checkpoints_are_one_run_and_seeds_are_several(files, runs):
+    inputs = Inputs.of({"ppo": [f"{name}.onnx" for name in files.split()]})
+    assert [len(run) for run in inputs.runs["ppo"]] == runs
+
+
+def test_files_whose_steps_do_not_follow_their_numbers_are_not_one_run():
+    for number, steps in enumerate([512, 256, 768]):
+        with zipfile.ZipFile(f"ppo_{number}.zip", "w") as archive:
+            archive.writestr("data", json.dumps({"num_timesteps": steps}))
+    assert Inputs.of("ppo_*.zip").judged == ["ppo_0", "ppo_1", "ppo_2"]
+
+
+def test_a_gate_judges_the_last_checkpoint_of_a_run():
+    saved_run("collapsed", step_1=9, step_2=9, step_3=1)
+    saved_run("learned", step_1=1, step_2=1, step_3=9)
+    gate = {"min_mean": 3, "max_regression": 0}
+    assert evaluate_runs(["learned", "collapsed"], episodes=18, gate=gate).gate.passed
+    for given in ("collapsed", "collapsed/*"):
+        (reason,) = evaluate_runs(given, episodes=18, gate={"min_mean": 3}).gate.reasons
+        assert "step_3 is 0," in reason
+    with pytest.raises(rollcast.RollcastError, match="checkpoints of one run"):
+        rollcast.evaluate("learned", gate=gate)
+
+
+def test_two_checkpoints_of_one_run_are_compared_as_given():
+    saved_run("a", step_1=1, step_2=9)
+    given, gate = ["a/step_1.onnx", "a/step_2.onnx"], {"max_regression": 0}
+    result = evaluate_runs(given, episodes=18, gate=gate)
+    assert ("step_2 is better than step_1" in str(result), result.gate.passed) == (True, False)
 
 
 def test_300_files_name_the_limit_and_work_once_it_is_raised():

@@ -72,9 +72,16 @@ def test_python_scores_as_stable_baselines3_does(model, folder, expected):
 def test_the_command_line_scores_the_same_from_the_policy_file_and_the_checkpoint(folder, expected):
     shared = ["--episodes", len(SEEDS), "--allow-module", MODULE]
     described = ["--env", "Goal-v0", "--env-kwargs", "wind=0.2", "--env-wrappers", WRAPPER]
-    for given in ([folder / "agent.onnx"], [folder / "model.zip", *described]):
+    again = ["--env-wrappers", f"{MODULE}:WithSquare"]  # It keeps the scale of training.
+    for given in ([folder / "agent.onnx", *again], [folder / "model.zip", *described]):
         result = rollcast_json("evaluate", *given, *shared)
         assert [each["return"] for each in result["episodes"]] == expected
+
+
+def test_an_id_with_its_module_is_not_called_retired(model, tmp_path):
+    policy = rollcast.export(model, tmp_path / "a.onnx", env=f"{MODULE}:Goal-v0", trial=False)
+    assert policy.manifest.environment.id == "Goal-v0"
+    assert "retired" not in " ".join(policy.manifest.provenance.notes)
 
 
 def test_a_server_scores_the_same_and_runs_only_allowed_wrappers(folder, expected, tmp_path):
@@ -122,3 +129,9 @@ def test_the_callback_reaches_tensorboard_and_leaves_training_as_it_was(model, e
     assert [point.step for point in rollcast.evaluate(tmp_path / "run").curves["run"]] == list(
         logged
     )
+
+
+def test_the_callback_refuses_the_folder_of_another_run(tmp_path):
+    (tmp_path / "step_600.onnx").touch()
+    with pytest.raises(rollcast.RollcastError, match=r"step_600\.onnx is from another training"):
+        train(RollcastCallback(tmp_path))

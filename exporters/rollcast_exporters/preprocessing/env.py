@@ -111,7 +111,7 @@ def resolve_env(context: ExportContext, recipe: Recipe) -> EnvInfo:
         context.env_failure = _why_not_played(wanted, error)
         context.note(context.env_failure)
         return EnvInfo(_with_wrappers(_unresolved(context, recipe, wanted), outermost))
-    if factory.id != wanted:
+    if factory.id not in (wanted, str(wanted).rpartition(":")[2]):
         context.note(f"{wanted} is retired; {factory.id} behaves most like it.")
     recipe, steps = _contact_forces(context, recipe.id or str(wanted), factory.recipe)
     recipe = _with_wrappers(recipe, outermost)

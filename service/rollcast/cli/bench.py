@@ -4,13 +4,13 @@ from pathlib import Path
 
 import click
 
-from rollcast.cli.options import PATH, ModelCommand, argument, env_option, json_option
+from rollcast.cli.options import PATH, ModelCommand, env_option, json_option
 from rollcast.cli.report import print_table
 from rollcast.settings import BenchSettings
 
 
 @click.command(cls=ModelCommand)
-@argument("policy", help="A policy file, or with --address a policy's name on that server.")
+@click.argument("policy", help="A policy file, or with --address a policy's name on that server.")
 @env_option("--address", help="A server, as host:port, ws:// or wss://. By default, a new one.")
 @env_option("--token", help="The server's token.")
 @env_option("--tls", is_flag=True, help="Reach its gRPC port over TLS.")

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from rollcast.cli.options import PATH, ModelCommand, argument, env_option, json_option
+from rollcast.cli.options import PATH, ModelCommand, env_option, json_option
 from rollcast.cli.report import print_manifest, print_result
 from rollcast.cli.terminal import show_progress, show_video_progress
 from rollcast.errors import InvalidInputError
@@ -78,7 +78,7 @@ _watch_option = env_option("--watch", is_flag=True, help="Show the video in a wi
 
 
 @click.command(cls=ModelCommand)
-@argument("checkpoint", help="A file, a training run's folder, or hf://owner/repo.")
+@click.argument("checkpoint", help="A file, a training run's folder, or hf://owner/repo.")
 @env_option("--output", "-o", type=PATH, required=True, help="The policy file to write.")
 @env_option("--env", help="The environment's id.")
 @_framework_option
@@ -104,7 +104,7 @@ def export(environment: EnvSpec, allow_list: AllowList, as_json: bool, **options
 
 
 @click.command(cls=ModelCommand)
-@argument("file", type=PATH, help="A policy file.")
+@click.argument("file", type=PATH, help="A policy file.")
 @json_option
 def inspect(file: Path, as_json: bool) -> None:
     """Show a policy file's manifest.
@@ -118,7 +118,7 @@ def inspect(file: Path, as_json: bool) -> None:
 
 
 @click.command(cls=ModelCommand)
-@argument("policy", type=PATH, help="A policy file, a checkpoint, or random.")
+@click.argument("policy", type=PATH, help="A policy file, a checkpoint, or random.")
 @env_option("--compare", type=PATH, multiple=True, help="Another policy, to show side by side.")
 @_reward_model_option
 @_framework_option
@@ -153,7 +153,7 @@ def render(
 
 
 @click.command(cls=ModelCommand)
-@argument(
+@click.argument(
     "policies",
     nargs=-1,
     required=True,
@@ -194,7 +194,7 @@ def evaluate(
 
 
 @click.command(cls=ModelCommand)
-@argument("trace", type=PATH, help="A job's trace.")
+@click.argument("trace", type=PATH, help="A job's trace.")
 @click.option("--seed", "seeds", type=int, multiple=True, help="Show the episode with this seed.")
 @click.option("--policy", "policies", multiple=True, help="Show only this policy.")
 @_watch_option

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, get_args, get_origin, get_type_hints
 
 import click
-from click.core import ParameterSource
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
@@ -41,11 +40,6 @@ def env_option(flag: str, *names: str, **attributes: Any) -> Callable[[Function]
     )
 
 
-def argument(name: str, help: str, **attributes: Any) -> Callable[[Function], Function]:
-    """Declare an argument of a `ModelCommand`. `click.argument` takes no help before click 8.5."""
-    return click.argument(name, cls=_Argument, summary=help, **attributes)
-
-
 json_option = env_option("--json", "as_json", is_flag=True, help="Print only JSON on stdout.")
 
 
@@ -77,28 +71,19 @@ class ModelCommand(click.Command):
             raise
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        """List the arguments, and the options in sections. Limits are rarely needed, so last."""
+        """List the options in sections, with their defaults. Limits are rarely needed, so last."""
         sections: dict[str, list[tuple[str, str]]] = {}
-        for option in sorted(self.get_params(ctx), key=lambda each: isinstance(each, click.Option)):
-            if isinstance(option, _Argument):
-                row = option.get_usage_pieces(ctx)[0], option.summary
-                sections.setdefault("positional_arguments", []).append(row)
-            elif isinstance(option, click.Option) and (record := option.get_help_record(ctx)):
+        for option in self.get_params(ctx):
+            if isinstance(option, click.Option):
                 section = option.section if isinstance(option, _SectionOption) else "options"
                 default = f" [{option.default}]" if isinstance(option.default, str | int) else ""
-                row = record[0], f"{option.help}{default}"
+                row = option.get_help_spec(ctx), f"{option.help}{default}"
                 sections.setdefault(section, []).append(row)
         for section, rows in sorted(
             sections.items(), key=lambda item: _LAST_SECTIONS.get(item[0], 0)
         ):
             with formatter.section(section.replace("_", " ").capitalize()):
                 formatter.write_dl(rows)
-
-
-class _Argument(click.Argument):
-    def __init__(self, names: list[str], summary: str, **attributes: Any) -> None:
-        super().__init__(names, **attributes)
-        self.summary = summary
 
 
 class _FieldOption(_SectionOption):
@@ -146,7 +131,7 @@ def _pop_values(model: type[BaseModel], ctx: click.Context, prefix: str = "") ->
     for name, field in model.model_fields.items():
         if not (nested := _nested_model(field)):
             value = ctx.params.pop(prefix + name)
-            if ctx.get_parameter_source(prefix + name) is not ParameterSource.DEFAULT:
+            if ctx.get_parameter_source(prefix + name) is not click.ParameterSource.DEFAULT:
                 values[name] = _parse(prefix + name, field, value)
         elif field.is_required():
             values[name] = _build(nested, ctx)

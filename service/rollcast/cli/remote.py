@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import click
 from pydantic import Field
 
-from rollcast.cli.options import PATH, ModelCommand, argument, env_option, json_option
+from rollcast.cli.options import PATH, ModelCommand, env_option, json_option
 from rollcast.cli.report import print_result, print_table
 from rollcast.cli.terminal import show_progress
 from rollcast.errors import RollcastError
@@ -23,7 +23,7 @@ from rollcast_client.files import check_writable
 if TYPE_CHECKING:
     from rollcast_client.http_client import Document, HttpClient
 
-_job_argument = argument("job_id", metavar="JOB", help="A job's id.")
+_job_argument = click.argument("job_id", metavar="JOB", help="A job's id.")
 _output_option = click.option("-o", "--output", type=PATH, help="Save the video here when done.")
 
 
@@ -41,7 +41,7 @@ class ClientSettings(FrozenModel):
 
 
 @click.command(cls=ModelCommand)
-@argument("file", type=PATH, help="A policy file.")
+@click.argument("file", type=PATH, help="A policy file.")
 @env_option("--name", help="Its name. By default, the file's stem.")
 @json_option
 def push(file: Path, name: str | None, server: ClientSettings, as_json: bool) -> None:
@@ -65,7 +65,7 @@ jobs.command_class = ModelCommand
 
 
 @jobs.command
-@argument("policy", help="name, name@version, name@alias, or random.")
+@click.argument("policy", help="name, name@version, name@alias, or random.")
 @_output_option
 @click.option("--compare", multiple=True, help="Another policy, to play on the same seeds.")
 @click.option(

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 from pydantic import Field
 
-from rollcast.cli.options import PATH, ModelCommand, argument, json_option
+from rollcast.cli.options import PATH, ModelCommand, json_option
 from rollcast.errors import InvalidInputError, RollcastError
 from rollcast.rendering.spec import JobSpec
 from rollcast.settings import AllowList, Limits, LogSettings, Port, Settings, StorageSettings
@@ -37,7 +37,7 @@ class ProbeSettings(FrozenModel):
 
 
 @click.command(cls=ModelCommand)
-@argument("policies", type=PATH, nargs=-1, help="Policy files, each served under its stem.")
+@click.argument("policies", type=PATH, nargs=-1, help="Policy files, each served under its stem.")
 @json_option
 def serve(policies: Sequence[Path], settings: Settings, as_json: bool) -> None:
     """Serve actions over gRPC and render jobs over HTTP, with local workers.

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -28,7 +28,7 @@ def show_progress() -> Iterator[Callbacks]:
 
     console = Console(stderr=True)
     columns = (BarColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False))
-    bar = ProgressBar(*columns, console=console, transient=True, disable=not console.is_terminal)
+    bar = ProgressBar(*columns, console=console, transient=True)
     task = bar.add_task("", total=None)
 
     def on_stage(stage: str) -> None:
@@ -38,7 +38,7 @@ def show_progress() -> Iterator[Callbacks]:
         text = f"{done.stage}: {done.episodes}/{done.of_episodes} episodes, {done.steps:,} steps"
         bar.update(task, description=text, completed=done.episodes, total=done.of_episodes or None)
 
-    with redirect_stdout(sys.stderr), bar:
+    with redirect_stdout(sys.stderr), bar if console.is_terminal else nullcontext():
         yield Callbacks(on_stage=on_stage, on_progress=on_progress, on_notice=print)
 
 

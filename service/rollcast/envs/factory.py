@@ -95,7 +95,7 @@ class EnvFactory:
 
         An id as `override` replaces the recipe's id, and a function replaces the whole recipe.
         `kwargs` go over the recipe's arguments. `wrappers` go outside its wrappers, but a custom
-        wrapper that the recipe already has is replaced in place.
+        wrapper that the recipe already has only gets their arguments.
         """
         if "render_mode" in kwargs:
             raise InvalidInputError(
@@ -171,7 +171,8 @@ class EnvFactory:
 def _find_backend(wanted: str | None, allow_list: AllowList) -> tuple[str, EnvBackend]:
     if not wanted:
         raise UnknownEnvironmentError(
-            "The policy names no environment. Give one with --env, or `env` in a job.", field="env"
+            "The policy names no environment. Give one with --env, or `env` in Python or a job.",
+            field="env",
         )
     wanted = without_module(wanted, allow_list)
     if is_rom_file(wanted):
@@ -180,7 +181,7 @@ def _find_backend(wanted: str | None, allow_list: AllowList) -> tuple[str, EnvBa
         if current := backend.resolve_id(wanted):
             return current, backend
     known = [*gym.registry, *old_gym_registry()]
-    hint = did_you_mean(wanted, known) or " If it is your own, use --allow-module."
+    hint = did_you_mean(wanted, known) + " If it is your own, use --allow-module."
     raise UnknownEnvironmentError(f"There is no environment {wanted!r}.{hint}", field="env")
 
 
@@ -211,9 +212,12 @@ def _with_wrappers(recipe: Recipe, added: Sequence[Wrapper], allow_list: AllowLi
     wrappers = list(recipe.wrappers)
     replaceable = [class_of(wrapper) for wrapper in wrappers]
     for wrapper in added:
-        if (cls := class_of(wrapper)) and cls in replaceable:
+        if isinstance(wrapper, CustomWrapper) and (cls := class_of(wrapper)) in replaceable:
             index = replaceable.index(cls)
-            wrappers[index], replaceable[index] = wrapper, None
+            old, replaceable[index] = wrappers[index], None
+            assert isinstance(old, CustomWrapper)
+            arguments = old.arguments | wrapper.arguments
+            wrappers[index] = wrapper.model_copy(update={"arguments": arguments})
         else:
             wrappers.append(wrapper)
     for wrapper in wrappers:

@@ -20,6 +20,8 @@ from rollcast.policy.policy import Policy
 _MAX_SB3_DATA_BYTES = 1 << 26
 # Neither the version in CartPole-v1 nor the number in seed_3 is a step.
 _STEP = re.compile(r"(?<![v\d])(?<!seed)(?<!seed[-_=])\d+", re.IGNORECASE)
+_STEP_WORD = re.compile(r"step|iter|update|epoch|episode|checkpoint|ckpt", re.IGNORECASE)
+_MAX_SEED = 99
 
 
 @dataclass(eq=False)
@@ -45,6 +47,8 @@ class Inputs:
     """By the label that a plot shows. Only a name that the caller gave can have several."""
     groups: dict[str, list[str]]
     """The last checkpoint of each run, if some name has several runs."""
+    judged: list[str]
+    """The policies that verdicts and gates are about: each run's last, or two that were given."""
 
     @classmethod
     def of(cls, given: object, reward_model: object = None, *, expand: bool = True) -> Self:
@@ -53,7 +57,7 @@ class Inputs:
         With `expand`, a folder stands for its checkpoints.
         """
         entries, loose, named = list[Entry](), list[Run](), defaultdict[str, list[Run]](list)
-        for label, source in _flatten(given):
+        for label, source in (sources := list(_flatten(given))):
             runs = _runs_in(source) if expand else [[Entry(source)]]
             entries += [entry for run in runs for entry in run]
             (loose if label is None else named[label]).extend(runs)
@@ -65,12 +69,16 @@ class Inputs:
             _name([entry for run in runs for entry in run], label)
         if twice := [name for name, n in Counter(e.name for e in entries).items() if n > 1]:
             raise InvalidInputError(f"The policy {twice[0]} is given twice.")
-        groups = {label: [run[-1].name for run in runs] for label, runs in named.items()}
+        joined = {label: _join_checkpoints(runs, in_group=True) for label, runs in named.items()}
+        groups = {label: [run[-1].name for run in runs] for label, runs in joined.items()}
+        joined |= {label: [run] for label, run in _label(_join_checkpoints(loose)).items()}
+        finals = {run[-1] for runs in joined.values() for run in runs}
         return cls(
             entries,
             extra[0] if extra else None,
-            named | {label: [run] for label, run in _label(_join_checkpoints(loose)).items()},
-            groups if any(len(runs) > 1 for runs in named.values()) else {},
+            joined,
+            groups if any(len(runs) > 1 for runs in groups.values()) else {},
+            [each.name for each in entries if each in finals or len(sources) == len(entries) == 2],
         )
 
     @property
@@ -98,7 +106,11 @@ def training_step(path: Path) -> int | None:
         archive.open("data") as data,
     ):
         return int(json.loads(data.read(_MAX_SB3_DATA_BYTES))["num_timesteps"])
-    numbers = _STEP.findall(path.name)
+    return _last_number(path.name)
+
+
+def _last_number(text: str) -> int | None:
+    numbers = _STEP.findall(text)
     return int(numbers[-1]) if numbers else None
 
 
@@ -128,14 +140,23 @@ def _runs_in(source: object) -> list[Run]:
     return series if sum(len(each) > 1 for each in series) > 1 else [run]
 
 
-def _join_checkpoints(runs: list[Run]) -> list[Run]:
+def _join_checkpoints(runs: list[Run], *, in_group: bool = False) -> list[Run]:
     """Join single files into runs, as when a shell has expanded `logs/*.zip`."""
     singles = [run[0] for run in runs if len(run) == 1]
     joined = [run for run in runs if len(run) > 1]
     for series in map(_in_order, _series(singles)):
-        is_run = len({entry.step for entry in series} - {None}) == len(series)
-        joined += [series] if is_run else [[entry] for entry in series]
+        joined += [series] if _is_run(series, in_group) else [[entry] for entry in series]
     return joined
+
+
+def _is_run(series: Run, in_group: bool) -> bool:
+    """Whether the numbers in these names count steps. In a group, small ones are seeds."""
+    numbers = [_last_number(str(entry.source)) or 0 for entry in series]
+    names_steps = _STEP_WORD.search(Path(str(series[0].source)).name)
+    if in_group and max(numbers) <= _MAX_SEED and not names_steps:
+        return False
+    steps = {entry.step for entry in series} - {None}
+    return len(steps) == len(series) and numbers == sorted(numbers)
 
 
 def _series(entries: Sequence[Entry]) -> list[Run]:

@@ -1,14 +1,15 @@
 """The arguments that the local functions share, and how their keywords are validated."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from inspect import isclass
 from os import PathLike
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 
-from rollcast.errors import InvalidInputError, from_validation
+from rollcast.errors import InvalidInputError, did_you_mean, from_validation
 from rollcast.settings import AllowList
 
 if TYPE_CHECKING:
@@ -20,7 +21,7 @@ ModelT = TypeVar("ModelT", bound=BaseModel)
 
 
 def _warn(notice: str) -> None:
-    warnings.warn(notice, stacklevel=2)
+    warnings.warn(notice.replace("warning: ", "", 1), stacklevel=2)
 
 
 @dataclass(frozen=True)
@@ -52,4 +53,15 @@ def validate(model: type[ModelT], values: object) -> ModelT:
         return model.model_validate(values)
     except ValidationError as error:
         problem = from_validation(error, "")
-        raise InvalidInputError(str(problem).removeprefix(": "), field=problem.field) from None
+        message, field = str(problem).removeprefix(": "), problem.field
+        if field and error.errors()[0]["type"] == "extra_forbidden":
+            message += "." + did_you_mean(field, _field_names(model))
+        raise InvalidInputError(message, field=field) from None
+
+
+def _field_names(model: type[BaseModel]) -> Iterator[str]:
+    for name, field in model.model_fields.items():
+        yield name
+        for kind in (field.annotation, *get_args(field.annotation)):
+            if isclass(kind) and not get_args(kind) and issubclass(kind, BaseModel):
+                yield from (f"{name}.{inner}" for inner in kind.model_fields)

@@ -4,7 +4,6 @@ import html
 import io
 import mimetypes
 from base64 import b64encode
-from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -12,10 +11,12 @@ from pydantic import Field
 
 from rollcast.errors import MissingPackageError
 from rollcast.local.curves import Curves, learning_curves
-from rollcast.local.inputs import Run
+from rollcast.local.inputs import Inputs
 from rollcast.local.plots import draw
-from rollcast.rendering.analysis import compare_policies
-from rollcast.rendering.result import Result
+from rollcast.policy.recipe import Recipe
+from rollcast.rendering.analysis import analyse
+from rollcast.rendering.result import Comparison, EpisodeResult, Result
+from rollcast.rendering.spec import JobSpec
 from rollcast.rendering.tables import Table, as_text, estimate_text, report
 
 if TYPE_CHECKING:
@@ -30,36 +31,34 @@ class LocalResult(Result):
 
     curves: Curves = Field(default_factory=dict, exclude=True)
     """Learning curves by label, if checkpoints of training runs were played."""
-    final_policies: list[str] = Field(default_factory=list, exclude=True)
-    """The last checkpoint of each curve."""
+    judged: list[Comparison] = Field(default_factory=list, exclude=True)
+    """The comparisons that are printed, which leave out a run's earlier checkpoints."""
 
     @classmethod
-    def with_curves(cls, result: Result, runs: Mapping[str, Sequence[Run]]) -> Self:
-        finals = [group[0][-1].name for group in runs.values()]
-        return cls(**dict(result), curves=learning_curves(runs, result), final_policies=finals)
+    def from_job(cls, result: Result, inputs: Inputs, judged: JobSpec) -> Self:
+        """`judged` is the job without the earlier checkpoints. It decides the gate."""
+        played = {variant.name: list[EpisodeResult]() for variant in judged.variants}
+        for episode in result.episodes:
+            played.get(episode.policy, []).append(episode)
+        verdicts = result
+        if len(played) < len(result.ranking):
+            verdicts = analyse(judged, played, dict.fromkeys(played, Recipe()))
+        curves = learning_curves(inputs.runs, result)
+        fields = dict(result) | {"gate": verdicts.gate}
+        return cls(**fields, curves=curves, judged=verdicts.comparisons)
 
     def plot(self) -> "Figure":
         """Draw the sweep, the learning curves or else the returns, as a matplotlib figure."""
         return draw(self, self.curves)
 
-    def blocks(self) -> Iterator[Table | str]:
-        """Yield the tables and sentences. Runs are judged by their last checkpoints."""
-        if self.curves:
-            finals = [
-                [e for e in self.episodes if e.policy == name] for name in self.final_policies
-            ]
-            yield from report(self, compare_policies(finals))
-        else:
-            yield from report(self, self.comparisons)
-
     def __str__(self) -> str:
-        text = as_text(self.blocks())
+        text = as_text(report(self, self.judged))
         return f"{text}\n\n{as_text([_curve_table(self.curves)])}" if self.curves else text
 
     __repr__ = __str__
 
     def _repr_html_(self) -> str:
-        parts = [*map(_as_html, self.blocks())]
+        parts = [*map(_as_html, report(self, self.judged))]
         if len(self.episodes) > 1 or self.sweep:
             parts.append(self._plot_html())
         room = _MAX_EMBEDDED_BYTES

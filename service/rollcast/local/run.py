@@ -145,6 +145,7 @@ def _run_job(
     fields |= {"reward_model": inputs.reward_model and inputs.reward_model.name}
     limits = validate(Limits, limits)
     spec = validate(JobSpec, fields | {"video": video, "env": env_id}).within(limits)
+    judged = _without_earlier_checkpoints(spec, inputs)
     if env_function is not None and workers > 1:
         raise InvalidInputError("A function as env works only in this process, so with workers=1.")
     if plot:
@@ -170,12 +171,27 @@ def _run_job(
         work = partial(rendering.run_job, spec, loaded, evaluate_all=RangePool(loaded, workers))
         played = _run(work, outputs, tables, allow_list, limits, callbacks, env_function)
 
-    result = LocalResult.with_curves(played, inputs.runs)
+    result = LocalResult.from_job(played, inputs, judged)
     if plot:
         save_plot(result.plot(), Path(plot))
     for warning in result.warnings:
         callbacks.on_notice(f"warning: {warning}")
+    if env_function and tables.trace:
+        callbacks.on_notice(f"{tables.trace} cannot be replayed, because env is a function.")
     return result
+
+
+def _without_earlier_checkpoints(spec: JobSpec, inputs: Inputs) -> JobSpec:
+    first, *others = inputs.judged
+    if spec.gate and spec.gate.max_regression is not None and not others:
+        raise InvalidInputError(
+            f"These are checkpoints of one run, of which the gate judges only the last, {first}. "
+            "To set it against the others, name each one, as in new=PATH old=PATH.",
+            field="gate.max_regression",
+        )
+    if {run for runs in spec.groups.values() for run in runs} - set(inputs.judged):
+        return spec  # The caller's own `groups` name earlier checkpoints.
+    return spec.model_copy(update={"policy": first, "compare": tuple(others)})
 
 
 def _load(inputs: Inputs, folder: Path, callbacks: Callbacks, **options: Any) -> dict[str, Policy]:

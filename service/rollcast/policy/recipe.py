@@ -233,6 +233,8 @@ def _read_assignments(item: object) -> dict[Any, Any]:
     if isinstance(item, str):
         key, equals, text = item.partition("=")
         if equals and key.strip().isidentifier():
+            if re.match(r"[\w.+-]*[, ]+\w+=", text):
+                raise InvalidInputError(f"{item!r:.200} has several arguments. Repeat the flag.")
             return {key.strip(): _literal(text.strip())}
         if isinstance(whole := _literal(item), dict):
             return whole

@@ -26,6 +26,7 @@ Episodes = Sequence[EpisodeResult]
 # Chance makes fewer wins in a row more than 5% of the time, and equal ones leave no interval.
 _MIN_EQUAL_WINS = 6
 _MAX_LISTED = 4
+_ONE_EPISODE = "The gate rests on one episode. Play more with --episodes."
 
 
 def analyse(spec: JobSpec, played: Mapping[str, Episodes], recipes: Mapping[str, Recipe]) -> Result:
@@ -33,9 +34,7 @@ def analyse(spec: JobSpec, played: Mapping[str, Episodes], recipes: Mapping[str,
     names, stride = list(played), spec.variant_count // len(spec.policies)
     at_each_value = [names[start::stride] for start in range(stride)]
     comparisons = [
-        comparison
-        for rivals in at_each_value
-        for comparison in compare_policies([played[name] for name in rivals])
+        _compare(played[first], played[name]) for first, *others in at_each_value for name in others
     ]
     runs = {
         name: np.array([returns_of(played[run]) for run in group])
@@ -49,6 +48,7 @@ def analyse(spec: JobSpec, played: Mapping[str, Episodes], recipes: Mapping[str,
         warnings=[
             *_different_environments({name: recipes[name] for name in at_each_value[0]}),
             *_missing_successes(played),
+            *([_ONE_EPISODE] if spec.gate and len(spec.seeds) == 1 else []),
         ],
     )
     sweep = list(_sweep_points(spec, spec.sweep, result, played)) if spec.sweep else []
@@ -58,11 +58,6 @@ def analyse(spec: JobSpec, played: Mapping[str, Episodes], recipes: Mapping[str,
 
 def returns_of(episodes: Episodes) -> Array:
     return np.array([episode.episode_return for episode in episodes])
-
-
-def compare_policies(played: Sequence[Episodes]) -> list[Comparison]:
-    """Compare the first policy's episodes with each other policy's, which are of the same seeds."""
-    return [_compare(played[0], other) for other in played[1:]]
 
 
 def _compare(ours: Episodes, theirs: Episodes) -> Comparison:

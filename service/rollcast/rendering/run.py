@@ -5,6 +5,7 @@ from contextlib import closing
 from pathlib import Path
 
 from rollcast.envs.factory import EnvFactory
+from rollcast.errors import InvalidInputError
 from rollcast.policy.policy import Policy
 from rollcast.rendering.analysis import analyse
 from rollcast.rendering.context import RunContext
@@ -86,6 +87,11 @@ def replay(trace: Trace, video: VideoSpec, context: RunContext) -> Result:
         episodes = {seed: by_policy[name] for seed, by_policy in trace.episodes.items()}
         predicted = all(episode.predicted_rewards is not None for episode in episodes.values())
         check_overlay_needs(video, reward_model=predicted)
+        if not policy.environment.id:
+            raise InvalidInputError(
+                "This trace cannot be replayed, because a function made its environment. "
+                "Play with a registered id as env, and with env_kwargs and env_wrappers."
+            )
         env_factory = EnvFactory.resolve(policy.environment, context.allow_list)
         check_side_by_side(env_factory, len(trace.policies))
         replayers[name] = EpisodeReplayer(env_factory, policy.manifest, episodes)
