@@ -50,7 +50,7 @@ def serve(policies: Sequence[Path], settings: Settings, as_json: bool) -> None:
 @click.command(cls=ModelCommand)
 @json_option
 def demo(settings: Settings, as_json: bool) -> None:
-    """Serve the bundled Pong and CartPole policies, and print the address of a first video.
+    """Serve the bundled Pong, CartPole and chase policies, and print a first video's address.
 
     Example: rollcast demo --http-port 8080
     """
