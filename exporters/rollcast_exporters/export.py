@@ -248,6 +248,7 @@ def _manifest(graph: PolicyGraph, context: ExportContext, importer: Importer) ->
         state_size=imported.state_size,
         takes_mask=imported.takes_mask,
         mask_is_optional=imported.mask_is_optional,
+        masked_branches=imported.masked_branches,
         choice=imported.choice,
         default_mode=mode,
         provenance=context.provenance(importer.name, imported.algorithm),

@@ -18,7 +18,7 @@ from rollcast.policy.distributions import (
     parameter_width,
 )
 from rollcast.policy.manifest import Kind, Reference
-from rollcast.policy.spaces import ActionSpace, Box, Discrete, MultiBinary
+from rollcast.policy.spaces import ActionSpace, Box, Discrete, MultiBinary, MultiDiscrete
 from rollcast_client.types import Array, Mode
 from rollcast_exporters.actions import parse_sizes
 from rollcast_exporters.checkpoint import Checkpoint
@@ -51,6 +51,7 @@ class ImportedPolicy:
 
     takes_mask: bool = False
     mask_is_optional: bool = False
+    masked_branches: MultiDiscrete | None = None
     predict: Callable[[dict[str, Array], Array | None, Array | None], Array] | None = None
     """The framework's own greedy actions for inputs, state and mask, where it is installed."""
     compared_with: Reference = "reconstruction"

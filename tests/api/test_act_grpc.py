@@ -37,9 +37,9 @@ BAD_REQUESTS = [
     (request("echo", FLAT, outputs=["luck"]), "INVALID_ARGUMENT", "no output 'luck'"),
     (request("echo", FLAT, mask=tensor(FLAT == 0)), "INVALID_ARGUMENT", "takes no action mask"),
     (
-        request("echo", FLAT, state=tensor(np.zeros((1, 32), np.uint8))),
+        request("echo", FLAT, state=tensor(np.eye(1, 32, 31, np.uint8))),
         "INVALID_ARGUMENT",
-        "Reset the agents that join",
+        "state is not one that Act returned",
     ),
     (
         request("echo", np.zeros((16_385, 4))),

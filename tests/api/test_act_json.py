@@ -135,3 +135,12 @@ def test_large_messages_are_answered_as_small_ones_are(server):
         posted, streamed = post(server, **body), exchange(socket, **body, return_state=True)
     assert (posted["actions"], posted["outputs"]) == expected
     assert posted == streamed
+
+
+def test_a_null_costs_one_agent_its_action_with_skip_invalid(server):
+    body = {"policy": "echo", "observations": [[0, 9, 0, 0], [None, 0, 9, 0]], "agent_ids": [4, 8]}
+    answer = post(server, **body, mode="greedy", skip_invalid=True)
+    (skipped,) = answer["skipped"]
+    assert (answer["actions"], skipped["row"], skipped["agent_id"]) == ([1, 0], 1, 8)
+    assert server.http.post("/act", json=body).json()["detail"] == skipped["message"]
+    assert "NaN or an infinity, in row 1 (agent 8) at [0]" in skipped["message"]

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from rollcast.errors import InvalidInputError
 from rollcast.policy.distributions import ActionDistribution, Categorical, GraphSampled
 from rollcast.policy.session import MASK, NEXT_STATE
-from rollcast.policy.spaces import Box, Dict
+from rollcast.policy.spaces import Box, Dict, MultiDiscrete
 from rollcast_exporters.actions import discrete_space
 from rollcast_exporters.context import ExportContext
 from rollcast_exporters.frameworks.generic_onnx import UNSEEDED_NOTE, tensor_names
@@ -71,12 +71,13 @@ def _read(context: ExportContext) -> ImportedPolicy:
     setup = TrainingSetup(observed, observation_space=observed, guess_env=False)
     observations = infer_preprocessing(context, setup)
 
+    sizes = tuple(map(WrappedOnnx(model, branches).width, branches)) if branches else ()
     choice: ActionDistribution
     if only_discrete:
         context.note(
             "The graph's own sampling, which seeds do not control, is replaced by Rollcast's."
         )
-        space, choice = discrete_space(tuple(map(network.graph.width, branches))), Categorical()
+        space, choice = discrete_space(sizes), Categorical()
     else:
         context.note(UNSEEDED_NOTE)
         space, choice = Box(shape=(sum(map(network.graph.width, roles["action"])),)), GraphSampled()
@@ -87,8 +88,9 @@ def _read(context: ExportContext) -> ImportedPolicy:
         action_space=space,
         choice=choice,
         default_mode="sample",
-        takes_mask=only_discrete,
-        mask_is_optional=only_discrete,
+        takes_mask=bool(branches),
+        mask_is_optional=bool(branches),
+        masked_branches=MultiDiscrete(nvec=sizes) if branches and not only_discrete else None,
         unchecked=tuple(role for role, names in roles.items() if is_random(model, names[0])),
         finish=network.graph.splice,
     )

@@ -74,7 +74,8 @@ class PolicyGraph(nn.Module):
         if imported.state_size:
             inputs[STATE] = np.zeros((count, imported.state_size), np.float32)
         if imported.takes_mask:
-            inputs[MASK] = np.ones((count, parameter_width(imported.action_space)), bool)
+            width = parameter_width(imported.masked_branches or imported.action_space)
+            inputs[MASK] = np.ones((count, width), bool)
         return inputs
 
     def forward(self, inputs: Sequence[Tensor]) -> Tensors:

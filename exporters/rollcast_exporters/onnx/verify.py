@@ -261,7 +261,7 @@ def _texts(policy: Policy, agents: int, random: np.random.Generator) -> Array:
 
 
 def _masks(policy: Policy, agents: int, random: np.random.Generator) -> Array:
-    sizes = branches(policy.manifest.action_space)
+    sizes = branches(policy.manifest.masked_space)
     masks = random.random((agents, sum(sizes))) < 0.5
     for start, size in zip(accumulate(sizes, initial=0), sizes, strict=False):
         masks[np.arange(agents), start + random.integers(size, size=agents)] = True

@@ -20,6 +20,8 @@ from rollcast_client.v1 import policy_pb2 as pb
 _MODE_NAMES: dict[int, str | None] = {code: mode for mode, code in MODES.items()}
 _NOT_NUMERIC = np.dtype(str)
 _ID, _FLAG = np.dtype("<u8"), np.dtype(bool)
+_FLAGS = ("preprocessed", "return_state", "upgrade", "skip_invalid", "describe")
+_PLAIN_FIELDS = {"policy", "tick", *_FLAGS}
 _MAX_LISTED_ELEMENTS = 256
 _LARGE_BYTES = 1 << 20
 _FEW_NUMBERS = 32  # NumPy reads so few faster from a list.
@@ -48,7 +50,7 @@ def decode_request(message: bytes, limits: Limits) -> ActRequest:
                 request.agent_ids = np.frombuffer(value, _ID)
             case "packed_reset" if request.reset is None and not value.translate(None, b"\0\1"):
                 request.reset = np.frombuffer(value, _FLAG)
-            case "policy" | "tick" | "preprocessed" | "return_state" | "upgrade" as name:
+            case name if name in _PLAIN_FIELDS:
                 setattr(request, name, value)
             case "mode":
                 request.mode = _MODE_NAMES.get(value, value)
@@ -91,6 +93,10 @@ def encode_response(response: ActResponse) -> bytes:
         write_tensor(message.state, response.state)
     if response.versions:
         message.versions.extend(response.versions)
+    for skipped in response.skipped:
+        message.skipped.add(**skipped._asdict())
+    if response.info:
+        message.info.CopyFrom(_policy_info(*response.info))
     if error := response.error:
         message.error.CopyFrom(
             pb.Error(
@@ -119,7 +125,10 @@ async def policy_list(cache: PolicyCache) -> pb.ListPoliciesResponse:
 async def policy_info(cache: PolicyCache, wanted: str) -> pb.PolicyInfo:
     """What `GetPolicy` tells a client."""
     (name, _), batcher = await cache.get(wanted)
-    policy, limits = batcher.policy, cache.limits
+    return _policy_info(name, batcher.policy, cache.limits)
+
+
+def _policy_info(name: str, policy: Policy, limits: Limits) -> pb.PolicyInfo:
     manifest = policy.manifest
     return pb.PolicyInfo(
         name=name,

@@ -1,6 +1,6 @@
 """Describing an array before it exists, and checking one that arrives."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +13,22 @@ ANY_LENGTH = -1
 
 # Unsigned bytes are refused where floats are expected: they are usually unscaled pixels.
 _ACCEPTED_KINDS = {"f": "fi", "i": "iub", "u": "iub", "b": "iub", "U": "U"}
+
+
+class BadRowsError(InvalidInputError):
+    """Some agents' values are bad. The message is about the first of them."""
+
+    ids: Array
+    """Their ids, which the batcher adds."""
+
+    def __init__(self, is_bad: Array, explain: Callable[[int, str], str], field: str) -> None:
+        """`explain` takes a row, and what to call it."""
+        self.rows: list[int] = np.flatnonzero(is_bad.reshape(len(is_bad), -1).any(1)).tolist()
+        self.explain = explain
+        super().__init__(explain(self.rows[0], f"row {self.rows[0]}"), field=field)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return InvalidInputError, self.args, {"field": self.field}  # `explain` cannot be pickled.
 
 
 @dataclass(frozen=True)
@@ -40,16 +56,19 @@ class ArraySpec:
     def check_values(self, batch: Array, name: str) -> None:
         """Refuse NaN, infinity and categories that do not exist."""
         if self.dtype.kind == "f" and not all_finite(batch):
-            agent, *position = np.argwhere(~np.isfinite(batch))[0].tolist()
-            raise InvalidInputError(
-                f"{name} holds a NaN or an infinity, in row {agent} at {position}. "
-                f"A number too large for {self.dtype} counts as one.",
-                field=name,
-            )
-        if self.choices is not None and ((batch < 0) | (batch >= self.choices)).any():
-            raise InvalidInputError(
-                f"{name} must be at least 0 and below {self.choices}.", field=name
-            )
+            is_bad = ~np.isfinite(batch)
+
+            def explain(row: int, where: str) -> str:
+                position = [int(n) for n in np.unravel_index(is_bad[row].argmax(), batch.shape[1:])]
+                return (
+                    f"{name} holds a NaN or an infinity, in {where} at {position}. "
+                    f"A number too large for {self.dtype} counts as one."
+                )
+
+            raise BadRowsError(is_bad, explain, name)
+        if self.choices is not None and (outside := (batch < 0) | (batch >= self.choices)).any():
+            rule = f"{name} must be at least 0 and below {self.choices}"
+            raise BadRowsError(outside, lambda _, where: f"{rule}, and is not in {where}.", name)
 
     def _fit_shape(self, batch: Array, name: str) -> Array:
         if self.shape == (ANY_LENGTH,) and batch.ndim == 2 and batch.size:

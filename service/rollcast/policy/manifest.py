@@ -8,7 +8,7 @@ from pydantic import ConfigDict, Field, model_validator
 from rollcast.policy.distributions import ActionDistribution, Categorical, EpsilonGreedy, Gaussian
 from rollcast.policy.pipeline import InputPipeline
 from rollcast.policy.recipe import Recipe
-from rollcast.policy.spaces import MAX_ELEMENTS, ActionSpace, Box, Discrete, Space
+from rollcast.policy.spaces import MAX_ELEMENTS, ActionSpace, Box, Discrete, MultiDiscrete, Space
 from rollcast.utils.model import FrozenModel
 from rollcast_client.types import Mode
 
@@ -139,11 +139,18 @@ class Manifest(FrozenModel):
     """The width of the graph's `state` input; 0 if it is not recurrent."""
     takes_mask: bool = False
     mask_is_optional: bool = False
+    masked_branches: MultiDiscrete | None = Field(None, exclude_if=lambda value: value is None)
+    """What the mask covers, if the action is one vector of continuous and then discrete parts."""
     choice: ActionDistribution
     default_mode: Mode = "greedy"
     provenance: Provenance
     checked: GraphCheck | None = None
     played: PlayCheck | None = None
+
+    @property
+    def masked_space(self) -> ActionSpace:
+        """The choices that a mask allows or forbids."""
+        return self.masked_branches or self.action_space
 
     @property
     def warning(self) -> str | None:
@@ -156,6 +163,8 @@ class Manifest(FrozenModel):
         baseline = self.played and self.played.baseline
         if self.format_version == 1 and (self.provenance.candidates or compared_with or baseline):
             raise ValueError("candidates, compared_with and baseline need format 2")
+        if self.format_version == 1 and self.masked_branches:
+            raise ValueError("masked_branches needs format 2")
         if self.format_version < self.environment.format_version:
             raise ValueError("action_delay, observation_noise and custom wrappers need format 2")
         return self
@@ -170,6 +179,6 @@ class Manifest(FrozenModel):
         }
         if not fits.get(type(self.choice), True):
             raise ValueError(f"the {self.choice.rule} rule cannot choose from {self.action_space}")
-        if self.takes_mask and continuous:
+        if self.takes_mask and isinstance(self.masked_space, Box):
             raise ValueError("continuous actions cannot be masked")
         return self

@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from rollcast.errors import InvalidInputError, format_error
-from rollcast.policy.arrays import ArraySpec, all_finite, conform_all
+from rollcast.policy.arrays import ArraySpec, BadRowsError, all_finite, conform_all
 from rollcast.policy.batch import PolicyInput, PolicyOutput
 from rollcast.policy.distributions import MoveAndSpeak, parameter_width, split_branches
 from rollcast.policy.file import read_manifest, version_of
@@ -61,7 +61,7 @@ class Policy:
         self.manifest, self.session = manifest, session
         self.pipeline = Pipeline(manifest.observation_space, manifest.pipeline)
         self.state_layout = StateLayout(self.version, manifest.state_size, self.pipeline.stacks)
-        self.mask_spec = ArraySpec(np.dtype(bool), (parameter_width(manifest.action_space),))
+        self.mask_spec = ArraySpec(np.dtype(bool), (parameter_width(manifest.masked_space),))
         self.outputs = [
             name
             for name in OUTPUTS
@@ -246,20 +246,22 @@ class Policy:
         for name, spec in self.input_specs(batch.preprocessed).items():
             spec.check_values(batch.observations[name], name)
         if batch.mask is not None:
-            for branch in split_branches(batch.mask, self.manifest.action_space):
+            for branch in split_branches(batch.mask, self.manifest.masked_space):
                 if not (allows_some := branch.any(1)).all():
-                    raise InvalidInputError(
-                        f"mask allows no action in row {allows_some.argmin()}.", field="mask"
+                    raise BadRowsError(
+                        ~allows_some, lambda _, where: f"mask allows no action in {where}.", "mask"
                     )
 
     def _check_finite(self, outputs: Mapping[str, Array]) -> None:
+        def explain(_: int, where: str) -> str:
+            return (
+                f"The network's {name} came out as NaN or infinite in {where}: "
+                "the observations are far too large, or its weights are damaged."
+            )
+
         for name in self.manifest.choice.parameters or ("action",):
             if not all_finite(outputs[name]):
-                raise InvalidInputError(
-                    f"The network's {name} came out as NaN or infinite: "
-                    "the observations are far too large, or its weights are damaged.",
-                    field="observations",
-                )
+                raise BadRowsError(~np.isfinite(outputs[name]), explain, "observations")
 
     def _warm_up(self) -> None:
         """Run once, and hold every output to the shape that the manifest promises."""

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from rollcast.errors import InvalidInputError
-from rollcast.policy.arrays import ArraySpec, all_finite
+from rollcast.policy.arrays import ArraySpec, BadRowsError, all_finite
 from rollcast.policy.rng import make_keys
 from rollcast_client.types import Array
 
@@ -116,7 +116,11 @@ class StateLayout:
     def check_memory(self, state: Array) -> None:
         """Refuse recurrent memory that holds a NaN or an infinity."""
         if not all_finite(self.memory(state)):
-            raise InvalidInputError("state is damaged: its memory holds a NaN.", field="state")
+            raise BadRowsError(
+                ~np.isfinite(self.memory(state)),
+                lambda _, where: f"state is damaged: its memory holds a NaN, in {where}.",
+                "state",
+            )
 
     def _field(self, state: Array, name: str) -> Array:
         return np.asarray(state[:, : self.width].view(self._row)[name][:, 0])

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rollcast.errors import OverloadedError
+from rollcast.policy.arrays import BadRowsError
 from rollcast.policy.batch import PolicyInput, PolicyOutput
 from rollcast.policy.policy import Policy
 from rollcast.serving.metrics import ActMetrics
@@ -175,6 +176,8 @@ class Batcher:
                 await self._run_batch(batch[:half])
                 await self._run_batch(batch[half:])
             elif not batch[0].future.done():
+                if isinstance(error, BadRowsError):
+                    error.ids = batch[0].item.ids[error.rows]
                 batch[0].future.set_exception(error)
 
     async def _answer(self, batch: list[_Waiting]) -> None:

@@ -2,19 +2,21 @@
 
 import asyncio
 from collections import defaultdict
+from dataclasses import replace
 from time import perf_counter
 from typing import NamedTuple
 
 import numpy as np
 
 from rollcast.errors import InvalidInputError, NotFoundError, RollcastError
-from rollcast.policy.arrays import match_names
+from rollcast.policy.arrays import BadRowsError, match_names
 from rollcast.policy.graph import VALUE
 from rollcast.policy.policy import Policy
-from rollcast.policy.state import HEADER_BYTES, pad_state, versions_in
+from rollcast.policy.state import HEADER_BYTES, empty_state, pad_state, versions_in
 from rollcast.serving.batcher import Batcher, BatchItem, BatchSlice
 from rollcast.serving.cache import LoadedPolicy, PolicyCache
-from rollcast.serving.messages import ActRequest, ActResponse, Tensor
+from rollcast.serving.messages import ActRequest, ActResponse, Description, Tensor
+from rollcast.serving.skipping import agents_at_fault, no_answers, with_skipped
 from rollcast.serving.state import SessionAgents
 from rollcast.utils.logs import public_error
 from rollcast_client.types import Array
@@ -50,22 +52,20 @@ class InferenceHandler:
         began = perf_counter()
         loaded = self.cache.loaded.get(request.policy) or await self.cache.get(request.policy)
         batcher, agents = loaded.batcher, None if session is None else session[loaded.ref.name]
+        if request.describe:
+            if request.observations or request.leave is not None:
+                raise InvalidInputError("describe needs a request of its own.", field="describe")
+            info = Description(loaded.ref.name, batcher.policy, self.limits)
+            return ActResponse(request.tick, info=info)
         if agents is None:
             request.return_state = True
-            response = await self._act_with_rows(request, loaded, None)
         elif request.leave is not None and not request.observations:
             agents.remove(request.leave)
             return ActResponse(request.tick)
-        elif request.state is not None or not agents.are_all_in(batcher.table):
-            response = await self._act_with_rows(request, loaded, agents)
-        else:  # The usual case, in which the state stays in its table.
-            item = self._decode(request, batcher.policy)
-            slots = agents.slots(item.ids, batcher.table) if request.leave is None else None
-            if slots is None:
-                answer = await _join_and_leave(batcher, item, agents, request.leave)
-            else:
-                answer = await batcher.submit(item, slots, is_held=True)
-            response = _response(request, batcher, answer)
+        try:
+            response = await self._act(request, loaded, agents)
+        except BadRowsError as error:
+            response = await self._act_without(error, request, loaded, agents)
         batcher.metrics.seconds.observe(perf_counter() - began)
         return response
 
@@ -75,6 +75,49 @@ class InferenceHandler:
         self.metrics.errors(error.grpc_code).inc()
         return error
 
+    async def _act(
+        self, request: ActRequest, loaded: LoadedPolicy, agents: SessionAgents | None
+    ) -> ActResponse:
+        batcher = loaded.batcher
+        if agents is None or request.state is not None or not agents.are_all_in(batcher.table):
+            return await self._act_with_rows(request, loaded, agents)
+        item = self._decode(request, batcher.policy)  # As usual, the state stays in its table.
+        slots = agents.slots(item.ids, batcher.table) if request.leave is None else None
+        if slots is None:
+            answer = await _join_and_leave(batcher, item, agents, request.leave)
+        else:
+            answer = await batcher.submit(item, slots, is_held=True)
+        return _response(request, batcher, answer)
+
+    async def _act_without(
+        self,
+        error: BadRowsError,
+        request: ActRequest,
+        loaded: LoadedPolicy,
+        agents: SessionAgents | None,
+    ) -> ActResponse:
+        """Leave out the bad rows. Each check names all of its own, so this takes few attempts."""
+        skipped = agents_at_fault(error, request)
+        if not request.skip_invalid:
+            raise InvalidInputError(skipped[0].message, field=error.field) from None
+        while True:
+            rows = [each.row for each in skipped]
+            if len(rows) == request.rows:
+                if agents is not None and request.leave is not None:
+                    agents.remove(request.leave)
+                response = no_answers(request, loaded.batcher.policy)
+                break
+            try:
+                rest = replace(request, left_out=rows, is_reused=False, decoded=None)
+                response = await self._act(rest, loaded, agents)
+                break
+            except BadRowsError as more:
+                skipped = sorted(skipped + agents_at_fault(more, request))
+        self.metrics.errors(error.grpc_code).inc()
+        brought = None if request.state is None else _decode_state(request.state)[rows]
+        ids = as_ids(request.rows, request.agent_ids)[rows]
+        return with_skipped(response, skipped, _brought_or_held(brought, agents, ids, None))
+
     async def _act_with_rows(
         self, request: ActRequest, loaded: LoadedPolicy, agents: SessionAgents | None
     ) -> ActResponse:
@@ -83,8 +126,7 @@ class InferenceHandler:
         batcher = await self._batcher_of_first_agent(request, loaded, state, agents)
         item = self._decode(request, batcher.policy)
         as_ids(len(item.ids), item.ids)
-        if state is None:
-            item, state = self._stored_or_new_state(item, batcher.policy, agents, request.leave)
+        item, state = self._state_of(item, batcher.policy, agents, request, state)
         groups = await self._group_by_version(request, loaded, item, state)
         slices = await (_submit(groups) if agents is None else self._hold(groups, agents, request))
         if len(groups) == 1:
@@ -100,9 +142,11 @@ class InferenceHandler:
         agents: SessionAgents | None,
     ) -> Batcher:
         """A version by which to read the observations, before it is known how many there are."""
-        if state is None and agents and not agents.are_all_in(loaded.batcher.table):
+        if agents and not agents.are_all_in(loaded.batcher.table):
             first = as_ids(1, None if request.agent_ids is None else request.agent_ids[:1])
-            state = _read_held(agents, first, request.leave)
+            state = _brought_or_held(
+                None if state is None else state[:1], agents, first, request.leave
+            )
         if state is None or request.upgrade or (request.reset is not None and request.reset[0]):
             return loaded.batcher
         version = int(versions_in(state)[0])
@@ -136,19 +180,35 @@ class InferenceHandler:
             None if reset is None else as_flags(reset, count),
             as_seeds(request.seed, count),
         )
+        request.rows = count
+        if request.left_out:
+            return _select(item, np.delete(np.arange(count), request.left_out))
         if request.is_reused and all(map(_is_view, batch.observations.values())):
             request.decoded = policy.version, item
         return item
 
-    def _stored_or_new_state(
-        self, item: BatchItem, policy: Policy, agents: SessionAgents | None, leave: Array | None
+    def _state_of(
+        self,
+        item: BatchItem,
+        policy: Policy,
+        agents: SessionAgents | None,
+        request: ActRequest,
+        brought: Array | None,
     ) -> tuple[BatchItem, Array]:
-        """The state of agents that bring none. Those who are new to a session are reset."""
-        if agents is None:
+        """Each agent's state. One that neither brings any nor is held is new, and is reset."""
+        if brought is not None:
+            if len(brought) != request.rows:
+                raise InvalidInputError(
+                    f"state has {len(brought)} rows for {request.rows} agents.", field="state"
+                )
+            brought = np.delete(brought, request.left_out, 0) if request.left_out else brought
+            if policy.state_layout.matches_version(brought):
+                return item, brought
+        elif agents is None:
             size = len(item.ids) * policy.state_layout.width
             self.limits.enforce("max_state_bytes", size, "Bytes of agent state")
             return item, policy.state_layout.start(item.ids, item.seeds)
-        state = _read_held(agents, item.ids, leave)
+        state = _brought_or_held(brought, agents, item.ids, request.leave)
         return item._replace(reset=_either(versions_in(state) == 0, item.reset)), state
 
     async def _group_by_version(
@@ -156,10 +216,6 @@ class InferenceHandler:
     ) -> list[_Group]:
         """Split the agents by version. Each group is checked against its own."""
         count, target = len(item.ids), loaded.batcher.policy
-        if len(state) != count:
-            raise InvalidInputError(
-                f"state has {len(state)} rows for {count} agents.", field="state"
-            )
         if target.state_layout.matches_version(state):
             return [_Group(loaded.batcher, np.arange(count), item, state)]
 
@@ -181,8 +237,7 @@ class InferenceHandler:
                     field="policy",
                 )
             layout.check_width(state[rows[~reset[rows]]])
-            seeds = item.seeds if item.seeds is None or len(item.seeds) == 1 else item.seeds[rows]
-            part = BatchItem(decoded.select(rows), item.ids[rows], reset[rows], seeds)
+            part = _select(item._replace(input=decoded, reset=reset), rows)
             groups.append(_Group(batcher, rows, part, state[rows]))
         return groups
 
@@ -190,11 +245,6 @@ class InferenceHandler:
         (name, label), version = loaded.ref, f"{number:016x}"
         if version == loaded.batcher.policy.version:
             return loaded.batcher
-        if not number:
-            raise InvalidInputError(
-                "An empty state does not fit an agent that goes on. Reset the agents that join.",
-                field="state",
-            )
         try:
             if not loaded.ref.is_version:
                 return (await self.cache.get(f"{name}@{version}")).batcher
@@ -244,15 +294,33 @@ def _is_view(array: Array) -> bool:
 def _decode_state(tensor: Tensor) -> Array:
     state = tensor.decode("state")
     if state.dtype != np.uint8 or state.ndim != 2 or state.shape[1] < HEADER_BYTES:
-        raise InvalidInputError("state is not one that Act returned.", field="state")
+        raise _not_a_state()
     return state
 
 
-def _read_held(agents: SessionAgents, ids: Array, leave: Array | None) -> Array:
-    state = agents.read(ids)
+def _brought_or_held(
+    brought: Array | None, agents: SessionAgents | None, ids: Array, leave: Array | None
+) -> Array:
+    """The rows that were brought, with the session's own in place of those that are zeros."""
+    held = agents.read(ids) if agents else empty_state(len(ids))
     if leave is not None:  # An id that leaves and acts in one request is a new agent.
-        state[np.isin(ids, leave)] = 0
-    return state
+        held[np.isin(ids, leave)] = 0
+    if brought is None:
+        return held
+    if brought[is_blank := versions_in(brought) == 0].any():
+        raise _not_a_state()
+    width = max(brought.shape[1], held.shape[1])
+    return np.where(is_blank[:, None], pad_state(held, width), pad_state(brought, width))
+
+
+def _not_a_state() -> InvalidInputError:
+    return InvalidInputError("state is not one that Act returned.", field="state")
+
+
+def _select(item: BatchItem, rows: Array) -> BatchItem:
+    seeds = item.seeds if item.seeds is None or len(item.seeds) == 1 else item.seeds[rows]
+    reset = None if item.reset is None else item.reset[rows]
+    return BatchItem(item.input.select(rows), item.ids[rows], reset, seeds)
 
 
 def _either(flags: Array, others: Array | None) -> Array:

@@ -15,7 +15,9 @@ from rollcast.policy.arrays import ArraySpec
 from rollcast_client.types import Array
 
 if TYPE_CHECKING:  # A helper process that only parses must start quickly.
+    from rollcast.policy.policy import Policy
     from rollcast.serving.batcher import BatchItem
+    from rollcast.settings import Limits
 
 MANY_VALUES = 1024
 _MAX_AXES = 32
@@ -97,6 +99,12 @@ class ActRequest:
     preprocessed: bool = False
     return_state: bool = False
     upgrade: bool = False
+    skip_invalid: bool = False
+    describe: bool = False
+    rows: int = 0
+    """Set once the observations are read."""
+    left_out: Sequence[int] = ()
+    """The rows that were found to be bad, in order."""
     uses_lists: bool = False
     """Set once the observations that the policy reads are found to be lists of numbers."""
     is_reused: bool = False
@@ -113,6 +121,23 @@ class HeldState(NamedTuple):
     state: Array
 
 
+class SkippedAgent(NamedTuple):
+    """An agent that got no action, and why."""
+
+    row: int
+    agent_id: int
+    message: str
+    field: str | None
+
+
+class Description(NamedTuple):
+    """What a `PolicyInfo` is made from."""
+
+    name: str
+    policy: "Policy"
+    limits: "Limits"
+
+
 class ActResponse(NamedTuple):
     """The actions for a request, or its error, or the last message of a draining session."""
 
@@ -126,6 +151,8 @@ class ActResponse(NamedTuple):
     versions: Sequence[str] = ()
     error: RollcastError | None = None
     draining: Sequence[HeldState] | None = None
+    skipped: Sequence[SkippedAgent] = ()
+    info: Description | None = None
 
 
 def compact(values: Array) -> Array:

@@ -62,6 +62,7 @@ class ActBody(FrozenModel):
     return_state: bool = False
     leave: list[Unsigned] = Field(default_factory=list)
     upgrade: bool = False
+    skip_invalid: bool = False
 
 
 def decode_request(text: bytes, limits: Limits) -> ActRequest:
@@ -94,6 +95,7 @@ def decode_request(text: bytes, limits: Limits) -> ActRequest:
         body.preprocessed,
         body.return_state,
         body.upgrade,
+        body.skip_invalid,
     )
 
 
@@ -115,6 +117,8 @@ def encode_response(response: ActResponse) -> bytes:
         document["outputs"] = {name: array.tolist() for name, array in response.outputs.items()}
     if response.state is not None:
         document["state"] = _state_strings(response.state)
+    if response.skipped:
+        document["skipped"] = [each._asdict() for each in response.skipped]
     if error := response.error:
         field = error.field or ""
         document["error"] = {"code": error.grpc_code, "message": str(error), "field": field}
@@ -135,7 +139,7 @@ def _column(values: Sequence[int] | None, dtype: type) -> Array | None:
 
 def _tensor(value: Any, name: str, is_one: bool) -> Tensor:
     if not isinstance(value, dict):  # JSON has one kind of number, so the policy's dtype is meant.
-        array = as_array([value] if is_one else value, name)
+        array = _as_array([value] if is_one else value, name)
         if not array.size:
             raise InvalidInputError(f"{name} is empty.", field=name)
         if array.dtype.kind == "U":
@@ -153,6 +157,16 @@ def _tensor(value: Any, name: str, is_one: bool) -> Tensor:
         ) from None
     shape = [1, *packed.shape] if is_one and packed.shape else packed.shape
     return Tensor(dtype, shape, data, _listed(np.array(packed.values)), packed.strings)
+
+
+def _as_array(value: Any, name: str) -> Array:
+    try:
+        return as_array(value, name)
+    except InvalidInputError:
+        with suppress(ValueError, TypeError, OverflowError):
+            if np.isnan(numbers := np.array(value, float)).any():  # JSON writers give null for NaN.
+                return numbers
+        raise
 
 
 def _listed(array: Array) -> Array:
