@@ -64,6 +64,13 @@ def use_client(version):
             wait_for_streams_to_end()
             assert agents.act(ONES).tolist() == [[2], [2], [1]]
 
+            agents.submit([[1.0], [np.nan]], ids=[2**63 + 1, 1], skip_invalid=True)
+            while (actions := agents.poll()) is None:
+                time.sleep(0.01)
+            assert (actions.tolist(), list(agents.answer.skipped)) == ([[2], [2]], [1])
+            agents.join([5])
+            assert agents.actions.tolist() == [[2], [2], [2], [None]]
+
 
 async def use_async_client():
     async with AsyncClient(ADDRESS) as client:

@@ -32,9 +32,10 @@ def test_an_asyncio_stream_times_out_even_while_it_is_writing(silent_address):
     async def exchange():
         (replica,) = Replicas(silent_address, None, False, is_async=True).all
         try:
-            await AsyncStream(replica).exchange(pb.ActRequest(), 0.05)
+            stream = AsyncStream(replica)
+            stream.send(pb.ActRequest())
+            return await stream.receive(0.05)
         finally:
             await replica.close_async()
 
-    with times_out(silent_address):
-        asyncio.run(exchange())
+    assert asyncio.run(exchange()) is None

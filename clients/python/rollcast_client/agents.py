@@ -1,157 +1,86 @@
 """The agent interface, which is the same whether the policy runs in process or on a server."""
 
-import secrets
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from numbers import Integral
-from typing import Any, Generic, NamedTuple, TypeVar
+from abc import abstractmethod
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from rollcast_client.errors import InvalidInputError
-from rollcast_client.types import Array, Seeds
-from rollcast_client.validation import (
-    as_array,
-    as_flags,
-    as_ids,
-    as_named_arrays,
-    as_seeds,
-    as_unsigned,
-)
-
-
-class ActInputs(NamedTuple):
-    """The arguments of `act`, as arrays."""
-
-    observations: dict[str, Array]
-    reset: Array | None
-    mask: Array | None
-    preprocessed: bool
-
-
-class AgentBatchState:
-    """The ids, seeds, state and pending changes of a vector of agents, in the order of `ids`."""
-
-    outputs: dict[str, Array]
-    """The extra outputs of the last `act`, as requested when the agents were made."""
-
-    version: str | None
-    """The policy version that answered the last `act`."""
-
-    _state: Array | None
-    """None while only a server has it. An agent that has not acted yet has a row of zeros."""
-
-    _seeds: Array | None
-    _shared_seed: Seeds
-
-    def __init__(self, ids: Array, seed: Seeds) -> None:
-        self.outputs = {}
-        self.version = None
-        self._ids = ids
-        self._removed_ids: list[int] = []
-        self._needs_upgrade = False
-        self._reseed(seed)
-        self._clear_state()
-
-    def __len__(self) -> int:
-        return len(self._ids)
-
-    @property
-    def ids(self) -> list[int]:
-        """The id of the agent in each row."""
-        return list(self._ids.tolist())
-
-    def reset(self, *, seed: Seeds = None) -> None:
-        """Begin a new episode for every agent. A seed also reseeds action sampling."""
-        if seed is not None:
-            self._reseed(seed)
-            self._clear_state()
-        self._needs_reset = np.ones(len(self), bool)
-
-    def join(self, ids: Sequence[int] | Array, *, seed: Seeds = None) -> None:
-        """Add agents as the last rows. By default they use the shared seed, if there is one."""
-        joining = as_unsigned(ids, "agent_ids")
-        if not (count := len(joining)):
-            return
-        all_ids = as_ids(len(self) + count, np.concatenate([self._ids, joining]))
-        seeds = as_seeds(self._shared_seed if seed is None else seed, count)
-        if seeds is not None or self._seeds is not None:
-            old_seeds = _seeds_per_agent(self._seeds, len(self))
-            self._seeds = np.concatenate([old_seeds, _seeds_per_agent(seeds, count)])
-        if self._state is not None:
-            self._state = np.vstack([self._state, np.zeros((count, self._state.shape[1]), "u1")])
-        self._needs_reset = np.concatenate([self._needs_reset, np.ones(count, bool)])
-        self._ids, self._has_new_agents = all_ids, True
-
-    def leave(self, ids: Sequence[int] | Array) -> None:
-        """Remove these agents, with their rows and their state."""
-        leaving = as_unsigned(ids, "agent_ids")
-        staying = ~np.isin(self._ids, leaving, kind="sort")
-        if unknown := set(leaving.tolist()).difference(self._ids[~staying].tolist()):
-            raise InvalidInputError(f"There is no agent {min(unknown)} here.", field="agent_ids")
-        if self._seeds is not None:
-            self._seeds = _seeds_per_agent(self._seeds, len(self))[staying]
-        if self._state is not None:
-            self._state = self._state[staying]
-        self._ids, self._needs_reset = self._ids[staying], self._needs_reset[staying]
-        self._removed_ids += leaving.tolist()
-
-    def upgrade(self) -> None:
-        """Move to the policy's current version at the next `act`. Agents that move are reset."""
-        self._needs_upgrade = True
-
-    def close(self) -> None:
-        """Release the agents' state and stream. Acting again begins a new episode."""
-        self._clear_state()
-
-    def _prepare(self, observations: Any, reset: Any, mask: Any, preprocessed: bool) -> ActInputs:
-        if not len(self):
-            raise InvalidInputError("Every agent has left. Let one join first.", field="agent_ids")
-        flags = (
-            self._needs_reset if reset is None else self._needs_reset | as_flags(reset, len(self))
-        )
-        return ActInputs(
-            as_named_arrays(observations),
-            flags if flags.any() else None,
-            None if mask is None else as_array(mask, "mask"),
-            preprocessed,
-        )
-
-    def _commit(self, state: Array | None, outputs: dict[str, Array], version: str) -> None:
-        """Record a successful tick, which has also applied every pending change."""
-        self._state, self.outputs, self.version = state, outputs, version
-        self._needs_reset = np.zeros(len(self), bool)
-        self._removed_ids = []
-        self._has_new_agents = self._needs_upgrade = False
-
-    def _reseed(self, seed: Seeds) -> None:
-        self._seeds = as_seeds(seed, len(self))
-        self._shared_seed = seed if isinstance(seed, Integral) else None
-
-    def _clear_state(self) -> None:
-        self._state = np.zeros((len(self), 0), np.uint8)
-        self._needs_reset = np.ones(len(self), bool)
-        self._has_new_agents = True
-
-
-def _seeds_per_agent(seeds: Array | None, count: int) -> Array:
-    return np.broadcast_to(np.uint64(secrets.randbits(64)) if seeds is None else seeds, count)
-
+from rollcast_client.batch_state import AgentBatchState, Ids
+from rollcast_client.decisions import Decisions
+from rollcast_client.errors import ConflictError
+from rollcast_client.table import RESET
+from rollcast_client.types import Array
+from rollcast_client.validation import as_array, as_flags, as_named_arrays
 
 AnyVectorAgent = TypeVar("AnyVectorAgent", bound=AgentBatchState)
 
 
-class VectorAgent(AgentBatchState, ABC):
-    """Agents that act together. Every array has one row per agent."""
+class VectorAgent(AgentBatchState):
+    """Agents that act together. Every array has one row per agent, or per id in `ids=`."""
+
+    @property
+    def late(self) -> int:
+        """How many submitted decisions were not answered by the second `poll` after them."""
+        return self._queue.late
 
     def act(
-        self, observations: Any, *, reset: Any = None, mask: Any = None, preprocessed: bool = False
+        self,
+        observations: Any,
+        *,
+        ids: Ids | None = None,
+        reset: Any = None,
+        mask: Any = None,
+        preprocessed: bool = False,
+        skip_invalid: bool = False,
     ) -> Array:
         """Return one action per agent. `reset` flags those whose observation begins an episode.
 
-        A call that is refused leaves every agent as it was.
+        A call that is refused leaves every agent as it was. With `skip_invalid`, bad values such
+        as a NaN cost only their own agent its action, and `answer.skipped` lists those agents.
         """
-        return self._act(self._prepare(observations, reset, mask, preprocessed))
+        if self._queue or (self._flight and self._flight.decisions.submissions is not None):
+            raise ConflictError("These agents are still waiting for what was submitted. poll() it.")
+        self._late_serials = None
+        rows = self._table.rows_of(ids)
+        decisions = self._decisions(rows, observations, mask, preprocessed, skip_invalid)
+        if not (count := len(decisions.ids)):
+            return self._act_for_nobody(rows)
+        return self._act(decisions, None if reset is None else as_flags(reset, count))
+
+    def submit(
+        self,
+        observations: Any,
+        *,
+        ids: Ids | None = None,
+        reset: Any = None,
+        mask: Any = None,
+        preprocessed: bool = False,
+        skip_invalid: bool = False,
+    ) -> int:
+        """Queue a copy of what `act` takes for `poll` to send, and return this submission's number.
+
+        It replaces what the same agents still have in the queue, but not their resets.
+        """
+        rows = self._table.rows_of(ids)
+        decisions = self._decisions(rows, observations, mask, preprocessed, skip_invalid)
+        decisions.check_rows()
+        if reset is not None:
+            self._table.pending[rows] |= as_flags(reset, len(decisions.ids)) * np.uint8(RESET)
+        return self._queue.put(decisions, rows)
+
+    def poll(self) -> Array | None:
+        """Return the actions that have come for `answer.ids`, or None. Call it once a frame.
+
+        It sends what is queued if no request is under way, and never blocks. If a request is
+        refused, it raises that error once and drops that request's decisions.
+        """
+        actions, self._restarted_ids = None, self._restarted_ids[:0]
+        try:
+            actions = self._collect()
+        finally:
+            self._dispatch()
+            self._end_tick(is_answered=actions is not None)
+        return actions if actions is not None and len(actions) else None
 
     def __enter__(self) -> "VectorAgent":
         return self
@@ -160,17 +89,44 @@ class VectorAgent(AgentBatchState, ABC):
         self.close()
 
     @abstractmethod
-    def _act(self, inputs: ActInputs) -> Array: ...
+    def _act(self, decisions: Decisions, reset: Array | None) -> Array: ...
+
+    @abstractmethod
+    def _collect(self) -> Array | None:
+        """Commit the flight if it has been answered, without waiting."""
+
+    @abstractmethod
+    def _dispatch(self) -> None:
+        """Start a flight from the queue if there is none, without waiting."""
+
+    def _end_tick(self, is_answered: bool) -> None:
+        table = self._table
+        is_late = self._queue.end_tick(self._flight.decisions if self._flight else None)
+        if is_answered and self.answer and is_late.any():
+            # Or agents whose answers always take two frames would never leave their fallback.
+            is_late[table.look_up(self.answer.ids)[0]] = False
+        self._late_serials = table.serials[is_late]
 
 
-class AsyncVectorAgent(AgentBatchState, ABC):
-    """A `VectorAgent` whose `act` is awaited."""
+class AsyncVectorAgent(AgentBatchState):
+    """A `VectorAgent` whose `act` is awaited. A task takes the place of `submit` and `poll`."""
 
     async def act(
-        self, observations: Any, *, reset: Any = None, mask: Any = None, preprocessed: bool = False
+        self,
+        observations: Any,
+        *,
+        ids: Ids | None = None,
+        reset: Any = None,
+        mask: Any = None,
+        preprocessed: bool = False,
+        skip_invalid: bool = False,
     ) -> Array:
         """Return one action per agent, as `VectorAgent.act` does."""
-        return await self._act(self._prepare(observations, reset, mask, preprocessed))
+        rows = self._table.rows_of(ids)
+        decisions = self._decisions(rows, observations, mask, preprocessed, skip_invalid)
+        if not (count := len(decisions.ids)):
+            return self._act_for_nobody(rows)
+        return await self._act(decisions, None if reset is None else as_flags(reset, count))
 
     async def __aenter__(self) -> "AsyncVectorAgent":
         return self
@@ -179,7 +135,7 @@ class AsyncVectorAgent(AgentBatchState, ABC):
         self.close()
 
     @abstractmethod
-    async def _act(self, inputs: ActInputs) -> Array: ...
+    async def _act(self, decisions: Decisions, reset: Array | None) -> Array: ...
 
 
 class _SingleAgent(Generic[AnyVectorAgent]):

@@ -4,13 +4,15 @@ from collections.abc import Sequence
 from typing import Any
 from weakref import WeakSet
 
-from rollcast_client.agents import Agent, AgentBatchState, AsyncAgent, AsyncVectorAgent, VectorAgent
+from rollcast_client.agents import Agent, AsyncAgent, AsyncVectorAgent, VectorAgent
+from rollcast_client.batch_state import AgentBatchState
 from rollcast_client.errors import UnavailableError
-from rollcast_client.remote import AgentOptions, AsyncRemoteVectorAgent, RemoteVectorAgent
+from rollcast_client.messages import AgentOptions
+from rollcast_client.remote import AsyncRemoteVectorAgent, RemoteVectorAgent
 from rollcast_client.replicas import Addresses, Replicas
 from rollcast_client.types import Mode, Seeds, Tls
 from rollcast_client.v1 import policy_pb2 as pb
-from rollcast_client.validation import as_ids, as_names
+from rollcast_client.validation import as_names
 
 
 class _BaseClient:
@@ -69,14 +71,13 @@ class Client(_BaseClient):
         outputs: str | Sequence[str] = (),
         keep_state: bool | None = None,
     ) -> VectorAgent:
-        """Make `count` agents that share one stream, and one message per tick.
+        """Make `count` agents, or none yet, that share one stream and one message per tick.
 
         `keep_state` fetches their state with every response, so that they survive a killed server.
-        By default it is on while their state is 64 KiB or less.
+        By default it is on while a request's state is 64 KiB or less, or 256 KiB for `submit`.
         """
         options = AgentOptions(policy, self.describe(policy), mode, as_names(outputs), keep_state)
-        ids = as_ids(count, agent_ids)
-        agents = RemoteVectorAgent(ids, seed, options, self._replicas, self._timeout)
+        agents = RemoteVectorAgent(count, agent_ids, seed, options, self._replicas, self._timeout)
         self._open_agents.add(agents)
         return agents
 
@@ -145,8 +146,9 @@ class AsyncClient(_BaseClient):
         options = AgentOptions(
             policy, await self.describe(policy), mode, as_names(outputs), keep_state
         )
-        ids = as_ids(count, agent_ids)
-        agents = AsyncRemoteVectorAgent(ids, seed, options, self._replicas, self._timeout)
+        agents = AsyncRemoteVectorAgent(
+            count, agent_ids, seed, options, self._replicas, self._timeout
+        )
         self._open_agents.add(agents)
         return agents
 

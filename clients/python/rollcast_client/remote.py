@@ -1,218 +1,154 @@
 """Agents whose policy runs on a server. When their stream ends, they continue on a new one."""
 
 import asyncio
+import logging
+import random
 import time
-from collections.abc import Iterator, Sequence
-from itertools import cycle
-from typing import Generic, NamedTuple, TypeVar
+from contextlib import closing
 
-import numpy as np
+from rollcast_client.agents import AsyncVectorAgent, VectorAgent
+from rollcast_client.decisions import Decisions
+from rollcast_client.errors import ConflictError, OverloadedError, UnavailableError
+from rollcast_client.session import Session, Wait
+from rollcast_client.stream import AsyncStream, Stream, StreamEvent, no_answer
+from rollcast_client.table import LOST, NEW, is_anywhere
+from rollcast_client.types import Array
 
-from rollcast_client.agents import ActInputs, AgentBatchState, AsyncVectorAgent, VectorAgent
-from rollcast_client.errors import (
-    ConflictError,
-    InvalidInputError,
-    TooLargeError,
-    UnavailableError,
-    from_grpc,
-)
-from rollcast_client.replicas import Replicas
-from rollcast_client.stream import AsyncStream, Stream
-from rollcast_client.tensors import MODES, read_tensor, write_tensor
-from rollcast_client.types import Array, Mode, Seeds
-from rollcast_client.v1 import policy_pb2 as pb
+logger = logging.getLogger("rollcast_client")
 
-AnyStream = TypeVar("AnyStream", Stream, AsyncStream)
-
-_MAX_KEPT_STATE_BYTES = 64 * 1024
-_IMMEDIATE_ATTEMPTS = 4
-_RETRY_INTERVAL = 0.05
+_MIN_BACKOFF, _MAX_BACKOFF = 0.05, 2.0
+_MIN_SILENCE, _MAX_SILENCE = 5.0, 30.0
+_MAX_FRAME_SECONDS = 1.0
 
 
-class AgentOptions(NamedTuple):
-    """The options that hold for every request of a remote vector agent."""
-
-    policy: str
-    info: pb.PolicyInfo
-    mode: Mode | None
-    outputs: Sequence[str]
-    keep_state: bool | None
-
-
-class _RemoteAgentState(AgentBatchState, Generic[AnyStream]):
-    """Builds requests and applies responses. Subclasses do the waiting."""
-
-    def __init__(
-        self, ids: Array, seed: Seeds, options: AgentOptions, replicas: Replicas, timeout: float
-    ) -> None:
-        if options.mode not in MODES:
-            raise InvalidInputError(
-                f"mode is 'greedy' or 'sample', not {options.mode!r}.", field="mode"
-            )
-        self._options = options
-        self._replicas, self._turns = replicas, cycle(replicas.round_robin())
-        self._timeout = timeout
-        self._stream: AnyStream | None = None
-        self._stream_has_state = self._stream_reads_packed = False
-        self._template: tuple[Array, bool, bytes] | None = None
-        super().__init__(ids, seed)
-
-    def _attempts(self) -> Iterator[tuple[float, float]]:
-        """Yield the seconds to wait before each attempt and for its answer, until the timeout."""
-        self._replicas.check_open()
-        deadline = time.monotonic() + self._timeout
-        for attempt, wait in enumerate(self._replicas.waits(self._timeout)):
-            delay = _RETRY_INTERVAL if attempt >= _IMMEDIATE_ATTEMPTS else 0
-            # Leaving a slow server early would lose the state that it alone has.
-            yield delay, self._timeout if self._state is None else wait
-            if time.monotonic() >= deadline:
-                return
-
-    def _build_request(self, inputs: ActInputs) -> pb.ActRequest:
-        if self._state is None and not self._stream_has_state:
-            if inputs.reset is None or not inputs.reset.all():
-                raise UnavailableError(
-                    "The stream broke, and the agents' memory with it. Call reset(). "
-                    "With keep_state=True they would have carried on."
-                )
-            self._clear_state()
-        request = self._base_request()
-        request.preprocessed, request.upgrade = inputs.preprocessed, self._needs_upgrade
-        for name, batch in inputs.observations.items():
-            if batch.shape[:1] != (len(self),):
-                raise InvalidInputError(
-                    f"{name} needs a row for each of the {len(self)} agents, "
-                    f"but has shape {list(batch.shape)}.",
-                    field=name,
-                )
-            write_tensor(request.observations[name], batch)
-        if inputs.reset is not None and self._stream_reads_packed:
-            request.packed_reset = inputs.reset.tobytes()
-        elif inputs.reset is not None:
-            request.reset.extend(inputs.reset.tolist())
-        if inputs.mask is not None:
-            write_tensor(request.mask, inputs.mask)
-        if self._has_new_agents and self._seeds is not None:
-            request.seed.extend(self._seeds.tolist())
-        if self._stream_has_state:
-            request.leave.extend(self._removed_ids)
-        elif self._state is not None and self._state.size:
-            write_tensor(request.state, self._state)
-        self._check_size(request, sum(batch.nbytes for batch in inputs.observations.values()))
-        return request
-
-    def _base_request(self) -> pb.ActRequest:
-        """The fields that change only with the ids. Parsing them is faster than setting them."""
-        ids, is_packed = self._ids, self._stream_reads_packed
-        if self._template is None or self._template[0] is not ids or self._template[1] != is_packed:
-            policy, info, mode, outputs, keep_state = self._options
-            if keep_state is None:
-                keep_state = len(self) * info.state_bytes <= _MAX_KEPT_STATE_BYTES
-            request = pb.ActRequest(
-                policy=policy, mode=MODES[mode], outputs=outputs, return_state=keep_state
-            )
-            needs_ids = not np.array_equal(ids, np.arange(len(self)))
-            if needs_ids and is_packed:
-                request.packed_agent_ids = ids.astype("<u8").tobytes()
-            elif needs_ids:
-                request.agent_ids.extend(self.ids)
-            self._template = ids, is_packed, request.SerializeToString()
-        return pb.ActRequest.FromString(self._template[2])
-
-    def _check_size(self, request: pb.ActRequest, observation_bytes: int) -> None:
-        """Refuse an oversized request here, because gRPC might end the whole stream over it."""
-        limit = self._options.info.max_message_bytes
-        might_be_too_large = observation_bytes > limit // 8  # Measuring serialises it.
-        if might_be_too_large and (size := request.ByteSize()) > limit:
-            raise TooLargeError(
-                f"This message has {size:,} bytes, over the server's limit of {limit:,} "
-                "(--max-message-bytes). Send fewer agents at a time."
-            )
-
-    def _apply_response(self, response: pb.ActResponse) -> Array:
-        if response.HasField("error"):
-            error = from_grpc(response.error.code, response.error.message, response.error.reason)
-            error.field = response.error.field or None
-            raise error
-        state = read_tensor(response.state) if response.HasField("state") else None
-        outputs = {name: read_tensor(t).copy() for name, t in response.outputs.items()}
-        self._commit(state, outputs, response.version)
-        self._stream_has_state, self._stream_reads_packed = True, response.reads_packed
-        return np.copy(read_tensor(response.actions))
-
-    def _handle_drain(self, response: pb.ActResponse) -> None:
-        """If the server is draining, take the agents' state and raise so that the tick retries."""
-        if not response.HasField("draining"):
-            return
-        for agents in response.draining.agents:
-            state, ids = read_tensor(agents.state), np.array(agents.agent_ids, np.uint64)
-            _, rows, server_rows = np.intersect1d(self._ids, ids, return_indices=True)
-            self._state = np.zeros((len(self), state.shape[1]), np.uint8)
-            self._state[rows] = state[server_rows]
-            self._state[np.isin(self._ids, np.array(self._removed_ids, np.uint64))] = 0
-        raise UnavailableError(response.error.message)
-
-    def _handle_failure(self, error: BaseException) -> UnavailableError:
-        """Close the stream, which is now out of step. Raise `error` unless a retry may succeed."""
-        self._close_stream()
-        if not isinstance(error, UnavailableError):
-            raise error
-        return error
-
-    def _close_stream(self) -> None:
-        if self._stream:
-            self._stream.close()
-        self._stream, self._stream_has_state, self._stream_reads_packed = None, False, False
-
-    def _clear_state(self) -> None:
-        super()._clear_state()
-        self._close_stream()
-
-
-class RemoteVectorAgent(_RemoteAgentState[Stream], VectorAgent):
+class RemoteVectorAgent(Session[Stream], VectorAgent):
     """The `VectorAgent` of a `Client`."""
 
-    def _act(self, inputs: ActInputs) -> Array:
-        for delay, wait in self._attempts():
-            if delay:
-                time.sleep(delay)
-            request = self._build_request(inputs)
+    _stream_type = Stream
+
+    _backoff = _retry_at = _polled_at = 0.0
+    _silent_seconds = 0.0
+    _silent_streams = 0
+    _send_error: Exception | None = None
+
+    def _act(self, decisions: Decisions, reset: Array | None) -> Array:
+        with closing(self._act_steps(decisions, reset)) as steps:
+            step = next(steps)
+            while isinstance(step, Wait):
+                if step.for_event and self._stream:
+                    step = steps.send(self._stream.receive(step.seconds))
+                else:
+                    time.sleep(step.seconds)
+                    step = next(steps)
+            next(steps, None)  # Ending it is cheaper than closing it.
+            return step
+
+    def _collect(self) -> Array | None:
+        self._replicas.check_open()
+        if error := self._send_error:
+            self._send_error = None
+            raise error
+        now = time.monotonic()
+        # The time for which the game itself was stopped is not held against the server.
+        self._silent_seconds += min(now - self._polled_at, _MAX_FRAME_SECONDS)
+        self._polled_at = now
+        event = self._next_event()
+        try:
+            if event is not None and self._flight and self._flight.decisions.submissions is None:
+                self._apply_abandoned(event)
+            elif event is not None:
+                return self._apply_or_retry(event)
+            return None
+        finally:
+            self._restart_lost_agents()
+
+    def _dispatch(self) -> None:
+        if self._is_sent or self._replicas.is_closed or time.monotonic() < self._retry_at:
+            return
+        if not self._flight and self._queue:
+            leaving = len(self._leaving)
+            self._begin(self._queue.take(lambda each: self._requests.max_rows(each, leaving)), None)
+        if self._flight:
+            self._silent_seconds, self._polled_at = 0, time.monotonic()
             try:
-                self._stream = self._stream or Stream(next(self._turns))
-                response = self._stream.exchange(request, wait)
-                self._handle_drain(response)
-            except BaseException as error:
-                failure = self._handle_failure(error)
+                self._send(self._flight)
+            except (
+                Exception
+            ) as error:  # This poll may have an answer to return, so the next raises.
+                self._cancel()
+                self._send_error = error
+
+    def _next_event(self) -> StreamEvent | None:
+        """What the stream has for us. One that has been silent for too long counts as broken."""
+        if not self._stream:
+            return None
+        if (event := self._stream.receive(0)) is not None or not self._is_sent:
+            return event
+        limit = max(self._timeout, _MAX_SILENCE)
+        if not self._only_server_has_state():
+            # It doubles, or a request that takes longer would never be answered.
+            limit = min(min(self._timeout, _MIN_SILENCE) * 2**self._silent_streams, limit)
+        if self._silent_seconds < limit:
+            return None
+        self._silent_streams = min(self._silent_streams + 1, 16)
+        return no_answer(self._stream.address)
+
+    def _apply_or_retry(self, event: StreamEvent) -> Array | None:
+        try:
+            actions = self._apply(event)
+        except (UnavailableError, OverloadedError) as error:
+            is_hand_over = not isinstance(event, Exception) and event.HasField("draining")
+            if is_hand_over and not self._backoff:
+                self._backoff = _MIN_BACKOFF / 2  # Only the first is followed at once.
             else:
-                return self._apply_response(response)
-        raise failure
+                if self._backoff < _MIN_BACKOFF:
+                    logger.warning("%s Trying again.", error)
+                self._back_off()
+            return None
+        except Exception:
+            self._cancel()
+            if not self._stream:
+                self._back_off()
+            raise
+        self._backoff = self._silent_streams = 0
+        return actions
+
+    def _back_off(self) -> None:
+        self._backoff = min(max(2 * self._backoff, _MIN_BACKOFF), _MAX_BACKOFF)
+        self._retry_at = time.monotonic() + self._backoff * random.SystemRandom().uniform(0.5, 1)
+
+    def _restart_lost_agents(self) -> None:
+        table = self._table
+        if is_anywhere(LOST, table.location):
+            is_lost = table.location == LOST
+            table.location[is_lost], self._restarted_ids = NEW, table.ids[is_lost]
+            logger.warning(
+                "The stream broke, and the memory of %d agents with it. They begin a new episode. "
+                "With keep_state=True they would have carried on.",
+                len(self._restarted_ids),
+            )
 
 
-class AsyncRemoteVectorAgent(_RemoteAgentState[AsyncStream], AsyncVectorAgent):
+class AsyncRemoteVectorAgent(Session[AsyncStream], AsyncVectorAgent):
     """The `AsyncVectorAgent` of an `AsyncClient`."""
 
+    _stream_type = AsyncStream
     _is_acting = False
 
-    async def _act(self, inputs: ActInputs) -> Array:
+    async def _act(self, decisions: Decisions, reset: Array | None) -> Array:
         if self._is_acting:
             raise ConflictError("These agents are still waiting for their last act().")
         self._is_acting = True
         try:
-            return await self._act_with_retries(inputs)
+            with closing(self._act_steps(decisions, reset)) as steps:
+                step = next(steps)
+                while isinstance(step, Wait):
+                    if step.for_event and self._stream:
+                        step = steps.send(await self._stream.receive(step.seconds))
+                    else:
+                        await asyncio.sleep(step.seconds)
+                        step = next(steps)
+                next(steps, None)
+                return step
         finally:
             self._is_acting = False
-
-    async def _act_with_retries(self, inputs: ActInputs) -> Array:
-        for delay, wait in self._attempts():
-            if delay:
-                await asyncio.sleep(delay)
-            request = self._build_request(inputs)
-            try:
-                self._stream = self._stream or AsyncStream(next(self._turns))
-                response = await self._stream.exchange(request, wait)
-                self._handle_drain(response)
-            except BaseException as error:
-                failure = self._handle_failure(error)
-            else:
-                return self._apply_response(response)
-        raise failure

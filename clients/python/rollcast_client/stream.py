@@ -7,77 +7,88 @@ game that is paused.
 import asyncio
 import threading
 import weakref
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable
 from queue import Empty, SimpleQueue
 
 from rollcast_client.errors import UnavailableError
 from rollcast_client.replicas import Replica
 from rollcast_client.v1 import policy_pb2 as pb
 
-StreamEvent = pb.ActResponse | Exception | None
-"""What a stream yields next. None means that it ended, or that the wait timed out."""
+StreamEvent = pb.ActResponse | Exception
+"""What a stream yields next. An exception is the last, and says why it ended."""
 
 _Emit = Callable[[StreamEvent], None]
 
 
 class Stream:
-    """A blocking stream, which a thread reads."""
+    """A blocking stream, which a thread connects, writes and reads."""
 
     def __init__(self, replica: Replica) -> None:
-        self._address = replica.address
+        self.address = replica.address
         self._requests: SimpleQueue[pb.ActRequest | None] = SimpleQueue()
         self._events: SimpleQueue[StreamEvent] = SimpleQueue()
-        responses = replica.stream(iter(self._requests.get, None))
         # Also runs when the stream is dropped unclosed, or its threads would wait for ever.
         self.close = weakref.finalize(self, self._requests.put, None)
-        arguments = (responses, self._events.put, self.close)
+        arguments = (replica, self._requests, self._events.put)
         threading.Thread(target=self._read, args=arguments, daemon=True).start()
+
+    def send(self, request: pb.ActRequest) -> None:
+        """Queue a request, without waiting."""
+        self._requests.put(request)
+
+    def receive(self, timeout: float) -> StreamEvent | None:
+        """The next event, or None if there is none within `timeout` seconds."""
+        try:
+            return self._events.get(timeout=timeout)
+        except Empty:
+            return None
 
     def exchange(self, request: pb.ActRequest, timeout: float) -> pb.ActResponse:
         """Send a request, and wait up to `timeout` seconds for the next response."""
-        self._requests.put(request)
-        event = None
-        with suppress(Empty):
-            event = self._events.get(timeout=timeout)
-        return _unwrap(event, self._address)
+        self.send(request)
+        if isinstance(event := self.receive(timeout), pb.ActResponse):
+            return event
+        raise event or no_answer(self.address)
 
     @staticmethod
-    def _read(responses: Iterator[pb.ActResponse], emit: _Emit, close: Callable[[], None]) -> None:
+    def _read(replica: Replica, requests: "SimpleQueue[pb.ActRequest | None]", emit: _Emit) -> None:
         try:
-            for response in responses:
+            for response in replica.stream(iter(requests.get, None)):
                 emit(response)
                 if response.HasField("draining"):
-                    close()
+                    requests.put(None)
         except Exception as error:
             emit(error)
-        emit(None)
+        emit(no_answer(replica.address))
 
 
 class AsyncStream:
     """An asyncio stream, which a task reads."""
 
     def __init__(self, replica: Replica) -> None:
-        self._address = replica.address
+        self.address = replica.address
         self._requests: asyncio.Queue[pb.ActRequest | None] = asyncio.Queue()
-        self._events: asyncio.Queue[StreamEvent] = asyncio.Queue()
+        self._events: asyncio.Queue[StreamEvent | None] = asyncio.Queue()
         reader = asyncio.create_task(self._read(replica, self._requests, self._events.put_nowait))
         self.close = weakref.finalize(self, reader.cancel)
         self.close.atexit = False  # Its event loop has closed by then.
 
-    async def exchange(self, request: pb.ActRequest, timeout: float) -> pb.ActResponse:
-        """Send a request, and wait up to `timeout` seconds for the next response."""
+    def send(self, request: pb.ActRequest) -> None:
+        """Queue a request, without waiting."""
         self._requests.put_nowait(request)
+
+    async def receive(self, timeout: float) -> StreamEvent | None:
+        """The next event, or None if there is none within `timeout` seconds."""
+        while not self._events.empty():
+            # A None here is the timeout of an earlier call, which was cancelled just then.
+            if (event := self._events.get_nowait()) is not None:
+                return event
         # Python 3.10 has no asyncio.timeout, and its wait_for can swallow a cancellation.
-        timer = asyncio.get_running_loop().call_later(timeout, self._give_up)
+        timer = asyncio.get_running_loop().call_later(timeout, self._events.put_nowait, None)
         try:
-            return _unwrap(await self._events.get(), self._address)
+            return await self._events.get()
         finally:
             timer.cancel()
-
-    def _give_up(self) -> None:
-        if self._events.empty():
-            self._events.put_nowait(None)
 
     @staticmethod
     async def _read(
@@ -96,10 +107,9 @@ class AsyncStream:
             emit(error)
         finally:
             requests.put_nowait(None)
-            emit(None)
+            emit(no_answer(replica.address))
 
 
-def _unwrap(event: StreamEvent, address: str) -> pb.ActResponse:
-    if isinstance(event, pb.ActResponse):
-        return event
-    raise event or UnavailableError(f"No answer from Rollcast at {address}.")
+def no_answer(address: str, advice: str = "") -> UnavailableError:
+    """The error for a stream that is silent, or has ended without a reason."""
+    return UnavailableError(f"No answer from Rollcast at {address}.{advice}")

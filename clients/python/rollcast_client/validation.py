@@ -1,6 +1,7 @@
 """Checking what a caller passes in, and turning it into arrays with one row per agent."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from numbers import Integral
 from typing import Any
 
@@ -89,7 +90,11 @@ def as_unsigned(numbers: Any, field: str) -> Array:
     """Convert whole numbers to a flat uint64 array, without loss."""
     if isinstance(numbers, np.ndarray) and numbers.dtype == np.uint64 and numbers.ndim == 1:
         return numbers
-    items = np.asarray(numbers, object).ravel()
+    with suppress(ValueError):  # A ragged list is refused below.
+        array = np.asarray(numbers)
+        if array.dtype.kind in "iu" and array.min(initial=0) >= 0:
+            return array.astype(np.uint64).ravel()
+    items = np.asarray(numbers, object).ravel()  # NumPy makes floats of 1 beside 2**63.
     if not all(isinstance(item, Integral) and 0 <= int(item) < 2**64 for item in items):
         raise InvalidInputError(f"{field} takes whole numbers from 0 to 2**64 - 1.", field=field)
     return items.astype(np.uint64)

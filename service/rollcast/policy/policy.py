@@ -14,7 +14,7 @@ from rollcast.policy.arrays import ArraySpec, BadRowsError, all_finite, conform_
 from rollcast.policy.batch import PolicyInput, PolicyOutput
 from rollcast.policy.distributions import MoveAndSpeak, parameter_width, split_branches
 from rollcast.policy.file import read_manifest, version_of
-from rollcast.policy.graph import VALUE
+from rollcast.policy.local_agents import LocalVectorAgent
 from rollcast.policy.manifest import Manifest
 from rollcast.policy.pipeline import Pipeline
 from rollcast.policy.predict import predict
@@ -31,7 +31,7 @@ from rollcast.policy.session import (
 )
 from rollcast.policy.state import DECISIONS, KEY, STEPS, StateLayout, header
 from rollcast.settings import Device
-from rollcast_client.agents import ActInputs, Agent, VectorAgent
+from rollcast_client.agents import Agent, VectorAgent
 from rollcast_client.files import read_file
 from rollcast_client.types import OUTPUTS, Array, Mode, Seeds
 from rollcast_client.validation import as_ids, as_names
@@ -104,7 +104,7 @@ class Policy:
         """Make `count` agents that act together, with one row each."""
         self.check_outputs(outputs := as_names(outputs))
         self.is_stochastic(mode)
-        return LocalVectorAgent(self, as_ids(count, agent_ids), seed, mode, outputs)
+        return LocalVectorAgent(self, count, agent_ids, seed, mode, outputs)
 
     def predict(
         self,
@@ -298,34 +298,3 @@ def _joined(chunks: Iterable[dict[str, Array]], max_bytes: int) -> Iterator[dict
 def _thread_pool(threads: int) -> ThreadPoolExecutor:
     """All policies share one. OpenCV and NumPy release the GIL, so its threads do run at once."""
     return ThreadPoolExecutor(threads, "pipeline")
-
-
-class LocalVectorAgent(VectorAgent):
-    """Agents whose policy runs in this process."""
-
-    _state: Array
-
-    def __init__(
-        self, policy: Policy, ids: Array, seed: Seeds, mode: Mode | None, outputs: Sequence[str]
-    ) -> None:
-        super().__init__(ids, seed)
-        self._policy = policy
-        self._mode = mode
-        self._output_names = outputs
-
-    def _act(self, inputs: ActInputs) -> Array:
-        policy, state = self._policy, self._state
-        observations, reset, mask, preprocessed = inputs
-        if reset is not None:
-            state = policy.state_layout.reset(state, reset, self._ids, self._seeds)
-        batch = policy.prepare(
-            observations,
-            mode=self._mode,
-            mask=mask,
-            preprocessed=preprocessed,
-            with_value=VALUE in self._output_names,
-        )
-        result = policy.infer(batch, state)
-        outputs = {name: result.output(name) for name in self._output_names}
-        self._commit(result.state, outputs, policy.version)
-        return result.actions

@@ -1,0 +1,260 @@
+"""The bookkeeping that `act` and `submit` share, wherever the policy runs."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rollcast_client.decisions import DecisionQueue, Decisions
+from rollcast_client.errors import InvalidInputError
+from rollcast_client.table import ALL, LOST, NEW, RESEED, RESET, UPGRADE, AgentTable, Rows
+from rollcast_client.types import Array, Seeds
+from rollcast_client.validation import as_array, as_ids, as_named_arrays, as_unsigned
+
+Ids = Sequence[int] | Array
+
+
+class Answer(NamedTuple):
+    """Whose actions `act` or `poll` has returned."""
+
+    ids: Array
+    """The agent of each row."""
+
+    submissions: Array | None
+    """For each row, what `submit` returned when it took the observation. None after `act`."""
+
+    skipped: dict[int, str]
+    """Why `skip_invalid` skipped each of these ids. Their rows hold their fallback."""
+
+
+class Flight(NamedTuple):
+    """The request that is under way. What happens to its agents meanwhile waits for the next."""
+
+    decisions: Decisions
+    reset: Array | None
+    seeds: Array | None
+
+    pending: Array | None
+    """The pending changes that it carries, which are pending again if it fails."""
+
+
+class Result(NamedTuple):
+    """A policy's answer to a flight, with a row for each of its agents."""
+
+    actions: Array
+    state: Array | None
+    outputs: dict[str, Array]
+    version: str
+
+    skipped: dict[int, str]
+    """The reasons, by row."""
+
+
+class AgentBatchState(ABC):
+    """The ids, state, actions and pending changes of a vector of agents, in the order of `ids`."""
+
+    outputs: dict[str, Array]
+    """The extra outputs of the last answer, as requested when the agents were made."""
+
+    version: str | None
+    """The policy version that gave the last answer."""
+
+    answer: Answer | None
+    """Whose actions the last answer held."""
+
+    def __init__(self, count: int, ids: Ids | None, seed: Seeds) -> None:
+        if count < 0:
+            raise InvalidInputError(f"count must be 0 or more, not {count}.", field="count")
+        is_empty = count == 0 and (ids is None or not len(ids))
+        self._table = AgentTable(np.zeros(0, np.uint64) if is_empty else as_ids(count, ids), seed)
+        self._queue = DecisionQueue(self._table)
+        self._flight: Flight | None = None
+        self._fallback: Array | None = None
+        self._late_serials: Array | None = None
+        self._restarted_ids: Array = np.zeros(0, np.uint64)
+        self.outputs = {}
+        self.version = self.answer = None
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+    @property
+    def ids(self) -> list[int]:
+        """The id of the agent in each row."""
+        return list(self._table.ids.tolist())
+
+    @property
+    def actions(self) -> Array:
+        """Every agent's newest action, or `fallback` if it is late or has had no action yet.
+
+        Without a fallback, a late agent has its last action, and a row that has none is masked.
+        """
+        actions, has_action = self._newest_actions(ALL)
+        if self._fallback is not None:
+            actions[~has_action] = self._fallback
+            if self._late_serials is not None:
+                actions[self._table.find(self._late_serials)[0]] = self._fallback
+        elif not has_action.all():
+            masked = np.ma.MaskedArray(actions, mask=False)
+            masked[~has_action] = np.ma.masked
+            return masked
+        return actions
+
+    @property
+    def fallback(self) -> Array | None:
+        """The action of an agent that is late or skipped. None means its last one."""
+        return self._fallback
+
+    @fallback.setter
+    def fallback(self, action: Any) -> None:
+        if action is None:
+            self._fallback = None
+            return
+        given, like = as_array(action, "fallback"), self._newest_actions(ALL)[0]
+        is_castable = np.can_cast(given.dtype, like.dtype, "same_kind") or given.dtype.kind == "i"
+        if given.shape != like.shape[1:] or not is_castable:
+            raise InvalidInputError(
+                f"fallback must be one action, {like.dtype}{list(like.shape[1:])}, "
+                f"but is {given.dtype}{list(given.shape)}.",
+                field="fallback",
+            )
+        self._fallback = given.astype(like.dtype)
+
+    @property
+    def memory_lost(self) -> list[int]:
+        """The ids whose memory went with a server.
+
+        `poll` begins a new episode for them, and they are listed until the next `poll`.
+        `act` refuses them until they are reset.
+        """
+        table = self._table
+        return [*self._restarted_ids.tolist(), *table.ids[table.location == LOST].tolist()]
+
+    def reset(self, *, ids: Ids | None = None, seed: Seeds = None) -> None:
+        """Begin a new episode for these agents, or for all. A seed also reseeds action sampling.
+
+        It drops what they have submitted, unless that has been sent.
+        """
+        rows = self._table.rows_of(ids)
+        if seed is not None:
+            self._table.reseed(rows, seed)
+        self._table.pending[rows] |= RESET if seed is None else RESET | RESEED
+        self._queue.drop(rows)
+
+    def join(self, ids: Ids, *, seed: Seeds = None) -> None:
+        """Add agents as the last rows. By default they use the shared seed, if there is one."""
+        self._table.join(ids, seed)
+
+    def leave(self, ids: Ids) -> None:
+        """Remove these agents, with their rows, their state and what they have submitted."""
+        self._table.leave(leaving := as_unsigned(ids, "agent_ids"))
+        self._release(leaving)
+
+    def upgrade(self) -> None:
+        """Move each agent to the policy's current version when it next acts, which resets it."""
+        self._table.pending |= UPGRADE
+
+    def close(self) -> None:
+        """Release the agents' state and stream. Acting again begins a new episode."""
+        self._flight = None
+        self._queue.drop(ALL)
+        self._table.clear()
+
+    @abstractmethod
+    def _empty_actions(self) -> Array:
+        """An array with the actions' shape and dtype, and no rows."""
+
+    @abstractmethod
+    def _release(self, ids: Array) -> None:
+        """Let go of whatever is held for these ids outside the table."""
+
+    def _decisions(
+        self, rows: Rows, observations: Any, mask: Any, preprocessed: bool, skip_invalid: bool
+    ) -> Decisions:
+        ids, serials = self._table.ids, self._table.serials
+        if rows is not ALL:
+            ids, serials = ids[rows], serials[rows]
+        mask = None if mask is None else as_array(mask, "mask")
+        return Decisions(
+            ids, serials, as_named_arrays(observations), mask, preprocessed, skip_invalid
+        )
+
+    def _act_for_nobody(self, rows: Rows) -> Array:
+        if rows is ALL:
+            raise InvalidInputError("There are no agents. Let one join first.", field="agent_ids")
+        self.answer = Answer(self._table.ids[:0], None, {})
+        self.outputs = {name: column[:0] for name, column in self.outputs.items()}
+        return self._newest_actions(rows)[0]
+
+    def _begin(self, decisions: Decisions, reset: Array | None) -> Flight:
+        """Start a flight, which takes over its agents' pending changes. None may have left."""
+        table, pending = self._table, None
+        rows, _ = table.find(decisions.serials)
+        if np.count_nonzero(table.pending[rows]):
+            pending = table.pending[rows].copy()
+            table.pending[rows] = 0
+            flags = (pending & RESET).astype(bool)
+            reset = flags if reset is None else flags | reset
+            if (reseeds := (pending & RESEED).astype(bool)).any():
+                table.location[np.arange(len(table))[rows][reseeds]] = NEW
+                self._release(decisions.ids[reseeds])
+        self._flight = Flight(decisions, reset, table.seeds_of(rows), pending)
+        return self._flight
+
+    def _cancel(self) -> None:
+        """End the flight without an answer, which leaves its agents as they were."""
+        flight, self._flight = self._flight, None
+        if flight and flight.pending is not None:
+            rows, present = self._table.find(flight.decisions.serials)
+            self._table.pending[rows] |= flight.pending[present]
+
+    def _commit(self, flight: Flight, result: Result, location: int) -> Array:
+        """End the flight with its answer, and return the actions that the caller is to get."""
+        decisions, (actions, state, outputs, version, skipped) = flight.decisions, result
+        rows, present = self._table.find(decisions.serials)
+        self._flight = None
+        delivered: Array = actions.copy()
+        if skipped:
+            self._commit_around_skipped(flight, result, location, delivered)
+        elif present is ALL:
+            self._table.record(rows, actions, state, location)
+        else:
+            kept = None if state is None else state[present]
+            self._table.record(rows, actions[present], kept, location)
+        ids, submissions = decisions.ids, decisions.submissions
+        reasons = {int(ids[row]): reason for row, reason in skipped.items()}
+        if submissions is not None and present is not ALL:  # `act` has a row per observation.
+            ids, submissions, delivered = ids[present], submissions[present], delivered[present]
+            outputs = {name: column[present] for name, column in outputs.items()}
+            reasons = {each: reason for each, reason in reasons.items() if each in ids}
+        self.answer = Answer(ids, submissions, reasons)
+        self.outputs, self.version = outputs, version
+        return delivered
+
+    def _commit_around_skipped(
+        self, flight: Flight, result: Result, location: int, delivered: Array
+    ) -> None:
+        """Record the good rows. The skipped ones get their fallback, and keep what was pending."""
+        table, serials = self._table, flight.decisions.serials
+        is_skipped = np.zeros(len(serials), bool)
+        is_skipped[list(result.skipped)] = True
+        rows, present = table.find(serials[good := np.flatnonzero(~is_skipped)])
+        state = None if result.state is None else result.state[good[present]]
+        table.record(rows, result.actions[good[present]], state, location)
+
+        rows, present = table.find(serials[bad := np.flatnonzero(is_skipped)])
+        bad = bad[present]
+        if flight.pending is not None:
+            table.pending[rows] |= flight.pending[bad]
+        if flight.reset is not None:
+            table.pending[rows] |= flight.reset[bad] * np.uint8(RESET)
+        delivered[bad] = self._newest_actions(rows)[0] if self._fallback is None else self._fallback
+
+    def _newest_actions(self, rows: Rows) -> tuple[Array, Array]:
+        """A copy of these agents' actions, with zeros where they have none, and which have one."""
+        has_action = self._table.has_action[rows]
+        if self._table.actions is not None:
+            return self._table.actions[rows].copy(), has_action
+        like = self._empty_actions()
+        return np.zeros((len(has_action), *like.shape[1:]), like.dtype), has_action
