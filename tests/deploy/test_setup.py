@@ -38,9 +38,9 @@ def test_ci_passes_without_the_checkpoints_and_says_that_it_skipped_them(tmp_pat
     """The real script, in a clone whose tools are installed and whose checks only print."""
     clone, shared = tmp_path / "clone", tmp_path / "shared"
     shutil.copytree(REPOSITORY / ".ci", clone / ".ci")
-    for tool in (".tools/bin/dpkg", ".tools-python/bin/python"):
-        (clone / tool).parent.mkdir(parents=True)
-        (clone / tool).symlink_to(shutil.which("true"))
+    for tool in ("/bin/dpkg", "-python/bin/python", "-godot/bin/godot", "-dotnet/dotnet"):
+        (file := clone / f".tools{tool}").parent.mkdir(parents=True)
+        file.symlink_to(shutil.which("true"))
     recipe = '@echo "$@ with [$$ROLLCAST_TEST_CHECKPOINTS]"'
     targets = "lint proto-check lower-bounds-install lower-bounds-quick test"
     (clone / "Makefile").write_text(f"{targets}:\n\t{recipe}\n")

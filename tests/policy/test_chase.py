@@ -3,11 +3,11 @@
 import numpy as np
 
 from rollcast import Policy
-from tests.support.policies import CARTPOLE
+from tests.support.policies import CHASE
 
 
 def test_sampled_agents_reach_a_target_from_anywhere_on_the_field_and_stay_there():
-    agents = Policy.load(CARTPOLE.with_name("chase.onnx")).agents(200, seed=0)
+    agents = Policy.load(CHASE).agents(200, seed=0)
     offset, velocity = np.random.default_rng(0).uniform(-2, 2, (200, 2)), np.zeros((200, 2))
     for _ in range(240):
         actions = agents.act(np.hstack([offset, velocity]))

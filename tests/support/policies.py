@@ -14,6 +14,7 @@ from rollcast.policy.manifest import Manifest
 
 CARTPOLE = Path(rollcast.__file__).parent / "bundled/cartpole.onnx"
 PONG = CARTPOLE.with_name("pong.onnx")
+CHASE = CARTPOLE.with_name("chase.onnx")
 PROVENANCE = {"framework": "test", "algorithm": "test", "source": "none", "source_sha256": ""}
 
 

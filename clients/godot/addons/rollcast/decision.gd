@@ -1,0 +1,27 @@
+## One agent's observation, from `submit` until it is answered.
+
+const Agent := preload("agent.gd")
+const Tensors := preload("tensors.gd")
+
+var agent: Agent
+var tick: int
+var episode: int
+## By name, as `Tensors.copy` makes them.
+var observations := {}
+var mask: Variant = null
+var has_mask: bool
+var was_late := false
+
+
+func _init(of_agent: Agent, at_tick: int, observation: Variant, allowed: Variant) -> void:
+	agent = of_agent
+	tick = at_tick
+	episode = agent.episode
+	if observation is Dictionary:
+		for key: Variant in observation:
+			observations[str(key)] = Tensors.copy(observation[key])
+	else:
+		observations["observation"] = Tensors.copy(observation)
+	has_mask = allowed != null
+	if has_mask:
+		mask = Tensors.copy(allowed)
