@@ -194,3 +194,11 @@ TENSORS = st.builds(
 def test_no_message_is_an_internal_error(stub, message):
     with RawStream(stub) as stream:
         assert stream(message).error.code in ("", "INVALID_ARGUMENT")
+
+
+def test_a_stream_describes_a_policy_as_get_policy_does(stub):
+    with RawStream(stub) as stream:
+        response = stream(pb.ActRequest(policy="adder", describe=True, tick=3))
+        assert response.tick == 3
+        assert response.info == stub.GetPolicy(pb.GetPolicyRequest(policy="adder"))
+        assert stream(request("adder", ones(), describe=True)).error.field == "describe"
