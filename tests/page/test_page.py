@@ -1,31 +1,27 @@
 """In real headless Chromium. ROLLCAST_TEST_SCREENSHOTS names a folder to keep images in."""
 
-import os
 import re
-import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.support import policies
-from tests.support.needs import require
+from tests.support.chromium import launch, require_chromium, save_screenshot
 from tests.support.processes import REPOSITORY, Server, wait_for
 from tests.support.services import OWN_ENVIRONMENTS
 
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 PHONE = {"viewport": {"width": 360, "height": 740}}
 HOSTILE = "<img src=x onerror=alert(1)>"
 
 
 @pytest.fixture(scope="module")
 def browser():
-    require(shutil.which("chromium"), "Chromium")
+    require_chromium()
     expect.set_options(timeout=60_000)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
+        yield launch(playwright)
 
 
 @pytest.fixture(scope="module")
@@ -57,11 +53,6 @@ def visit(browser):
     for context in contexts:
         context.close()
     assert not faults
-
-
-def save_screenshot(page, name):
-    if folder := os.environ.get("ROLLCAST_TEST_SCREENSHOTS"):
-        page.screenshot(path=Path(folder, f"{name}.png"), full_page=True)
 
 
 def drop(page, name, data):

@@ -50,7 +50,7 @@ def serve(policies: Sequence[Path], settings: Settings, as_json: bool) -> None:
 @click.command(cls=ModelCommand)
 @json_option
 def demo(settings: Settings, as_json: bool) -> None:
-    """Serve the bundled Pong, CartPole and chase policies, and print a first video's address.
+    """Serve the bundled Pong, CartPole and chase policies, with a first video and a game.
 
     Example: rollcast demo --http-port 8080
     """
@@ -113,6 +113,9 @@ async def _run_demo_jobs(server: "Server", as_json: bool) -> None:
 
     if (manager := server.job_manager) is None:
         return
+    game = f"{server.http}/play" if server.grpc else None  # Otherwise it serves no actions.
+    if game and not as_json:
+        print(f"Play   {game}", flush=True)
     specs = map(JobSpec.model_validate, _DEMO_JOBS)
     job, *_ = [await asyncio.to_thread(manager.submit, spec) for spec in specs]
     while job.status in ("queued", "running"):
@@ -121,4 +124,5 @@ async def _run_demo_jobs(server: "Server", as_json: bool) -> None:
     if job.status == "failed":
         raise RollcastError(f"The first job failed: {job.error}")
     video, page = f"{server.http}/render-jobs/{job.id}/video", f"{server.http}/#/jobs/{job.id}"
-    print(json.dumps({"video": video}) if as_json else f"Video  {video}\nWatch  {page}", flush=True)
+    text = f"Video  {video}\nWatch  {page}"
+    print(json.dumps({"video": video, "play": game}) if as_json else text, flush=True)

@@ -13,7 +13,7 @@ from rollcast.utils.net import is_loopback
 BEARER_PROTOCOL = "bearer"
 """A browser's WebSocket cannot set a header, so it offers this subprotocol and then its token."""
 
-_PUBLIC = ("", "page", "docs", "openapi.json", "healthz", "readyz", "metrics")
+_PUBLIC = ("", "page", "play", "docs", "openapi.json", "healthz", "readyz", "metrics")
 
 
 class AuthMiddleware:
