@@ -38,6 +38,8 @@ def installed(venv, tmp_path):
 def check_serves_and_renders(server, venv, policy):
     (video,) = server.run(policy=policy)["result"]["videos"]
     assert decode(server.http.get(video["url"]).content).frames == video["frames"]
+    for path in ("/play", "/page/play.js", "/page/client/rollcast.js"):
+        assert server.http.get(path).status_code == 200
     code = (
         f"import rollcast; agent = rollcast.Client({server.grpc!r}).agent('cartpole');"
         "print(agent.act([0, 0, 0.1, 1]), rollcast.__file__)"
