@@ -82,7 +82,8 @@ def _info(policy):
 
 
 def _actions(request, count):
-    response, rows = pb.ActResponse(), len(request.agent_ids) or len(request.packed_reset)
+    response = pb.ActResponse()
+    rows = len(request.agent_ids) or len(request.packed_agent_ids) // 8
     write_tensor(response.actions, np.full(rows, count))
     if request.return_state:
         write_tensor(response.state, _states(rows))

@@ -32,8 +32,8 @@ def expect_playing(page):
 
 
 def test_hundreds_of_characters_play_on_through_a_restart(page, tmp_path):
-    flags = [policies.CHASE, "--http-port", free_port()]
-    with Server.acting(tmp_path, *flags) as server:
+    flags = [policies.CHASE, "--http-port", free_port(), "--workers", 0]
+    with Server(tmp_path, *flags) as server:
         page.goto(f"{server.url}/play")
         expect_playing(page)
         save_screenshot(page, "play")
@@ -42,7 +42,7 @@ def test_hundreds_of_characters_play_on_through_a_restart(page, tmp_path):
     expect(page.locator("#decisions")).to_have_text("0")
     save_screenshot(page, "play-reconnecting")
 
-    with Server.acting(tmp_path, *flags):
+    with Server(tmp_path, *flags):
         expect_playing(page)
         page.set_viewport_size({"width": 360, "height": 740})
         assert page.evaluate("document.documentElement.scrollWidth") == 360

@@ -247,7 +247,7 @@ class Policy:
             spec.check_values(batch.observations[name], name)
         if batch.mask is not None:
             for branch in split_branches(batch.mask, self.manifest.masked_space):
-                if not (allows_some := branch.any(1)).all():
+                if not (allows_some := np.asarray(branch.any(1))).all():
                     raise BadRowsError(
                         ~allows_some, lambda _, where: f"mask allows no action in {where}.", "mask"
                     )

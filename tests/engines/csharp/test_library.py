@@ -42,7 +42,11 @@ class Crowd:
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("csharp")
-    made = {"echo": policies.echo(masked=True), "adder": policies.adder(), "atari": policies.atari(2)}
+    made = {
+        "echo": policies.echo(masked=True),
+        "adder": policies.adder(),
+        "atari": policies.atari(2),
+    }
     limits = ["--max-agents", 200, "--max-message-bytes", 500_000]
     with Server.acting(folder, policies.CHASE, *policies.saved(folder, **made), *limits) as running:
         yield running

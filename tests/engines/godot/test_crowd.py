@@ -1,4 +1,4 @@
-"""The add-on in headless Godot. One run of cases.gd plays every case, and these check the results."""
+"""The add-on in headless Godot. One run of cases.gd plays every case, and these check it."""
 
 import json
 
