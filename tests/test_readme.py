@@ -40,14 +40,16 @@ def test_the_examples_go_from_a_checkpoint_to_an_action_and_videos(tmp_path):
     assert [shows_motion(decode(tmp_path / name).images) for name in videos] == [True, True]
 
 
+def anchor_of(heading):
+    """As GitHub makes it, without punctuation."""
+    return re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-")
+
+
 def test_every_link_leads_somewhere_and_every_page_is_listed():
     for page in PAGES:
         for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / path if path else page
             assert target.exists(), (page.name, path)
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else [""]
-            assert anchor in [each.lower().replace(" ", "-") for each in headings], (
-                page.name,
-                anchor,
-            )
+            assert anchor in map(anchor_of, headings), (page.name, anchor)
     assert all(f"docs/{page.name}" in PAGES[0].read_text() for page in PAGES[1:])
