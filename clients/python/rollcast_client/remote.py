@@ -6,12 +6,14 @@ import random
 import time
 from contextlib import closing
 
+import numpy as np
+
 from rollcast_client.agents import AsyncVectorAgent, VectorAgent
 from rollcast_client.decisions import Decisions
-from rollcast_client.errors import ConflictError, OverloadedError, UnavailableError
+from rollcast_client.errors import ConflictError, OverloadedError, RollcastError, UnavailableError
 from rollcast_client.session import Session, Wait
 from rollcast_client.stream import AsyncStream, Stream, StreamEvent, no_answer
-from rollcast_client.table import LOST, NEW, is_anywhere
+from rollcast_client.table import LOST, NEW, ON_CLIENT, is_anywhere
 from rollcast_client.types import Array
 
 logger = logging.getLogger("rollcast_client")
@@ -60,7 +62,11 @@ class RemoteVectorAgent(Session[Stream], VectorAgent):
                 return self._apply_or_retry(event)
             return None
         finally:
-            self._restart_lost_agents()
+            if is_anywhere(LOST, self._table.location):
+                self._restart(
+                    self._table.location == LOST,
+                    "The stream broke. With keep_state=True they would have carried on.",
+                )
 
     def _dispatch(self) -> None:
         if self._is_sent or self._replicas.is_closed or time.monotonic() < self._retry_at:
@@ -102,10 +108,14 @@ class RemoteVectorAgent(Session[Stream], VectorAgent):
                 self._backoff = _MIN_BACKOFF / 2  # Only the first is followed at once.
             else:
                 if self._backoff < _MIN_BACKOFF:
-                    logger.warning("%s Trying again.", error)
+                    cause = "The server is stopping." if is_hand_over else error
+                    logger.warning("%s Trying again.", cause)
                 self._back_off()
             return None
-        except Exception:
+        except Exception as error:
+            if (is_refused := self._with_refused_state(error)).any():
+                self._restart(is_refused, "This server does not have their version of the policy.")
+                return None
             self._cancel()
             if not self._stream:
                 self._back_off()
@@ -117,16 +127,21 @@ class RemoteVectorAgent(Session[Stream], VectorAgent):
         self._backoff = min(max(2 * self._backoff, _MIN_BACKOFF), _MAX_BACKOFF)
         self._retry_at = time.monotonic() + self._backoff * random.SystemRandom().uniform(0.5, 1)
 
-    def _restart_lost_agents(self) -> None:
+    def _with_refused_state(self, error: Exception) -> Array:
+        """Flag the agents that brought state which, sent again, would fail every request."""
         table = self._table
-        if is_anywhere(LOST, table.location):
-            is_lost = table.location == LOST
-            table.location[is_lost], self._restarted_ids = NEW, table.ids[is_lost]
-            logger.warning(
-                "The stream broke, and the memory of %d agents with it. They begin a new episode. "
-                "With keep_state=True they would have carried on.",
-                len(self._restarted_ids),
-            )
+        flags = np.zeros(len(table), bool)
+        if self._flight and isinstance(error, RollcastError) and error.field == "state":
+            decisions, reset, *_ = self._flight
+            rows, _ = table.find(decisions.serials if reset is None else decisions.serials[~reset])
+            flags[rows] = table.location[rows] == ON_CLIENT
+        return flags
+
+    def _restart(self, is_lost: Array, cause: str) -> None:
+        table = self._table
+        table.location[is_lost] = NEW
+        self._restarted_ids = np.concatenate([self._restarted_ids, table.ids[is_lost]])
+        logger.warning("%d agents lost their memory, and start again. %s", is_lost.sum(), cause)
 
 
 class AsyncRemoteVectorAgent(Session[AsyncStream], AsyncVectorAgent):

@@ -189,6 +189,33 @@ def test_poll_gives_up_on_a_server_that_stays_silent_and_says_what_was_lost(
     assert (answered(crowd), crowd.memory_lost) == ({0: 1, 1: 1}, [])
 
 
+@pytest.mark.parametrize("transport", ["grpc", "ws"])
+def test_poll_restarts_the_agents_whose_version_the_next_server_lacks(tmp_path, transport, caplog):
+    def serving(gain):
+        (folder := tmp_path / str(gain)).mkdir()
+        return Server.acting(folder, *policies.saved(folder, adder=policies.adder(gain=gain)))
+
+    with (
+        serving(1) as first,
+        serving(10) as second,
+        Client([getattr(each, transport) for each in (first, second)]) as client,
+    ):
+        crowd = client.agents("adder", 3)
+        gain = crowd.act(ones(3))[0, 0]
+        old = first if gain == 1 else second
+        old.process.kill()
+        old.process.wait()
+        crowd.reset(ids=[1])
+        crowd.join([3])
+        crowd.submit(ones(3), ids=[0, 1, 3])
+        assert wait_for(lambda: (crowd.poll(), crowd.memory_lost)[1]) == [0]
+        assert answered(crowd) == dict.fromkeys([0, 1, 3], 11 - gain)
+        crowd.submit(ones(4))
+        assert wait_for(lambda: (crowd.poll(), crowd.memory_lost)[1]) == [2]
+        assert list(answered(crowd).values()) == [n * (11 - gain) for n in (2, 2, 1, 2)]
+    assert "does not have their version" in caplog.text
+
+
 def test_a_request_is_sent_again_after_faults_that_may_pass(client, relay, caplog):
     crowd = client.agents("adder", 2)
     crowd.act(ones(2))
