@@ -70,6 +70,16 @@ async def test_every_output_keeps_a_row_for_each_agent(serving, bad):
     assert "row 0 (agent 0) at [3]" in response.skipped[0].message
 
 
+@pytest.mark.parametrize("is_held", [False, True])
+async def test_state_that_is_cut_short_is_refused_whatever_the_stream_holds(serving, is_held):
+    await serving.upload("adder", policies.adder(memory=2))
+    state = (await serving.act(held := session(), "adder", [[1]], return_state=True)).state
+    fields = {"agent_ids": [0, 1], "state": np.concatenate([state, 0 * state])[:, :-4].copy()}
+    with pytest.raises(InvalidInputError, match="36 bytes per agent, but this policy's has 40"):
+        await serving.act(held if is_held else session(), "adder", [[1], [1]], **fields)
+    assert actions(await serving.act(held, "adder", [[1], [1]], reset=[1, 0], **fields)) == [1, 1]
+
+
 def test_the_error_can_leave_a_workers_process():
     with pytest.raises(InvalidInputError) as raised:
         policies.load(policies.echo()).agent().act([np.nan] * 4)

@@ -126,8 +126,10 @@ class InferenceHandler:
         batcher = await self._batcher_of_first_agent(request, loaded, state, agents)
         item = self._decode(request, batcher.policy)
         as_ids(len(item.ids), item.ids)
-        item, state = self._state_of(item, batcher.policy, agents, request, state)
-        groups = await self._group_by_version(request, loaded, item, state)
+        item, merged = self._state_of(item, batcher.policy, agents, request, state)
+        groups = await self._group_by_version(request, loaded, item, merged)
+        if state is not None and state.shape[1] < merged.shape[1]:
+            _check_unpadded(np.delete(state, request.left_out, 0), groups)
         slices = await (_submit(groups) if agents is None else self._hold(groups, agents, request))
         if len(groups) == 1:
             return _response(request, groups[0].batcher, slices[0])
@@ -311,6 +313,13 @@ def _brought_or_held(
         raise _not_a_state()
     width = max(brought.shape[1], held.shape[1])
     return np.where(is_blank[:, None], pad_state(held, width), pad_state(brought, width))
+
+
+def _check_unpadded(brought: Array, groups: list[_Group]) -> None:
+    """Padding to the width of the rows that are held must not hide that one was cut short."""
+    for batcher, rows, item, _ in groups:
+        is_unread = _either(versions_in(brought[rows]) == 0, item.reset)
+        batcher.policy.state_layout.check_width(brought[rows[~is_unread]])
 
 
 def _not_a_state() -> InvalidInputError:
