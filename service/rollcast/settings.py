@@ -185,9 +185,12 @@ class Limits(FrozenModel):
         allowed: int = getattr(self, limit)
         if amount > allowed:
             flag = "--" + limit.replace("_", "-")
-            raise (LimitError if field else TooLargeError)(
+            error = TooLargeError(
                 f"{what}: {amount:,} is over the limit of {allowed:,} ({flag}).", field=field
             )
+            if field:  # Over HTTP, a field that is too large is invalid input.
+                error.http_status = LimitError.http_status
+            raise error
 
 
 class BenchSettings(FrozenModel):

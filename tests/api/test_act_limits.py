@@ -12,7 +12,7 @@ from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 from rollcast import AsyncClient, Client
-from rollcast.errors import LimitError, OverloadedError, TooLargeError
+from rollcast.errors import OverloadedError, TooLargeError
 from rollcast_client.errors import from_http
 from rollcast_client.replicas import Replicas
 from rollcast_client.stream import Stream
@@ -71,17 +71,19 @@ def test_a_message_that_grpc_itself_refuses(server):
 def test_one_agent_too_many(address):
     with Client(address) as client:
         assert len(client.agents("adder", AGENTS).act(ones(AGENTS))) == AGENTS
-        with pytest.raises(LimitError, match=r"1,001 is over .*--max-agents"):
+        with pytest.raises(TooLargeError, match=r"1,001 is over .*--max-agents"):
             client.agents("adder", AGENTS + 1).act(ones(AGENTS + 1))
 
 
 @pytest.mark.parametrize("rows", [AGENTS + 1, MESSAGE_BYTES // 4 - 20])
 def test_json_with_too_many_agents(server, rows):
     body = b'{"policy": "adder", "observations": [' + b"[0]," * (rows - 1) + b"[0]]}"
-    assert "--max-agents" in str(posted(server, body))
+    problem = server.http.post("/act", content=body).json()
+    assert (problem["status"], "--max-agents" in problem["detail"]) == (422, True)
     with connect(f"{server.ws}/act", proxy=None) as socket:
         socket.send(body.decode())
-        assert "--max-agents" in json.loads(socket.recv())["error"]["message"]
+        error = json.loads(socket.recv())["error"]
+    assert (error["reason"], "--max-agents" in error["message"]) == ("TOO_LARGE", True)
 
 
 def test_one_agents_state_too_much(address):

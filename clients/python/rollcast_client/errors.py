@@ -52,7 +52,7 @@ class LimitError(RollcastError):
 
 
 class TooLargeError(LimitError):
-    """A request's body is over the size limit."""
+    """A request, or a part of it, is over a limit. It must be smaller."""
 
     grpc_reason = "TOO_LARGE"
     http_status = 413
