@@ -42,7 +42,8 @@ namespace Rollcast
                     return new CrowdError("FAILED_PRECONDITION",
                         $"TLS with {uri} failed. Check its certificate and CaCertificate: {detail}");
             if (failure is not WebSocketException || failure.InnerException != null)
-                return new CrowdError("UNAVAILABLE", $"Cannot connect to {uri}: {detail}");
+                return new CrowdError("UNAVAILABLE",
+                    $"Cannot connect to {uri}. Does a server have its HTTP port there? {detail}");
 
             // .NET Standard gives the HTTP status only in the message, and Mono may not give it.
             string status = Regex.Match(detail, @"\b[345]\d\d\b").Value;
@@ -51,6 +52,7 @@ namespace Rollcast
                 "401" => new CrowdError("UNAUTHENTICATED", $"The token for {uri} is wrong or missing."),
                 "403" => new CrowdError("PERMISSION_DENIED",
                     $"{uri} forbids this: the token has no right to act, or the host name is not allowed."),
+                "404" => new CrowdError("UNIMPLEMENTED", $"There is no WebSocket at {uri}. Check its path."),
                 "429" or "500" or "502" or "503" or "504" => new CrowdError("UNAVAILABLE",
                     $"{uri} is overloaded or unavailable (HTTP {status})."),
                 _ => new CrowdError("UNKNOWN",

@@ -18,6 +18,14 @@ function actUrl(address) {
   return url.href;
 }
 
+/** Neither a WebSocket nor `fetch` tells these causes apart. */
+function whatToCheck(url) {
+  const checks = ["a server has its HTTP port there"];
+  if (url.startsWith("wss:")) checks.push("its certificate is trusted");
+  if (globalThis.location) checks.push("--allow-origin lets this page in");
+  return `Check that ${checks.join(", and that ")}.`;
+}
+
 export class Connection {
   #urls;
   #token;
@@ -145,11 +153,10 @@ export class Connection {
       this.#report(`${url} refuses the connection. ${detail}`, REFUSALS[response.status]);
     } else if (!this.#hasEverOpened && this.#backoff.failures >= this.#urls.length) {
       // Later outages are expected, and show in the status.
-      this.#report(
-        `Cannot reach ${this.#urls.join(" or ")}. If the server runs, check its certificate and, ` +
-          "for a page of another origin, --allow-origin.",
-        "UNAVAILABLE",
-      );
+      const message = response?.ok
+        ? `${url} opens no WebSocket. Is it at --max-streams, or behind a proxy?`
+        : `Cannot reach ${this.#urls.join(" or ")}. ${whatToCheck(url)}`;
+      this.#report(message, "UNAVAILABLE");
     }
   }
 

@@ -4,7 +4,7 @@ import { Agent } from "./agent.js";
 import { Backoff } from "./backoff.js";
 import { Connection } from "./connection.js";
 import { RollcastError } from "./errors.js";
-import { encodeAct, encodeDescribe, MODES } from "./messages.js";
+import { elementCount, encodeAct, encodeDescribe, MODES } from "./messages.js";
 import { checkMask, checkObservation, copyNumbers, copyObservation } from "./observations.js";
 import { checkFits, split } from "./split.js";
 
@@ -285,6 +285,7 @@ export class Crowd {
     this.#lastRepeatedError = null;
     if (request.isDescribe) {
       [this.#info, this.#needsInfo] = [response.info, false];
+      this.#checkFallback();
       return;
     }
     this.#retry.succeed();
@@ -303,6 +304,14 @@ export class Crowd {
       agent.isLate = false;
       this.#answers.push({ agent, action, tick });
     });
+  }
+
+  #checkFallback() {
+    const [{ fallback }, size] = [this.#options, elementCount(this.#info.action.shape)];
+    if (!fallback || fallback.length === size) return;
+    this.#options.fallback = null;
+    const message = `The fallback is not used: it has ${fallback.length} numbers, but an action has ${size}.`;
+    this.#callbacks.push(["onError", new RollcastError(message)]);
   }
 
   #handleError({ isDescribe, decisions, leave }, { message, ...details }) {

@@ -10,6 +10,11 @@ const isList = (value) => Array.isArray(value) || (ArrayBuffer.isView(value) && 
 const isNumeric = (value) => ["number", "boolean", "bigint"].includes(typeof value);
 const isBytes = (values) => values instanceof Uint8Array || values instanceof Uint8ClampedArray;
 
+function describe(value) {
+  if (isList(value)) return "a nested array";
+  return typeof value === "string" ? `the string "${value}"` : String(value);
+}
+
 /** Returns a Map from each name to a string or a typed array. */
 export function copyObservation(observation) {
   const isNamed = typeof observation === "object" && observation && !isList(observation);
@@ -24,7 +29,7 @@ export function copyNumbers(name, value) {
   const copy = new Float64Array(values.length);
   for (let index = 0; index < values.length; index++) {
     if (!isNumeric(values[index])) {
-      const found = Array.isArray(values[index]) ? "a nested array" : String(values[index]);
+      const found = describe(values[index]);
       throw new RollcastError(`${name} must be flat numbers, but has ${found} at ${index}.`);
     }
     copy[index] = Number(values[index]);

@@ -165,6 +165,17 @@ def test_an_unknown_policy_is_named(connect):
     assert "absent" in connect("absent").until("errors")[0]
 
 
+def test_a_wrong_path_and_grpcs_port_are_named(connect, server):
+    assert "its path" in connect("chase", address=f"{server.ws}/play").until("errors")[0]
+    assert "HTTP port" in connect("chase", address=f"ws://{server.grpc}").until("log")[0]
+
+
+def test_a_fallback_of_the_wrong_size_is_named_and_not_used(connect):
+    crowd = connect("chase", fallback=[0, 0, 0])
+    assert "fallback is not used" in crowd.until("errors")[0]
+    assert crowd("action")["action"] == []
+
+
 def test_a_certificate_of_another_authority_is_refused(connect, tmp_path):
     (other := tmp_path / "other").mkdir()
     (cert, key), (wrong, _) = certificate(tmp_path), certificate(other)

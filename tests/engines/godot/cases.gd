@@ -1,6 +1,6 @@
 extends SceneTree
 ## Runs every `case_` function at once, and prints what each returns for test_crowd.py to check.
-## The arguments are the addresses of a real server and of a scripted one, and the token.
+## The arguments are the addresses of a real server and of a scripted one, the token, and gRPC's port.
 
 const Backoff := preload("res://addons/rollcast/backoff.gd")
 const Images := preload("res://addons/rollcast/images.gd")
@@ -11,6 +11,7 @@ const MAX_SECONDS := 60
 var _real := OS.get_cmdline_user_args()[0]
 var _scripted := OS.get_cmdline_user_args()[1]
 var _token := OS.get_cmdline_user_args()[2]
+var _grpc := OS.get_cmdline_user_args()[3]
 var _running := 0
 
 
@@ -134,6 +135,22 @@ func case_refusals() -> Dictionary:
 		await crowds[name].until("errors")
 		errors[name] = crowds[name].seen.errors
 	return errors
+
+
+func case_outside_the_tree() -> Dictionary:
+	var crowd := Crowd.new()
+	crowd.record()
+	crowd.spawn(1)
+	for _frame in 3:
+		crowd.submit(1, [0])
+	crowd.queue_free()
+	return crowd.seen
+
+
+func case_grpc_port() -> Dictionary:
+	var crowd := _crowd(_grpc, "echo")
+	await crowd.until("breaks")
+	return crowd.seen
 
 
 func case_web_token() -> Dictionary:

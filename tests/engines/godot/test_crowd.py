@@ -29,7 +29,9 @@ def run(tmp_path_factory):
     with (
         Server.acting(folder / "data", *files, *limits, "--token", TOKEN) as real,
         scripted_server() as (scripted, requests),
-        godot(project, "--script", "cases.gd", "--", real.ws, scripted, TOKEN) as process,
+        godot(
+            project, "--script", "cases.gd", "--", real.ws, scripted, TOKEN, f"ws://{real.grpc}"
+        ) as process,
     ):
         lines = [json.loads(line) for line in process.stdout if line.startswith("{")]
     return {name: result for line in lines for name, result in line.items()}, requests
@@ -98,6 +100,12 @@ def test_a_refusal_is_named_once(results):
     for case, cause in causes.items():
         (error,) = results["refusals"][case]
         assert cause in error
+
+
+def test_a_node_outside_the_tree_and_grpcs_port_are_named(results):
+    (error,) = results["outside_the_tree"]["errors"]
+    assert "add_child" in error
+    assert "HTTP port" in results["grpc_port"]["breaks"][0]
 
 
 def test_the_token_also_goes_as_a_subprotocol_as_on_the_web(results):

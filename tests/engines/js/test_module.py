@@ -7,6 +7,7 @@ import subprocess
 
 import pytest
 from playwright.sync_api import sync_playwright
+from websockets.sync.client import connect
 
 from tests.engines.js.driver import CLIENT, serving
 from tests.engines.scripted import STATE, scripted_server
@@ -129,6 +130,7 @@ def test_a_bad_call_throws_and_changes_nothing(play):
         "crowd.leave(2)": "no agent 2",
         "crowd.submit(1, [[7]])": "nested array",
         "crowd.submit(1, [undefined])": "undefined at 0",
+        "crowd.submit(1, ['3'])": 'the string "3" at 0',
         "new Crowd({ policy: 'a', address: 'localhost:1' })": "ws://",
         "new Crowd({ policy: 'a', adress: '' })": "no option adress",
     }
@@ -198,7 +200,26 @@ def test_a_game_that_does_not_poll_takes_the_hand_over(play):
 def test_an_unknown_policy_and_an_absent_server_are_named(play):
     assert "absent" in play("absent", "await until('errors');")["errors"][0]
     address = f"ws://127.0.0.1:{free_port()}"
-    assert address in play("chase", "await until('errors');", address)["errors"][0]
+    assert play("chase", "await until('errors');", address)["errors"] == [
+        f"Cannot reach {address}/act. Check that a server has its HTTP port there."
+    ]
+
+
+def test_a_server_at_its_limit_of_streams_is_named(play, tmp_path):
+    with (
+        Server.acting(tmp_path, policies.CHASE, "--max-streams", 1) as full,
+        connect(f"{full.ws}/act", proxy=None),
+    ):
+        assert "--max-streams" in play("chase", "await until('errors');", full.ws)["errors"][0]
+
+
+def test_a_fallback_of_the_wrong_size_is_named_and_not_used(play):
+    code = "await until('errors'); seen.noted.push(crowd.action(1));"
+    seen = play("chase", code, fallback=[0, 0, 0])
+    assert ("has 3 numbers, but an action has 2" in seen["errors"][0], seen["noted"]) == (
+        True,
+        [None],
+    )
 
 
 def test_node_trusts_only_the_authority_that_it_is_given(play, tmp_path, monkeypatch):

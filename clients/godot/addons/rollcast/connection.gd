@@ -125,8 +125,10 @@ func _poll_probe() -> void:
 		_refuse("%s answered with HTTP status %d. %s" % [_url, probe.status, probe.detail()])
 	elif probe.has_tls_error:  # A server that stops in mid-handshake looks the same, so it may pass.
 		_break("TLS failed with %s. Is its certificate trusted (ca_certificate)?" % _url)
+	elif probe.status == HTTPClient.RESPONSE_OK:
+		_break("%s opens no WebSocket. Is it at --max-streams, or behind a proxy?" % _url)
 	else:
-		_break("Cannot connect to %s." % _url)
+		_break("Cannot connect to %s. Does a server have its HTTP port there?" % _url)
 
 
 func _break(reason: String) -> void:

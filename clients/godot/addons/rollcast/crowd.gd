@@ -74,6 +74,7 @@ var _late_agents: Array[Agent] = []
 # Signals wait here, so that a listener may call any method and a paused game misses none.
 var _events: Array[Callable] = []
 var _is_delivering := false
+var _has_reported_tree := false
 
 
 func _init() -> void:
@@ -152,6 +153,7 @@ func submit(id: int, observation: Variant, mask: Variant = null) -> Error:
 		return ERR_DOES_NOT_EXIST
 	if _session.queued.has(agent):
 		_count_if_late(_session.queued[agent])
+		_check_tree()
 	_session.queued[agent] = Decision.new(agent, tick, observation, mask)
 	return OK
 
@@ -234,6 +236,12 @@ func _count_if_late(decision: Decision) -> void:
 	if decision.tick < tick and not decision.was_late:
 		decision.was_late = true
 		late += 1
+
+
+func _check_tree() -> void:
+	if auto_poll and tick == 0 and not is_inside_tree() and not _has_reported_tree:
+		_has_reported_tree = true
+		_fail("The crowd sends nothing until it is in the scene tree. Call add_child.")
 
 
 func _find(id: int) -> Agent:

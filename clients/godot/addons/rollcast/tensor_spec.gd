@@ -31,7 +31,7 @@ func _to_string() -> String:
 ## One agent's bytes, from what `Tensors.copy` made, or else a String that says what is wrong.
 func encode_row(value: Variant) -> Variant:
 	if value == null:
-		return _expected("neither flat numbers, an Image nor a String")
+		return _expected("not flat numbers: it has a null, a nested array or another type")
 	if value is String:
 		if type != Tensors.Type.STRING:
 			return _expected("a String")
@@ -48,7 +48,7 @@ func encode_row(value: Variant) -> Variant:
 		return _expected("bytes, which are usually unscaled pixels")
 	var bytes := Tensors.to_bytes(value, type)
 	if bytes.is_empty():
-		return _expected("a number that does not fit that type")
+		return _expected("a number that does not fit that type: a fraction, or out of range")
 	return bytes
 
 

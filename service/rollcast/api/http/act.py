@@ -14,7 +14,7 @@ from rollcast.api.http.json_codec import JsonCodec
 from rollcast.api.http.problems import problem_response
 from rollcast.api.http.request_body import documented_json, read_chunks
 from rollcast.api.stream_decoder import StreamDecoder
-from rollcast.errors import OverloadedError
+from rollcast.errors import NotFoundError, OverloadedError
 from rollcast.serving.handler import InferenceHandler
 from rollcast.serving.sessions import SessionManager, Slots, Transport
 from rollcast_client.types import PROTOBUF_MEDIA_TYPE, PROTOBUF_PROTOCOL
@@ -66,15 +66,17 @@ class ActSocket:
         self._files = Slots(open_files - spare, "raise `ulimit -n` to reach --max-streams")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if (scope["type"], scope["path"]) != ("websocket", "/act"):
+        if scope["type"] != "websocket":
             await self._app(scope, receive, send)
             return
         await receive()
         with suppress(OSError):  # The caller has gone.
             try:
+                if scope["path"] != "/act":
+                    raise NotFoundError("The only WebSocket is at /act.")
                 with self._sessions.slots.take(), self._files.take():
                     await self._serve(scope, receive, send)
-            except OverloadedError as error:
+            except (NotFoundError, OverloadedError) as error:
                 refusal = problem_response(self._sessions.handler.record_error(error))
                 await refusal(scope, receive, send)
 
