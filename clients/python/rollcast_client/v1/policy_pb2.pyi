@@ -60,7 +60,7 @@ class Tensor(_message.Message):
     def __init__(self, dtype: _Optional[_Union[DataType, str]] = ..., shape: _Optional[_Iterable[int]] = ..., data: _Optional[bytes] = ..., values: _Optional[_Iterable[float]] = ..., strings: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class ActRequest(_message.Message):
-    __slots__ = ("policy", "observations", "agent_ids", "reset", "mask", "mode", "seed", "state", "preprocessed", "tick", "outputs", "return_state", "leave", "upgrade", "packed_agent_ids", "packed_reset", "skip_invalid", "describe")
+    __slots__ = ("policy", "observations", "agent_ids", "reset", "mask", "mode", "seed", "state", "preprocessed", "tick", "outputs", "return_state", "leave", "upgrade", "packed_agent_ids", "packed_reset", "skip_invalid", "describe", "rewards", "leave_rewards")
     class ObservationsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -86,6 +86,8 @@ class ActRequest(_message.Message):
     PACKED_RESET_FIELD_NUMBER: _ClassVar[int]
     SKIP_INVALID_FIELD_NUMBER: _ClassVar[int]
     DESCRIBE_FIELD_NUMBER: _ClassVar[int]
+    REWARDS_FIELD_NUMBER: _ClassVar[int]
+    LEAVE_REWARDS_FIELD_NUMBER: _ClassVar[int]
     policy: str
     observations: _containers.MessageMap[str, Tensor]
     agent_ids: _containers.RepeatedScalarFieldContainer[int]
@@ -104,10 +106,12 @@ class ActRequest(_message.Message):
     packed_reset: bytes
     skip_invalid: bool
     describe: bool
-    def __init__(self, policy: _Optional[str] = ..., observations: _Optional[_Mapping[str, Tensor]] = ..., agent_ids: _Optional[_Iterable[int]] = ..., reset: _Optional[_Iterable[bool]] = ..., mask: _Optional[_Union[Tensor, _Mapping]] = ..., mode: _Optional[_Union[Mode, str]] = ..., seed: _Optional[_Iterable[int]] = ..., state: _Optional[_Union[Tensor, _Mapping]] = ..., preprocessed: _Optional[bool] = ..., tick: _Optional[int] = ..., outputs: _Optional[_Iterable[str]] = ..., return_state: _Optional[bool] = ..., leave: _Optional[_Iterable[int]] = ..., upgrade: _Optional[bool] = ..., packed_agent_ids: _Optional[bytes] = ..., packed_reset: _Optional[bytes] = ..., skip_invalid: _Optional[bool] = ..., describe: _Optional[bool] = ...) -> None: ...
+    rewards: _containers.RepeatedScalarFieldContainer[float]
+    leave_rewards: _containers.RepeatedScalarFieldContainer[float]
+    def __init__(self, policy: _Optional[str] = ..., observations: _Optional[_Mapping[str, Tensor]] = ..., agent_ids: _Optional[_Iterable[int]] = ..., reset: _Optional[_Iterable[bool]] = ..., mask: _Optional[_Union[Tensor, _Mapping]] = ..., mode: _Optional[_Union[Mode, str]] = ..., seed: _Optional[_Iterable[int]] = ..., state: _Optional[_Union[Tensor, _Mapping]] = ..., preprocessed: _Optional[bool] = ..., tick: _Optional[int] = ..., outputs: _Optional[_Iterable[str]] = ..., return_state: _Optional[bool] = ..., leave: _Optional[_Iterable[int]] = ..., upgrade: _Optional[bool] = ..., packed_agent_ids: _Optional[bytes] = ..., packed_reset: _Optional[bytes] = ..., skip_invalid: _Optional[bool] = ..., describe: _Optional[bool] = ..., rewards: _Optional[_Iterable[float]] = ..., leave_rewards: _Optional[_Iterable[float]] = ...) -> None: ...
 
 class ActResponse(_message.Message):
-    __slots__ = ("actions", "version", "tick", "state", "outputs", "error", "versions", "draining", "reads_packed", "skipped", "info")
+    __slots__ = ("actions", "version", "tick", "state", "outputs", "error", "versions", "draining", "reads_packed", "skipped", "info", "moved")
     class OutputsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -126,6 +130,7 @@ class ActResponse(_message.Message):
     READS_PACKED_FIELD_NUMBER: _ClassVar[int]
     SKIPPED_FIELD_NUMBER: _ClassVar[int]
     INFO_FIELD_NUMBER: _ClassVar[int]
+    MOVED_FIELD_NUMBER: _ClassVar[int]
     actions: Tensor
     version: str
     tick: int
@@ -137,7 +142,8 @@ class ActResponse(_message.Message):
     reads_packed: bool
     skipped: _containers.RepeatedCompositeFieldContainer[SkippedAgent]
     info: PolicyInfo
-    def __init__(self, actions: _Optional[_Union[Tensor, _Mapping]] = ..., version: _Optional[str] = ..., tick: _Optional[int] = ..., state: _Optional[_Union[Tensor, _Mapping]] = ..., outputs: _Optional[_Mapping[str, Tensor]] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., versions: _Optional[_Iterable[str]] = ..., draining: _Optional[_Union[Draining, _Mapping]] = ..., reads_packed: _Optional[bool] = ..., skipped: _Optional[_Iterable[_Union[SkippedAgent, _Mapping]]] = ..., info: _Optional[_Union[PolicyInfo, _Mapping]] = ...) -> None: ...
+    moved: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, actions: _Optional[_Union[Tensor, _Mapping]] = ..., version: _Optional[str] = ..., tick: _Optional[int] = ..., state: _Optional[_Union[Tensor, _Mapping]] = ..., outputs: _Optional[_Mapping[str, Tensor]] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., versions: _Optional[_Iterable[str]] = ..., draining: _Optional[_Union[Draining, _Mapping]] = ..., reads_packed: _Optional[bool] = ..., skipped: _Optional[_Iterable[_Union[SkippedAgent, _Mapping]]] = ..., info: _Optional[_Union[PolicyInfo, _Mapping]] = ..., moved: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class SkippedAgent(_message.Message):
     __slots__ = ("row", "agent_id", "message", "field")
