@@ -130,6 +130,24 @@ class ServerSettings(FrozenModel):
     )
 
 
+class RecordingSettings(FrozenModel):
+    """How much live play is recorded, and how much of that is kept."""
+
+    record: Annotated[float, Field(ge=0, le=1)] = Field(
+        0, description="Record this share of agents' episodes, such as 0.01."
+    )
+    keep_recordings: PositiveInt = Field(10_000, description="Past this many, remove the oldest.")
+    keep_recordings_bytes: PositiveInt = Field(
+        GIB, description="Past this size, remove the oldest."
+    )
+    keep_recordings_days: Annotated[float, Field(gt=0, le=20_000)] = Field(
+        7, description="Remove recordings at this age."
+    )
+    max_recording_bytes: PositiveInt = Field(
+        256 * MIB, description="Stop recording an episode at this size, before compression."
+    )
+
+
 class SecuritySettings(FrozenModel):
     """Tokens, TLS and allowed origins."""
 
@@ -209,6 +227,7 @@ class Settings(FrozenModel):
 
     server: ServerSettings
     security: SecuritySettings
+    recording: RecordingSettings
     storage: StorageSettings
     allow_list: AllowList
     limits: Limits

@@ -54,7 +54,7 @@ async def test_an_item_with_bad_values_fails_alone(tmp_path, bad, complaint):
     for error in (results.pop(6), results.pop(2)):
         assert isinstance(error, InvalidInputError)
         assert complaint in str(error)
-    assert [output.actions[rows].item() for output, rows in results] == [
+    assert [output.actions[rows].item() for output, rows, *_ in results] == [
         number * GAIN for number in (1, 2, 4, 5, 6)
     ]
 

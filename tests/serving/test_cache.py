@@ -81,7 +81,7 @@ async def test_the_least_recently_used_policy_is_evicted_and_its_agents_go_on(
 async def test_the_poll_logs_an_unexpected_error_once_and_goes_on(serving, caplog, monkeypatch):
     monkeypatch.setattr(cache, "_POLL_INTERVAL", 0.001)
     await version_of(serving, "adder")
-    new, resolve = serving.store_policy("adder", policies.adder(gain=2)), serving.store.resolve
+    new, resolve = serving.store_policy("adder", policies.adder(gain=2)), serving.store.target
     faults = [KeyError("a bug")] * 3
 
     def resolve_badly(ref):
@@ -89,7 +89,7 @@ async def test_the_poll_logs_an_unexpected_error_once_and_goes_on(serving, caplo
             raise faults.pop()
         return resolve(ref)
 
-    monkeypatch.setattr(serving.store, "resolve", resolve_badly)
+    monkeypatch.setattr(serving.store, "target", resolve_badly)
     polling = asyncio.create_task(serving.cache.poll())
     while await version_of(serving, "adder") != new:
         assert not polling.done()

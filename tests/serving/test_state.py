@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from prometheus_client import CollectorRegistry
 
 from rollcast.errors import TooLargeError
 from rollcast.serving.metrics import ActMetrics
@@ -15,7 +16,7 @@ CHANGES = st.tuples(st.integers(0, 2), st.sampled_from([0, 1, "remove"]), IDS)
 
 
 def budget(**limits):
-    return StateBudget(Limits(**limits), ActMetrics(None).state_bytes)
+    return StateBudget(Limits(**limits), ActMetrics(CollectorRegistry()).state_bytes)
 
 
 @given(st.lists(CHANGES, max_size=25))

@@ -99,7 +99,11 @@ def test_versions_stay_and_aliases_move(location, tmp_path):
     for file in policies.saved(tmp_path, a=policies.adder(1), b=policies.adder(2)):
         versions.append(store.add("npc", file, policies.load(file.read_bytes()).manifest)[0])
     store.set_alias("npc", "stable", versions[0])
-    assert store.aliases("npc").found == {"latest": versions[1], "stable": versions[0]}
+    aliases = store.aliases.of_policy("npc").found
+    assert {name: alias.version for name, alias in aliases.items()} == {
+        "latest": versions[1],
+        "stable": versions[0],
+    }
     assert store.load("npc", store.resolve(PolicyRef("npc", "stable"))).version == versions[0]
     store.remove("npc")
     assert store.latest() == ({}, {})

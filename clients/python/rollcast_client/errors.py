@@ -37,6 +37,13 @@ class ConflictError(RollcastError):
     http_status = 409
 
 
+class PreconditionFailedError(ConflictError):
+    """What the request names is no longer as its If-Match header expects."""
+
+    grpc_reason = "PRECONDITION_FAILED"
+    http_status = 412
+
+
 class ForbiddenError(RollcastError):
     """The token or the server's allow list does not permit the request."""
 
@@ -100,6 +107,7 @@ _REBUILT: dict[type[RollcastError], tuple[int, ...]] = {
     ForbiddenError: (403,),
     NotFoundError: (404,),
     ConflictError: (409,),
+    PreconditionFailedError: (412,),
     TooLargeError: (413,),
     InvalidInputError: (422,),
     LimitError: (),

@@ -29,6 +29,7 @@ class Access:
                 if token.strip():  # A secret made with `echo` ends in a newline.
                     self._permissions.setdefault(token.strip(), set()).add(permission)
         self.tokens = list(self._permissions)
+        self._admin_token = (security.token or "").strip()
         self.origins = [origin.rstrip("/").lower() for origin in security.allow_origin]
         self.tls = _checked_tls(security.tls_cert, security.tls_key)
 
@@ -48,6 +49,13 @@ class Access:
             raise UnauthenticatedError(f"This server needs its token, {how}.")
         if permission and permission not in self._permissions[matches[0]]:
             raise ForbiddenError(f"This token has no right to {permission} (--{permission}-token).")
+
+    def right_to_manage(self, authorization: str | None) -> Literal["admin", "manage", "open"]:
+        """By which right a caller who has passed `check` changes policies."""
+        if not self.tokens:
+            return "open"
+        token = (authorization or "").partition(" ")[2].strip()
+        return "admin" if token == self._admin_token else "manage"
 
 
 def _checked_tls(certificate: Path | None, key: Path | None) -> Tls | None:

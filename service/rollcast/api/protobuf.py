@@ -57,6 +57,8 @@ def decode_request(message: bytes, limits: Limits) -> ActRequest:
             case "agent_ids" | "reset" | "seed" | "leave" as name:
                 listed = value[:] if len(value) < _FEW_NUMBERS else value
                 setattr(request, name, np.asarray(listed, _FLAG if name == "reset" else _ID))
+            case "rewards" | "leave_rewards" as name:
+                setattr(request, name, np.asarray(value, float))
             case "mask" | "state" as name:
                 setattr(request, name, _tensor(value))
             case "outputs":
@@ -93,6 +95,8 @@ def encode_response(response: ActResponse) -> bytes:
         write_tensor(message.state, response.state)
     if response.versions:
         message.versions.extend(response.versions)
+    if response.moved is not None:
+        message.moved.extend(response.moved.tolist())
     for skipped in response.skipped:
         message.skipped.add(**skipped._asdict())
     if response.info:
@@ -124,8 +128,8 @@ async def policy_list(cache: PolicyCache) -> pb.ListPoliciesResponse:
 
 async def policy_info(cache: PolicyCache, wanted: str) -> pb.PolicyInfo:
     """What `GetPolicy` tells a client."""
-    (name, _), batcher = await cache.get(wanted)
-    return _policy_info(name, batcher.policy, cache.limits)
+    loaded = await cache.get(wanted)
+    return _policy_info(loaded.ref.name, loaded.batcher.policy, cache.limits)
 
 
 def _policy_info(name: str, policy: Policy, limits: Limits) -> pb.PolicyInfo:

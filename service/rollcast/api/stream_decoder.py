@@ -38,17 +38,19 @@ class StreamDecoder:
 
 
 class _Template:
-    """A request whose observations, packed ids and reset flags are in buffers of its own."""
+    """A request whose observations, packed ids, resets and rewards are in buffers of its own."""
 
     def __init__(self, message: bytes, request: ActRequest) -> None:
         fields = wire.fields_of(message)
         numbers = {field.number for field in fields}
         data = {name: each.data for name, each in wire.observations_in(message, fields).items()}
-        ids = reset = self._tick = None
+        ids = reset = rewards = self._tick = None
         if pb.ActRequest.TICK_FIELD_NUMBER in numbers:
             self._tick = wire.value_of(fields, pb.ActRequest.TICK_FIELD_NUMBER, wire.VARINT)
         if pb.ActRequest.PACKED_AGENT_IDS_FIELD_NUMBER in numbers:
             ids = wire.value_of(fields, pb.ActRequest.PACKED_AGENT_IDS_FIELD_NUMBER)
+        if request.rewards is not None:
+            rewards = wire.value_of(fields, pb.ActRequest.REWARDS_FIELD_NUMBER)
         if request.reset is not None:  # Both forms are a byte for each agent.
             (number,) = numbers.intersection(_RESETS)
             reset = wire.value_of(fields, number)
@@ -61,6 +63,8 @@ class _Template:
             request.observations[name].data = self._buffer(message, span)
         if ids and ids.stop > ids.start:
             request.agent_ids = np.frombuffer(self._buffer(message, ids), "<u8")
+        if rewards:
+            request.rewards = np.frombuffer(self._buffer(message, rewards), "<f8")
         self._flags = self._buffer(message, reset) if reset else bytearray()
         request.reset = np.frombuffer(self._flags, bool) if reset else None
         request.is_reused = True

@@ -1,5 +1,6 @@
 """The manifest, which a policy file holds as JSON."""
 
+from collections.abc import Iterator
 from statistics import fmean
 from typing import Annotated, Any, Final, Literal, Self, get_args
 
@@ -8,7 +9,15 @@ from pydantic import ConfigDict, Field, model_validator
 from rollcast.policy.distributions import ActionDistribution, Categorical, EpsilonGreedy, Gaussian
 from rollcast.policy.pipeline import InputPipeline
 from rollcast.policy.recipe import Recipe
-from rollcast.policy.spaces import MAX_ELEMENTS, ActionSpace, Box, Discrete, MultiDiscrete, Space
+from rollcast.policy.spaces import (
+    MAX_ELEMENTS,
+    ActionSpace,
+    Box,
+    Discrete,
+    MultiDiscrete,
+    Space,
+    leaves,
+)
 from rollcast.utils.model import FrozenModel
 from rollcast_client.types import Mode
 
@@ -156,6 +165,29 @@ class Manifest(FrozenModel):
     def warning(self) -> str | None:
         """The trial's warning, if it gave one."""
         return self.played.baseline.warning if self.played and self.played.baseline else None
+
+    def differences_from(self, other: "Manifest") -> Iterator[str]:
+        """What a game would notice if this policy took the place of `other`."""
+        if self.kind != other.kind:
+            yield f"it is a {self.kind.replace('_', ' ')}"
+        ours, theirs = (
+            {key: (leaf.spec.dtype.kind, leaf.spec.shape, leaf.spec.choices) for key, leaf in each}
+            for each in (leaves(manifest.observation_space).items() for manifest in (self, other))
+        )
+        if ours != theirs:
+            yield f"it observes {self.observation_space}, not {other.observation_space}"
+        if str(self.action_space) != str(other.action_space):
+            yield f"its actions are {self.action_space}, not {other.action_space}"
+        elif self.action_space != other.action_space:
+            yield "its actions have other bounds"
+        if other.takes_mask and not self.takes_mask:
+            yield "it takes no action mask"
+        elif self.needs_mask and not other.needs_mask:
+            yield "it needs an action mask"
+
+    @property
+    def needs_mask(self) -> bool:
+        return self.takes_mask and not self.mask_is_optional
 
     @model_validator(mode="after")
     def _format_has_the_fields(self) -> Self:

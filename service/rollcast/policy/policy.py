@@ -29,7 +29,7 @@ from rollcast.policy.session import (
     SessionConfig,
     join_rows,
 )
-from rollcast.policy.state import DECISIONS, KEY, STEPS, StateLayout, header
+from rollcast.policy.state import DECISIONS, KEY, STEPS, StateLayout, decisions_in, header, steps_in
 from rollcast.settings import Device
 from rollcast_client.agents import Agent, VectorAgent
 from rollcast_client.files import read_file
@@ -172,7 +172,7 @@ class Policy:
         self._check_finite(outputs)
         actions = outputs["action"]
         if (sample := batch.sample) is not False:
-            rng = CounterRng(counters[:, KEY], counters[:, DECISIONS])
+            rng = CounterRng(counters[:, KEY], decisions_in(state).astype(np.uint64))
             sampled = self.manifest.choice.sample(outputs, self.manifest.action_space, rng)
             actions = sampled if sample is True else np.where(sample, sampled.T, actions.T).T
         if self.manifest.state_size:
@@ -207,7 +207,7 @@ class Policy:
     def _graph_inputs(self, batch: PolicyInput, state: Array) -> dict[str, Array]:
         arrays = batch.observations
         if not (batch.preprocessed or self.pipeline.is_empty):
-            steps, stacks = header(state)[:, STEPS], self.state_layout.stacks(state)
+            steps, stacks = steps_in(state).astype(np.uint64), self.state_layout.stacks(state)
             arrays = self.pipeline(arrays, steps, stacks)
         inputs = {
             name: np.ascontiguousarray(arrays[name], spec.dtype)

@@ -24,6 +24,11 @@ def make_keys(seeds: Array | None, ids: Array) -> Array:
     return _mix(_mix(seeds + _GOLDEN) + ids * _GOLDEN)
 
 
+def seeds_of(keys: Array, ids: Array) -> Array:
+    """The seeds from which `make_keys` makes these keys. Every key has one, even a random key."""
+    return _unmix(_unmix(keys) - ids * _GOLDEN) - _GOLDEN
+
+
 class CounterRng(NamedTuple):
     """A counter-based generator for a batch, from each agent's key and number of decisions."""
 
@@ -47,3 +52,13 @@ def _mix(bits: Array) -> Array:
     for shift, multiplier in _ROUNDS:
         bits = (bits ^ (bits >> shift)) * multiplier
     return np.asarray(bits ^ (bits >> np.uint64(31)))
+
+
+def _unmix(bits: Array) -> Array:
+    def unshift(bits: Array, shift: np.uint64) -> Array:
+        return np.asarray(bits ^ (bits >> shift) ^ (bits >> (shift + shift)))
+
+    bits = unshift(bits, np.uint64(31))
+    for shift, multiplier in reversed(_ROUNDS):
+        bits = unshift(bits * np.uint64(pow(int(multiplier), -1, 2**64)), shift)
+    return bits

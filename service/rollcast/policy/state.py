@@ -10,10 +10,14 @@ from rollcast.policy.rng import make_keys
 from rollcast_client.types import Array
 
 # Every version of every policy shares the header, so an agent can move between versions. It is
-# the version's eight bytes, then the random key and two counters as little-endian uint64.
+# the version's eight bytes, then the random key and two counters as little-endian uint64. The
+# counters need only their low halves. The high halves are zero unless a server keeps the episode's
+# return and its recording's tag there.
 _VERSION, KEY, DECISIONS, STEPS = range(4)
 HEADER_BYTES = 32
 _WORD = np.dtype("<u8")
+_HALF, _FLOAT = np.dtype("<u4"), np.dtype("<f4")
+_LOW_HALF = np.uint64(2**32 - 1)
 _MEMORY = "memory"
 
 
@@ -25,6 +29,26 @@ def header(state: Array) -> Array:
 def versions_in(state: Array) -> Array:
     """The version that wrote each row, as a number. It is 0 for an agent that has not acted."""
     return header(state)[:, _VERSION].view(">u8")
+
+
+def decisions_in(state: Array) -> Array:
+    """How many decisions each agent has made with its key. This and the next three are views."""
+    return state[:, 16:20].view(_HALF)[:, 0]
+
+
+def returns_in(state: Array) -> Array:
+    """The sum of the rewards that were reported in each agent's episode."""
+    return state[:, 20:24].view(_FLOAT)[:, 0]
+
+
+def steps_in(state: Array) -> Array:
+    """How many decisions each agent has made in its episode."""
+    return state[:, 24:28].view(_HALF)[:, 0]
+
+
+def recording_tags(state: Array) -> Array:
+    """What tells each episode's recording from others, or 0 if it is not being recorded."""
+    return state[:, 28:32].view(_HALF)[:, 0]
 
 
 def empty_state(count: int) -> Array:
@@ -100,6 +124,7 @@ class StateLayout:
                 rekeyed |= own[:, KEY] != keys
             own[rekeyed, KEY], own[rekeyed, DECISIONS] = keys[rekeyed], 0
         own[:, _VERSION], own[:, STEPS] = self._version, 0
+        own[:, DECISIONS] &= _LOW_HALF
         counters[rows] = own
         if self.width > HEADER_BYTES:
             state[rows, HEADER_BYTES:] = 0

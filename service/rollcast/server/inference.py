@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import sys
+import time
 from collections.abc import Sequence
 
 from rollcast.api.auth import Access
@@ -13,6 +14,8 @@ from rollcast.policy.session import SessionConfig
 from rollcast.serving.cache import PolicyCache
 from rollcast.serving.handler import InferenceHandler
 from rollcast.serving.metrics import ActMetrics
+from rollcast.serving.recorder import Recorder
+from rollcast.serving.reporter import StatsReporter
 from rollcast.serving.sessions import SessionManager
 from rollcast.settings import ServerSettings, Settings
 from rollcast.store.store import Store
@@ -23,6 +26,7 @@ _MAX_USEFUL_THREADS = 4
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 20_000
 _SWITCH_SECONDS = 0.0005
 _OTHER_FILES = 8192
+_MIN_FLUSH_SECONDS = 1
 _STORE_CHECK_INTERVAL, _STORE_CHECK_TIMEOUT = 1, 2
 
 
@@ -37,7 +41,10 @@ class InferenceService:
         limit_working_memory(settings.limits.max_graph_bytes)
         self.open_files = raise_open_file_limit(settings.limits.max_streams + _OTHER_FILES)
         self._store, self._store_failure = store, ""
-        self.cache = PolicyCache(store.policies, config, settings.limits, metrics)
+        recording = settings.recording
+        recorder = Recorder(store.recordings, recording, metrics) if recording.record else None
+        self.cache = PolicyCache(store.policies, config, settings.limits, metrics, recorder)
+        self.reporter = StatsReporter(store.stats, metrics)
         self.handler = InferenceHandler(self.cache)
         self.sessions = SessionManager(self.handler, server.max_connection_seconds)
         self._grpc = GrpcServer(self.handler, self.sessions, Access(settings.security), server)
@@ -52,7 +59,8 @@ class InferenceService:
         # A message takes the interpreter's lock many times, and a busy thread may keep it so long.
         sys.setswitchinterval(_SWITCH_SECONDS)
         port = await self._grpc.start(port)
-        self._polling = list(map(asyncio.create_task, [self.cache.poll(), self._watch_store()]))
+        loops = self.cache.poll(), self.reporter.poll(), self._watch_store()
+        self._polling = list(map(asyncio.create_task, loops))
         return port
 
     def check(self) -> None:
@@ -63,7 +71,13 @@ class InferenceService:
     async def stop(self, grace_period: float) -> None:
         for task in self._polling:
             task.cancel()
+        deadline = time.monotonic() + grace_period
         await self._grpc.stop(grace_period)
+        flushing = [self.reporter.flush()]
+        if recorder := self.cache.recorder:
+            seconds = max(deadline - time.monotonic(), _MIN_FLUSH_SECONDS)
+            flushing.append(asyncio.to_thread(recorder.writer.close, seconds))
+        await asyncio.gather(*flushing)
 
     async def _watch_store(self) -> None:
         """While nothing is loaded, be ready only if the store answers."""

@@ -54,6 +54,8 @@ class Server:
         _check_distinct(files)
         if settings.server.preload and settings.server.role == "api":
             raise InvalidInputError("--role api serves no actions, so it has no use for --preload.")
+        if settings.recording.record and settings.server.role == "api":
+            raise InvalidInputError("--role api serves no actions, so it has nothing to --record.")
         self._files, self._registry = files, CollectorRegistry()
         self._metrics: Collector = self._registry
         self._inference: InferenceService | None = None
@@ -127,13 +129,14 @@ class Server:
         from rollcast.api.http.policies import policy_routes
         from rollcast.server.jobs import JobService
 
-        settings, cache = self._settings, self._inference.cache if self._inference else None
+        settings, store, acting = self._settings, self._store, self._inference
+        cache, reporter = (acting.cache, acting.reporter) if acting else (None, None)
         service = JobService(settings, self._store, self._registry, stack)
         self.job_manager, self._queue_servers = service.manager, service.embedded_redis
         self._children = [*self._children, *service.start_workers()]
         self._readiness_checks += [self._store.check, service.queue.check]
         self._routers += [
-            policy_routes(self._store.policies, cache, settings.allow_list, settings.limits),
+            policy_routes(store.policies, store.stats, cache, reporter, self._access, settings),
             job_routes(service.manager, settings.limits),
             page_routes(),
         ]

@@ -1,6 +1,7 @@
 """Running the requests that wait for one policy version as one batch."""
 
 import asyncio
+from bisect import bisect_left
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from itertools import accumulate
@@ -13,7 +14,9 @@ from rollcast.errors import OverloadedError
 from rollcast.policy.arrays import BadRowsError
 from rollcast.policy.batch import PolicyInput, PolicyOutput
 from rollcast.policy.policy import Policy
+from rollcast.serving.episodes import Endings, add_rewards, endings_in
 from rollcast.serving.metrics import ActMetrics
+from rollcast.serving.recorder import Recorder
 from rollcast.serving.state import StateTable
 from rollcast.settings import Limits
 from rollcast_client.types import Array
@@ -36,6 +39,7 @@ class BatchItem(NamedTuple):
     ids: Array
     reset: Array | None
     seeds: Array | None
+    rewards: Array | None = None
 
 
 class BatchSlice(NamedTuple):
@@ -43,6 +47,10 @@ class BatchSlice(NamedTuple):
 
     output: PolicyOutput
     rows: slice
+    endings: Endings | None
+    """The item's episodes that its resets have ended."""
+    recorded: list[int]
+    """Those of `rows` that are to be recorded."""
 
 
 class _Waiting(NamedTuple):
@@ -82,6 +90,8 @@ class Batcher:
     ) -> None:
         self.name, self.policy, self.table = name, policy, table
         self.metrics = metrics.for_policy(name)
+        self.version_metrics = metrics.for_version(name, policy.version, table)
+        self.recorder: Recorder | None = None
         self.last_used = perf_counter()
         self._limits, self._waiting_gauge = limits, metrics.waiting_rows
         self._thread = ThreadPoolExecutor(1, f"inference-{name}")
@@ -125,6 +135,7 @@ class Batcher:
             limit = f"{self._limits.max_waiting_bytes:,} bytes (--max-waiting-bytes)"
         else:
             return
+        self.version_metrics.errors += 1
         raise OverloadedError(f"The queue for {self.name} is at its limit of {limit}. Try again.")
 
     def _report_waiting(self) -> None:
@@ -176,6 +187,7 @@ class Batcher:
                 await self._run_batch(batch[:half])
                 await self._run_batch(batch[half:])
             elif not batch[0].future.done():
+                self.version_metrics.errors += 1
                 if isinstance(error, BadRowsError):
                     error.ids = batch[0].item.ids[error.rows]
                 batch[0].future.set_exception(error)
@@ -188,9 +200,14 @@ class Batcher:
         slots = state = states[0] if is_held and len(states) == 1 else np.concatenate(states)
         if is_held:
             state = self.table.gather(slots)
-        for item, rows in zip(items, slices, strict=True):
+        endings: list[Endings | None] = [None] * len(items)
+        for index, (item, rows) in enumerate(zip(items, slices, strict=True)):
+            if item.rewards is not None:
+                add_rewards(state[rows], item.rewards)
             if item.reset is not None and 1 in item.reset.tobytes():
-                layout.reset_in_place(state[rows], item.reset, item.ids, item.seeds)
+                own = state[rows]
+                endings[index] = endings_in(own, item.reset.nonzero()[0], item.ids, item.rewards)
+                layout.reset_in_place(own, item.reset, item.ids, item.seeds)
         if not is_held:
             layout.check_memory(state)
 
@@ -205,16 +222,24 @@ class Batcher:
             finally:
                 self._is_on_thread = False
 
+        recorded = []
+        if self.recorder:
+            size = sum(array.nbytes for array in inputs[0].observations.values())
+            recorded = self.recorder.select(output.state, size // inputs[0].rows)
         gone = [future.done() for future in futures]
         if is_held:  # A session that has closed meanwhile has given up its slots.
             kept = ~np.repeat(gone, np.diff([0, *ends])) if any(gone) else slice(None)
             self.table.scatter(slots[kept], output.state[kept])
-        for future, rows in zip(futures, slices, strict=True):
+        for future, rows, ended in zip(futures, slices, endings, strict=True):
             if not future.done():
-                future.set_result(BatchSlice(output, rows))
+                future.set_result(BatchSlice(output, rows, ended, recorded and _in(recorded, rows)))
 
     def _infer(self, inputs: list[PolicyInput], state: Array) -> PolicyOutput:
         self.last_used = began = perf_counter()
         output = self.policy.advance(PolicyInput.concatenate(inputs), state)
         self._latency.record(perf_counter() - began, len(state))
         return output
+
+
+def _in(ordered: list[int], rows: slice) -> list[int]:
+    return ordered[bisect_left(ordered, rows.start) : bisect_left(ordered, rows.stop)]

@@ -10,10 +10,14 @@ from rollcast.policy.session import SessionConfig
 from rollcast.serving.batcher import Batcher, BatchItem
 from rollcast.serving.eviction import Eviction
 from rollcast.serving.metrics import ActMetrics
+from rollcast.serving.recorder import Recorder
+from rollcast.serving.routing import Split, as_numbers
 from rollcast.serving.state import StateBudget, StateTables
 from rollcast.settings import Limits
+from rollcast.store.aliases import Alias
 from rollcast.store.policies import LATEST, PolicyRef, PolicyStore
 from rollcast.utils.threads import DaemonThreads
+from rollcast_client.types import Array
 from rollcast_client.validation import as_ids
 
 log = logging.getLogger(__name__)
@@ -25,19 +29,33 @@ _STORE_THREADS = 8
 
 
 class LoadedPolicy(NamedTuple):
-    """A reference to a policy, and the batcher of the version that it means now."""
+    """A reference to a policy, and the batchers of the versions that it means now."""
 
     ref: PolicyRef
     batcher: Batcher
+    """The version that stands for it, which is the only one unless it is split."""
+    others: tuple[Batcher, ...] = ()
+    split: Split | None = None
+    withdrawn: Array | None = None
+    """The versions whose agents must move at once."""
+
+    @property
+    def batchers(self) -> tuple[Batcher, ...]:
+        return (self.batcher, *self.others)
 
 
 class PolicyCache:
     """Loads policies on first use, follows their aliases, and evicts the least recently used."""
 
     def __init__(
-        self, store: PolicyStore, config: SessionConfig, limits: Limits, metrics: ActMetrics
+        self,
+        store: PolicyStore,
+        config: SessionConfig,
+        limits: Limits,
+        metrics: ActMetrics,
+        recorder: Recorder | None = None,
     ) -> None:
-        self.store, self.limits, self.metrics = store, limits, metrics
+        self.store, self.limits, self.metrics, self.recorder = store, limits, metrics, recorder
         self.tables = StateTables(StateBudget(limits, metrics.state_bytes))
         self.store_threads = DaemonThreads(_STORE_THREADS, "store")
         self._config, self._eviction = config, Eviction(limits)
@@ -57,8 +75,8 @@ class PolicyCache:
         async with self._refreshing:
             # A version never changes, but it goes when its name does.
             aliases = {
-                ref._replace(label=LATEST) if ref.is_version else ref
-                for ref, _ in self.loaded.values()
+                each.ref._replace(label=LATEST) if each.ref.is_version else each.ref
+                for each in self.loaded.values()
             }
             ends = await asyncio.gather(*map(self._refresh_alias, aliases), return_exceptions=True)
             errors = {type(error): error for error in ends if error is not None}
@@ -76,22 +94,31 @@ class PolicyCache:
 
     async def _find(self, text: str) -> LoadedPolicy:
         ref = PolicyRef.parse(text)
-        version = await self.store_threads.run(self.store.resolve, ref)
-        if (pinned := f"{ref.name}@{version}") not in self.loaded.keys() | self._loading.keys():
-            self._eviction.check_reload(pinned, self._batchers())
-        loaded = LoadedPolicy(ref, await self._batcher(ref.name, version))
+        target = await self.store_threads.run(self.store.target, ref)
+        for pinned in (f"{ref.name}@{version}" for version in target.versions):
+            if pinned not in self.loaded.keys() | self._loading.keys():
+                self._eviction.check_reload(pinned, self._batchers())
+        loaded = await self._load_target(ref, target)
         return self.loaded.setdefault(text, loaded)
 
     async def _refresh_alias(self, alias: PolicyRef) -> None:
         try:
-            version = await self.store_threads.run(self.store.resolve, alias)
+            target = await self.store_threads.run(self.store.target, alias)
             if texts := [text for text, each in self.loaded.items() if each.ref == alias]:
-                batcher = await self._batcher(alias.name, version)
-                self.loaded |= dict.fromkeys(texts, LoadedPolicy(alias, batcher))
+                loaded = await self._load_target(alias, target)
+                self.loaded |= dict.fromkeys(texts, loaded)
         except NotFoundError:
-            if alias.label == LATEST:
-                self._drop(lambda each: each.ref.name == alias.name)
             self._drop(lambda each: each.ref == alias)
+            try:
+                await self.store_threads.run(self.store.check_exists, alias.name)
+            except NotFoundError:
+                self._drop(lambda each: each.ref.name == alias.name)
+
+    async def _load_target(self, ref: PolicyRef, target: Alias) -> LoadedPolicy:
+        first, *others = [await self._batcher(ref.name, version) for version in target.versions]
+        split = Split(target.weights) if target.weights else None
+        withdrawn = as_numbers(target.withdrawn) if target.withdrawn else None
+        return LoadedPolicy(ref, first, tuple(others), split, withdrawn)
 
     async def _batcher(self, name: str, version: str) -> Batcher:
         if loaded := self.loaded.get(text := f"{name}@{version}"):
@@ -100,13 +127,14 @@ class PolicyCache:
 
     async def _load(self, name: str, version: str) -> Batcher:
         policy = await self.store_threads.run(self.store.load, name, version, self._config)
-        batcher = Batcher(name, policy, self.tables.of(policy), self.limits, self.metrics)
+        batcher = Batcher(name, policy, self.tables.of(name, policy), self.limits, self.metrics)
         example, state = policy.example(1)  # A first batch tells it how long a row takes.
         await batcher.submit(BatchItem(example, as_ids(1, None), None, None), state)
+        batcher.recorder = self.recorder
         # An agent that was on an evicted version has it loaded again.
         going = self._eviction.make_room(self._batchers(), policy.size)
         self.loaded[f"{name}@{version}"] = LoadedPolicy(PolicyRef(name, version), batcher)
-        self._drop(lambda each: each.batcher in going)
+        self._drop(lambda each: not going.isdisjoint(each.batchers))
         log.info("Loaded %s@%s on the %s", name, version, policy.devices)
         return batcher
 
@@ -114,10 +142,10 @@ class PolicyCache:
         self.loaded = {text: each for text, each in self.loaded.items() if not is_going(each)}
         self.metrics.loaded_policies.set(len(self._batchers()))
         loading = (text for text, task in self._loading.items() if not task.done())
-        self.metrics.keep_only({text.partition("@")[0] for text in (*self.loaded, *loading)})
+        self.metrics.keep_only({*self.loaded, *loading})
 
     def _batchers(self) -> set[Batcher]:
-        return {each.batcher for each in self.loaded.values()}
+        return {batcher for each in self.loaded.values() for batcher in each.batchers}
 
 
 async def _shared(

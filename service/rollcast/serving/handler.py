@@ -4,7 +4,6 @@ import asyncio
 from collections import defaultdict
 from dataclasses import replace
 from time import perf_counter
-from typing import NamedTuple
 
 import numpy as np
 
@@ -15,7 +14,11 @@ from rollcast.policy.policy import Policy
 from rollcast.policy.state import HEADER_BYTES, empty_state, pad_state, versions_in
 from rollcast.serving.batcher import Batcher, BatchItem, BatchSlice
 from rollcast.serving.cache import LoadedPolicy, PolicyCache
+from rollcast.serving.episodes import Endings, add_rewards, check_rewards, endings_in
 from rollcast.serving.messages import ActRequest, ActResponse, Description, Tensor
+from rollcast.serving.monitor import PlayMonitor
+from rollcast.serving.responses import Group, merge, response_to
+from rollcast.serving.routing import route
 from rollcast.serving.skipping import agents_at_fault, no_answers, with_skipped
 from rollcast.serving.state import SessionAgents
 from rollcast.utils.logs import public_error
@@ -26,30 +29,22 @@ SessionState = defaultdict[str, SessionAgents]
 """A session's agents, by policy name."""
 
 
-class _Group(NamedTuple):
-    """The agents of a request that are on one version, and which of its rows they are."""
-
-    batcher: Batcher
-    rows: Array
-    item: BatchItem
-    state: Array
-
-
 class InferenceHandler:
     """Finds each agent's version and state, and submits it to that version's batcher.
 
-    An agent stays on the version that made its memory until it resets.
+    An agent stays on the version that made its memory until it resets, or that is withdrawn.
     """
 
     def __init__(self, cache: PolicyCache) -> None:
         self.cache, self.limits, self.metrics = cache, cache.limits, cache.metrics
+        self._monitor = PlayMonitor(cache.metrics, cache.recorder)
 
     async def infer(self, request: ActRequest, session: SessionState | None = None) -> ActResponse:
         """Answer a request. Without a session nothing is kept, and the state is always returned.
 
         The session changes only if the whole request succeeds.
         """
-        began = perf_counter()
+        request.began = perf_counter()
         loaded = self.cache.loaded.get(request.policy) or await self.cache.get(request.policy)
         batcher, agents = loaded.batcher, None if session is None else session[loaded.ref.name]
         if request.describe:
@@ -57,16 +52,23 @@ class InferenceHandler:
                 raise InvalidInputError("describe needs a request of its own.", field="describe")
             info = Description(loaded.ref.name, batcher.policy, self.limits)
             return ActResponse(request.tick, info=info)
+        leaving = None
+        if request.leave is not None or request.leave_rewards is not None:
+            leaving = _last_episodes(request, agents)
         if agents is None:
             request.return_state = True
-        elif request.leave is not None and not request.observations:
+        if agents is not None and request.leave is not None and not request.observations:
+            check_rewards(request.rewards, 0, "rewards")
             agents.remove(request.leave)
-            return ActResponse(request.tick)
-        try:
-            response = await self._act(request, loaded, agents)
-        except BadRowsError as error:
-            response = await self._act_without(error, request, loaded, agents)
-        batcher.metrics.seconds.observe(perf_counter() - began)
+            response = ActResponse(request.tick)
+        else:
+            try:
+                response = await self._act(request, loaded, agents)
+            except BadRowsError as error:
+                response = await self._act_without(error, request, loaded, agents)
+            batcher.metrics.seconds.observe(perf_counter() - request.began)
+        if leaving:
+            self._monitor.add_endings(loaded.ref.name, leaving, "leave")
         return response
 
     def record_error(self, raised: Exception) -> RollcastError:
@@ -78,16 +80,21 @@ class InferenceHandler:
     async def _act(
         self, request: ActRequest, loaded: LoadedPolicy, agents: SessionAgents | None
     ) -> ActResponse:
-        batcher = loaded.batcher
-        if agents is None or request.state is not None or not agents.are_all_in(batcher.table):
+        if agents is None or request.state is not None:
             return await self._act_with_rows(request, loaded, agents)
-        item = self._decode(request, batcher.policy)  # As usual, the state stays in its table.
+        batcher = _unchanged_batcher(request, loaded, agents) if loaded.split else loaded.batcher
+        if batcher is None or not agents.are_all_in(batcher.table):
+            return await self._act_with_rows(request, loaded, agents)
+        item = self._decode(request, batcher)  # As usual, the state stays in its table.
         slots = agents.slots(item.ids, batcher.table) if request.leave is None else None
-        if slots is None:
-            answer = await _join_and_leave(batcher, item, agents, request.leave)
-        else:
+        if slots is not None:
             answer = await batcher.submit(item, slots, is_held=True)
-        return _response(request, batcher, answer)
+        elif loaded.split:
+            return await self._act_with_rows(request, loaded, agents)
+        else:
+            answer = await _join_and_leave(batcher, item, agents, request.leave)
+        self._monitor.add_answer(batcher, item, answer, request.began)
+        return response_to(request, batcher, answer)
 
     async def _act_without(
         self,
@@ -124,17 +131,28 @@ class InferenceHandler:
         """Answer agents that bring their state, or may be on several versions."""
         state = None if request.state is None else _decode_state(request.state)
         batcher = await self._batcher_of_first_agent(request, loaded, state, agents)
-        item = self._decode(request, batcher.policy)
+        item = self._decode(request, batcher)
         as_ids(len(item.ids), item.ids)
-        item, merged = self._state_of(item, batcher.policy, agents, request, state)
-        groups = await self._group_by_version(request, loaded, item, merged)
+        item, merged = self._state_of(item, loaded, batcher.policy, agents, request, state)
+        moved = cut_short = None
+        if not loaded.split and loaded.batcher.policy.state_layout.matches_version(merged):
+            groups = [Group(loaded.batcher, np.arange(len(merged)), item, merged)]
+        else:
+            primary = loaded.batcher.policy.version
+            versions, reset, moved, cut_short = route(
+                item, merged, primary, loaded.split, loaded.withdrawn, request.upgrade
+            )
+            item = item._replace(reset=reset)
+            groups = await self._group_by_version(request, loaded, batcher, item, merged, versions)
         if state is not None and state.shape[1] < merged.shape[1]:
             _check_unpadded(np.delete(state, request.left_out, 0), groups)
         slices = await (_submit(groups) if agents is None else self._hold(groups, agents, request))
-        if len(groups) == 1:
-            return _response(request, groups[0].batcher, slices[0])
-        responses = [_response(request, g.batcher, s) for g, s in zip(groups, slices, strict=True)]
-        return _merge(responses, groups, loaded.batcher.policy.version)
+        parts = []
+        for group, answer in zip(groups, slices, strict=True):
+            self._monitor.add_answer(group.batcher, group.item, answer, request.began, cut_short)
+            parts.append(response_to(request, group.batcher, answer))
+        response = merge(parts, groups, loaded.batcher.policy.version)
+        return response if moved is None else response._replace(moved=moved)
 
     async def _batcher_of_first_agent(
         self,
@@ -152,17 +170,23 @@ class InferenceHandler:
         if state is None or request.upgrade or (request.reset is not None and request.reset[0]):
             return loaded.batcher
         version = int(versions_in(state)[0])
-        return await self._batcher_for(loaded, version) if version else loaded.batcher
+        if not version or (loaded.withdrawn is not None and np.uint64(version) in loaded.withdrawn):
+            return loaded.batcher
+        return await self._batcher_for(loaded, version)
 
-    def _decode(self, request: ActRequest, policy: Policy) -> BatchItem:
+    def _decode(self, request: ActRequest, batcher: Batcher) -> BatchItem:
         """Check all but the values, and whether the ids are distinct."""
-        if request.decoded and request.decoded[0] == policy.version:
+        if request.decoded and request.decoded[0] == batcher.policy.version:
             return request.decoded[1]
-        specs, tensors, observations = (
-            policy.input_specs(request.preprocessed),
-            request.observations,
-            {},
-        )
+        try:
+            return self._decode_for(request, batcher.policy)
+        except RollcastError:
+            batcher.version_metrics.errors += 1
+            raise
+
+    def _decode_for(self, request: ActRequest, policy: Policy) -> BatchItem:
+        specs, tensors = policy.input_specs(request.preprocessed), request.observations
+        observations = {}
         for key, name in match_names(specs, tensors).items():
             observations[key] = array = tensors[name].decode(key, specs[key])
             request.uses_lists |= len(tensors[name].values) > 0
@@ -181,6 +205,7 @@ class InferenceHandler:
             as_ids(count, ids) if ids is None or len(ids) != count else ids,
             None if reset is None else as_flags(reset, count),
             as_seeds(request.seed, count),
+            check_rewards(request.rewards, count, "rewards"),
         )
         request.rows = count
         if request.left_out:
@@ -192,6 +217,7 @@ class InferenceHandler:
     def _state_of(
         self,
         item: BatchItem,
+        loaded: LoadedPolicy,
         policy: Policy,
         agents: SessionAgents | None,
         request: ActRequest,
@@ -209,44 +235,48 @@ class InferenceHandler:
         elif agents is None:
             size = len(item.ids) * policy.state_layout.width
             self.limits.enforce("max_state_bytes", size, "Bytes of agent state")
-            return item, policy.state_layout.start(item.ids, item.seeds)
+            if not loaded.split:
+                return item, policy.state_layout.start(item.ids, item.seeds)
         state = _brought_or_held(brought, agents, item.ids, request.leave)
         return item._replace(reset=_either(versions_in(state) == 0, item.reset)), state
 
     async def _group_by_version(
-        self, request: ActRequest, loaded: LoadedPolicy, item: BatchItem, state: Array
-    ) -> list[_Group]:
+        self,
+        request: ActRequest,
+        loaded: LoadedPolicy,
+        decoded_for: Batcher,
+        item: BatchItem,
+        state: Array,
+        versions: Array,
+    ) -> list[Group]:
         """Split the agents by version. Each group is checked against its own."""
-        count, target = len(item.ids), loaded.batcher.policy
-        if target.state_layout.matches_version(state):
-            return [_Group(loaded.batcher, np.arange(count), item, state)]
-
-        target_version, versions = np.uint64(int(target.version, 16)), versions_in(state)
-        reset = _either((versions != target_version) & request.upgrade, item.reset)
-        versions = np.where(reset, target_version, versions)
-        groups: list[_Group] = []
+        count, reset = len(item.ids), item.reset
+        assert reset is not None
+        groups: list[Group] = []
         distinct = np.unique(versions).tolist()
         what = "The versions that these agents are on, until they reset or upgrade"
         self.limits.enforce("max_loaded_policies", len(distinct), what, field="policy")
         for version in distinct:
             batcher = await self._batcher_for(loaded, version)
             layout, rows = batcher.policy.state_layout, np.flatnonzero(versions == version)
-            decoded = self._decode(request, batcher.policy).input
+            decoded = (item if batcher is decoded_for else self._decode(request, batcher)).input
             if decoded.rows != count or (groups and not _act_alike(groups[0].batcher, batcher)):
                 raise InvalidInputError(
                     f"The spaces of {loaded.ref.name!r} changed with an upload, and these agents "
                     "are on both sides of it. Reset every agent, or ask for one version.",
                     field="policy",
                 )
-            layout.check_width(state[rows[~reset[rows]]])
-            part = _select(item._replace(input=decoded, reset=reset), rows)
-            groups.append(_Group(batcher, rows, part, state[rows]))
+            own = state.take(rows, axis=0)
+            if own.shape[1] != layout.width:
+                layout.check_width(own[~reset[rows]])
+            groups.append(Group(batcher, rows, _select(item._replace(input=decoded), rows), own))
         return groups
 
     async def _batcher_for(self, loaded: LoadedPolicy, number: int) -> Batcher:
         (name, label), version = loaded.ref, f"{number:016x}"
-        if version == loaded.batcher.policy.version:
-            return loaded.batcher
+        for batcher in loaded.batchers:
+            if version == batcher.policy.version:
+                return batcher
         try:
             if not loaded.ref.is_version:
                 return (await self.cache.get(f"{name}@{version}")).batcher
@@ -259,7 +289,7 @@ class InferenceHandler:
         )
 
     async def _hold(
-        self, groups: list[_Group], agents: SessionAgents, request: ActRequest
+        self, groups: list[Group], agents: SessionAgents, request: ActRequest
     ) -> list[BatchSlice]:
         """Run the groups, and only then let agents leave, join and move between versions."""
         leave = [] if request.leave is None else [request.leave]
@@ -269,9 +299,35 @@ class InferenceHandler:
             slices = await _submit(groups)
         if request.leave is not None:
             agents.remove(request.leave)
-        for group, (output, rows) in zip(groups, slices, strict=True):
+        for group, (output, rows, *_) in zip(groups, slices, strict=True):
             agents.write(group.item.ids, group.batcher.table, output.state[rows])
         return slices
+
+
+def _unchanged_batcher(
+    request: ActRequest, loaded: LoadedPolicy, agents: SessionAgents
+) -> Batcher | None:
+    """Under a split: the version that all of a session's agents are on, if none is to change it."""
+    if request.upgrade or (request.reset is not None and request.reset.any()):
+        return None
+    return next((each for each in loaded.batchers if agents.are_all_in(each.table)), None)
+
+
+def _last_episodes(request: ActRequest, agents: SessionAgents | None) -> Endings | None:
+    """The episodes of the agents that are about to leave."""
+    field, ids = "leave_rewards", request.leave
+    rewards = check_rewards(request.leave_rewards, 0 if ids is None else len(ids), field)
+    if rewards is not None and agents is None:
+        raise InvalidInputError(f"{field} needs a stream, which holds the agents.", field=field)
+    if ids is None or agents is None:
+        return None
+    state = agents.read(ids)
+    if rewards is not None:
+        try:
+            add_rewards(state, rewards, field)
+        except BadRowsError as error:  # These are no rows that `skip_invalid` could skip.
+            raise InvalidInputError(str(error), field=field) from None
+    return endings_in(state, np.unique(ids, return_index=True)[1], ids, rewards)
 
 
 async def _join_and_leave(
@@ -315,7 +371,7 @@ def _brought_or_held(
     return np.where(is_blank[:, None], pad_state(held, width), pad_state(brought, width))
 
 
-def _check_unpadded(brought: Array, groups: list[_Group]) -> None:
+def _check_unpadded(brought: Array, groups: list[Group]) -> None:
     """Padding to the width of the rows that are held must not hide that one was cut short."""
     for batcher, rows, item, _ in groups:
         is_unread = _either(versions_in(brought[rows]) == 0, item.reset)
@@ -329,7 +385,8 @@ def _not_a_state() -> InvalidInputError:
 def _select(item: BatchItem, rows: Array) -> BatchItem:
     seeds = item.seeds if item.seeds is None or len(item.seeds) == 1 else item.seeds[rows]
     reset = None if item.reset is None else item.reset[rows]
-    return BatchItem(item.input.select(rows), item.ids[rows], reset, seeds)
+    rewards = None if item.rewards is None else item.rewards[rows]
+    return BatchItem(item.input.select(rows), item.ids[rows], reset, seeds, rewards)
 
 
 def _either(flags: Array, others: Array | None) -> Array:
@@ -340,41 +397,11 @@ def _act_alike(first: Batcher, second: Batcher) -> bool:
     return first.policy.manifest.action_space == second.policy.manifest.action_space
 
 
-async def _submit(groups: list[_Group]) -> list[BatchSlice]:
-    async def run(group: _Group) -> BatchSlice:
+async def _submit(groups: list[Group]) -> list[BatchSlice]:
+    async def run(group: Group) -> BatchSlice:
         batcher, _, item, state = group
         if state.shape[1] != batcher.table.width:
             state = pad_state(state, batcher.table.width)
         return await batcher.submit(item, state)
 
     return [await run(groups[0])] if len(groups) == 1 else await asyncio.gather(*map(run, groups))
-
-
-def _response(request: ActRequest, batcher: Batcher, answer: BatchSlice) -> ActResponse:
-    output, rows = answer
-    return ActResponse(
-        request.tick,
-        output.actions[rows],
-        batcher.policy.version,
-        {name: output.output(name)[rows] for name in request.outputs} if request.outputs else {},
-        output.state[rows] if request.return_state else None,
-        request.uses_lists,
-    )
-
-
-def _merge(parts: list[ActResponse], groups: list[_Group], version: str) -> ActResponse:
-    """Join the responses of several versions, in the order of the request's rows."""
-    order = np.concatenate([group.rows for group in groups]).argsort()
-    width = max(group.batcher.table.width for group in groups)
-    states = [pad_state(part.state, width) for part in parts if part.state is not None]
-    versions = np.repeat([part.version for part in parts], [len(group.rows) for group in groups])
-    return parts[0]._replace(
-        actions=np.concatenate([part.actions for part in parts])[order],
-        version=version,
-        outputs={
-            name: np.concatenate([part.outputs[name] for part in parts])[order]
-            for name in parts[0].outputs
-        },
-        state=np.concatenate(states)[order] if states else None,
-        versions=versions[order].tolist(),
-    )

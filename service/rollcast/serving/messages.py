@@ -101,6 +101,10 @@ class ActRequest:
     upgrade: bool = False
     skip_invalid: bool = False
     describe: bool = False
+    rewards: Array | None = None
+    leave_rewards: Array | None = None
+    began: float = 0
+    """When the handler got it, by `perf_counter`."""
     rows: int = 0
     """Set once the observations are read."""
     left_out: Sequence[int] = ()
@@ -153,6 +157,7 @@ class ActResponse(NamedTuple):
     draining: Sequence[HeldState] | None = None
     skipped: Sequence[SkippedAgent] = ()
     info: Description | None = None
+    moved: Array | None = None
 
 
 def compact(values: Array) -> Array:

@@ -1,11 +1,27 @@
 """The Prometheus metrics of Act."""
 
+from bisect import bisect_left
+from collections.abc import Iterator, Sized
+from itertools import accumulate
 from typing import NamedTuple
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
+from prometheus_client.registry import Collector
 
-_SECONDS = (0.0002, 0.0005, 0.001, 0.002, 0.004, 0.008, 0.016, 0.033, 0.1, 0.25, 1, 5)
+from rollcast.store.stats import SECONDS, Totals
+from rollcast_client.types import Array
+
 _ROWS = (1, 2, 4, 8, 16, 32, 64, 256, 1024, 4096)
+_BOUNDS = (*map(str, map(float, SECONDS)), "+Inf")
+_VERSION_COUNTERS = {
+    "actions": "Actions that a version has given.",
+    "errors": "Requests of which a version has refused some or all agents.",
+    "episodes": "Episodes that have ended with a reported return.",
+    # Two, because a counter must never fall.
+    "positive_returns": "The sum of the returns above zero.",
+    "negative_returns": "The sum of the returns below zero, without its sign.",
+}
 
 
 class PolicyMetrics(NamedTuple):
@@ -15,8 +31,38 @@ class PolicyMetrics(NamedTuple):
     batch_rows: Histogram
 
 
-class ActMetrics:
-    """One process's metrics. Only loaded names are labels, so callers cannot add series."""
+class VersionMetrics:
+    """What one version has done in this process. Plain numbers cost a request the least."""
+
+    def __init__(self, agents: Sized) -> None:
+        self.agents = agents
+        self.requests = [0] * len(_BOUNDS)
+        self.actions = self.errors = self.episodes = 0
+        self.seconds = self.positive_returns = self.negative_returns = self.squared_returns = 0.0
+
+    def add_request(self, seconds: float) -> None:
+        self.requests[bisect_left(SECONDS, seconds)] += 1
+        self.seconds += seconds
+
+    def add_returns(self, returns: Array) -> None:
+        self.episodes += len(returns)
+        self.positive_returns += float(returns.clip(min=0).sum())
+        self.negative_returns -= float(returns.clip(max=0).sum())
+        self.squared_returns += float(returns @ returns)
+
+    def totals(self) -> Totals:
+        return Totals(
+            requests=tuple(self.requests),
+            actions=self.actions,
+            errors=self.errors,
+            episodes=self.episodes,
+            returns=self.positive_returns - self.negative_returns,
+            squared_returns=self.squared_returns,
+        )
+
+
+class ActMetrics(Collector):
+    """One process's metrics. Only loaded policies are labels, so callers cannot add series."""
 
     def __init__(self, registry: CollectorRegistry) -> None:
         def histogram(name: str, text: str, buckets: tuple[float, ...]) -> Histogram:
@@ -26,8 +72,10 @@ class ActMetrics:
             return Gauge(name, text, registry=registry)
 
         self._names: set[str] = set()
+        self.versions: dict[str, VersionMetrics] = {}
+        """By `name@version`."""
         self._seconds = histogram(
-            "rollcast_act_seconds", "From reading a request to having its answer.", _SECONDS
+            "rollcast_act_seconds", "From reading a request to having its answer.", SECONDS
         )
         self._rows = histogram("rollcast_act_batch_rows", "Agents in one run of a network.", _ROWS)
         self._errors = Counter(
@@ -37,19 +85,58 @@ class ActMetrics:
         self.streams = gauge("rollcast_act_streams", "Open streams.")
         self.state_bytes = gauge("rollcast_act_state_bytes", "Agent state that streams hold.")
         self.loaded_policies = gauge("rollcast_act_loaded_policies", "Policy versions in memory.")
+        self.recorded_steps = Counter(
+            "rollcast_recorded_steps", "Steps written to recordings.", registry=registry
+        )
+        self.dropped_recordings = Counter(
+            "rollcast_recordings_dropped",
+            "Episodes that were chosen for recording, and were left out or cut short.",
+            ["reason"],
+            registry=registry,
+        )
+        # An alert on a rate needs the series before its first error.
         for code in ("INVALID_ARGUMENT", "RESOURCE_EXHAUSTED", "INTERNAL"):
-            self.errors(code)  # An alert on a rate needs the series before its first error.
+            self.errors(code)
+        for reason in ("backlog", "store", "too_long"):
+            self.dropped_recordings.labels(reason)
+        registry.register(self)
 
     def for_policy(self, name: str) -> PolicyMetrics:
         self._names.add(name)
         return PolicyMetrics(self._seconds.labels(name), self._rows.labels(name))
 
-    def keep_only(self, names: set[str]) -> None:
-        """Remove the series of every other policy."""
+    def for_version(self, name: str, version: str, agents: Sized) -> VersionMetrics:
+        return self.versions.setdefault(f"{name}@{version}", VersionMetrics(agents))
+
+    def keep_only(self, versions: set[str]) -> None:
+        """Remove the series of every other `name@version`, and of every other name."""
+        names = {text.partition("@")[0] for text in versions}
         for name in self._names - names:
             self._seconds.remove(name)
             self._rows.remove(name)
         self._names &= names
+        self.versions = {text: each for text, each in self.versions.items() if text in versions}
 
     def errors(self, code: str) -> Counter:
         return self._errors.labels(code)
+
+    def collect(self) -> Iterator[Metric]:
+        """The series by version."""
+        names = ["policy", "version"]
+        versions = [(text.split("@"), each) for text, each in list(self.versions.items())]
+        seconds = HistogramMetricFamily(
+            "rollcast_version_seconds", "Of the requests that a version took part in.", labels=names
+        )
+        agents = GaugeMetricFamily(
+            "rollcast_version_agents", "Agents that streams hold on a version.", labels=names
+        )
+        for labels, each in versions:
+            buckets = list(zip(_BOUNDS, accumulate(each.requests), strict=True))
+            seconds.add_metric(labels, buckets, each.seconds)
+            agents.add_metric(labels, len(each.agents))
+        yield from (seconds, agents)
+        for name, text in _VERSION_COUNTERS.items():
+            counter = CounterMetricFamily(f"rollcast_version_{name}", text, labels=names)
+            for labels, each in versions:
+                counter.add_metric(labels, getattr(each, name))
+            yield counter

@@ -56,6 +56,9 @@ class StateTable:
         self._state = np.empty((0, 1), f"V{width}")  # NumPy moves whole rows faster than bytes.
         self._rows = np.empty(0, np.intp)
 
+    def __len__(self) -> int:
+        return len(self._state)
+
     def gather(self, slots: Array) -> Array:
         return self._state.take(self._rows.take(slots), axis=0).view(np.uint8)
 
@@ -93,9 +96,9 @@ class StateTables:
         self.budget = budget
         self._tables: WeakValueDictionary[str, StateTable] = WeakValueDictionary()
 
-    def of(self, policy: Policy) -> StateTable:
+    def of(self, name: str, policy: Policy) -> StateTable:
         table = StateTable(policy.state_layout.width, self.budget)
-        return self._tables.setdefault(policy.version, table)
+        return self._tables.setdefault(f"{name}@{policy.version}", table)
 
 
 class _Index:

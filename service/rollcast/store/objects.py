@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
 from tempfile import NamedTemporaryFile
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from obstore.exceptions import AlreadyExistsError, BaseError
 from obstore.store import LocalStore, from_url
@@ -19,11 +19,22 @@ from rollcast.errors import InvalidInputError, UnavailableError
 if TYPE_CHECKING:
     from obstore.store import ObjectStore as Backend
 
+LIVE = "live"
+"""The only folder that Act servers write to."""
+
 _BUCKET_SCHEMES = ("s3", "gs", "az")
 _MAX_CONCURRENT_PARTS = 2  # Each part of an upload is held in memory.
 _CHUNK_BYTES = 1 << 20
 _NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS, errno.EMLINK, errno.EACCES)
 _ENDPOINT_VARIABLES = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT")
+
+
+class Entry(NamedTuple):
+    """An object in a listing. `at` is when it was written, in seconds since 1970."""
+
+    key: str
+    size: int
+    at: float
 
 
 class ObjectStore:
@@ -94,6 +105,12 @@ class ObjectStore:
         """List the keys under a folder, at any depth, sorted."""
         with _translate_errors():
             return sorted(found["path"] for found in self._backend.list(prefix).collect())
+
+    def entries(self, prefix: str) -> list[Entry]:
+        """`keys`, with each object's size and age."""
+        with _translate_errors():
+            found = self._backend.list(prefix).collect()
+        return sorted(Entry(e["path"], e["size"], e["last_modified"].timestamp()) for e in found)
 
     def folders(self, prefix: str) -> list[str]:
         """List the names of the folders directly inside a folder, sorted."""

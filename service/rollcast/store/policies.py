@@ -2,12 +2,11 @@
 
 import logging
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple, Self
-
-from pydantic import Field
 
 from rollcast.errors import (
     ConflictError,
@@ -20,6 +19,7 @@ from rollcast.policy.file import version_of, version_of_file
 from rollcast.policy.manifest import Manifest
 from rollcast.policy.policy import Policy
 from rollcast.policy.session import SessionConfig
+from rollcast.store.aliases import Alias, AliasStore, Cause, Target, stem
 from rollcast.store.objects import ObjectStore
 from rollcast.store.records import Listing, Record, UnreadableError
 
@@ -63,10 +63,6 @@ class VersionRecord(Record):
     manifest: Manifest
 
 
-class _Alias(Record):
-    version: str = Field(pattern=f"^{_HEX.pattern}$")
-
-
 def check_name(name: str, field: str = "policy") -> str:
     """Return a policy's or an alias's name, or raise `InvalidInputError` if it is not valid."""
     if not _NAME.fullmatch(name):
@@ -78,14 +74,29 @@ def check_name(name: str, field: str = "policy") -> str:
     return name
 
 
+def check_alias(alias: str) -> str:
+    """Return the name of an alias that may be set, or raise `InvalidInputError`."""
+    if _HEX.fullmatch(check_name(alias, "alias")):
+        raise InvalidInputError(
+            f"The alias {alias!r} is all hex digits, so it would read as a version.", field="alias"
+        )
+    return alias
+
+
 class PolicyStore:
     """The policies in a store. A version never changes, and an alias moves between versions."""
 
     def __init__(self, objects: ObjectStore) -> None:
-        self._objects = objects
+        self._objects, self.aliases = objects, AliasStore(objects)
 
     def add(self, name: str, file: Path, manifest: Manifest) -> tuple[str, bool]:
         """Store a validated file as `latest`. Return its version, and whether that is new."""
+        version, is_new = self.add_version(name, file, manifest)
+        self.set_alias(name, LATEST, version, Cause(action="upload"))
+        return version, is_new
+
+    def add_version(self, name: str, file: Path, manifest: Manifest) -> tuple[str, bool]:
+        """`add`, without moving any alias."""
         version, size = version_of_file(file), file.stat().st_size
         record = VersionRecord(
             format_version=manifest.format_version,
@@ -101,7 +112,6 @@ class PolicyStore:
             self.describe(name, version)
         except UnreadableError:  # Uploading the file again repairs its record.
             self._objects.put(f"{key}.json", record.to_bytes())
-        self.set_alias(name, LATEST, version)
         return version, is_new
 
     def add_from_command_line(self, name: str, file: Path, manifest: Manifest) -> str:
@@ -111,7 +121,7 @@ class PolicyStore:
         """
         version, key = version_of_file(file), f"policies/{check_name(name)}/served.json"
         try:
-            if _Alias.read(self._objects, key) == _Alias(version=version):
+            if Alias.read(self._objects, key) == Alias(version=version):
                 if self.resolve(PolicyRef(name, LATEST)) == version:
                     self._read_file(name, version)
                 return version
@@ -121,7 +131,7 @@ class PolicyStore:
             pass
         try:
             self.add(name, file, manifest)
-            self._objects.put(key, _Alias(version=version).to_bytes())
+            self._objects.put(key, Alias(version=version).to_bytes())
         except UnavailableError:  # A full disk does not matter if there was nothing to change.
             with suppress(NotFoundError):
                 if self.resolve(PolicyRef(name, LATEST)) == version:
@@ -129,40 +139,59 @@ class PolicyStore:
             raise
         return version
 
-    def set_alias(self, name: str, alias: str, version: str) -> None:
+    def set_alias(self, name: str, alias: str, version: str, cause: Cause = Cause()) -> None:
         """Point an alias at a version, which the caller has resolved."""
-        if _HEX.fullmatch(check_name(alias, "alias")):
-            raise InvalidInputError(
-                f"The alias {alias!r} is all hex digits, so it would read as a version.",
-                field="alias",
-            )
-        files = [f"{_version_key(name, version)}.{suffix}" for suffix in ("json", "onnx")]
-        if None not in map(self._objects.size, files):
-            self._objects.put(_alias_key(name, alias), _Alias(version=version).to_bytes())
-            if None not in map(self._objects.size, files):  # A removal may be under way.
-                return
-            self._objects.delete(_alias_key(name, alias))
-        self._objects.delete(*files)
-        raise ConflictError(f"{name}@{version} has been removed meanwhile. Upload it again.")
+        self.move_alias(name, check_alias(alias), lambda _: Target(version=version), cause)
 
-    def remove_alias(self, name: str, alias: str) -> None:
-        """Remove an alias, even one that cannot be read. Its version stays."""
+    def move_alias(
+        self, name: str, alias: str, choose: Callable[[Alias | None], Target], cause: Cause
+    ) -> Target:
+        """Point an alias at what `choose` makes of it. Forcing withdraws all other versions."""
+
+        def decide(before: Alias | None) -> Alias:
+            target = choose(before)
+            self._check_present(name, target)
+            withdrawn = set(before.withdrawn if before else ())
+            if cause.forced:
+                withdrawn = set(self._version_keys(name))
+            return Alias(**dict(target), withdrawn=tuple(sorted(withdrawn - {*target.versions})))
+
+        change = self.aliases.update(name, alias, decide, cause)
+        assert change.after
+        try:
+            self._check_present(name, change.after)  # A removal may be under way.
+        except ConflictError:
+            self.aliases.erase(name, change)
+            raise
+        return change.after
+
+    def remove_alias(
+        self,
+        name: str,
+        alias: str,
+        cause: Cause = Cause(action="remove"),
+        check: Callable[[Alias | None], None] = lambda current: None,
+    ) -> None:
+        """Remove an alias, even one that cannot be read, unless `check` raises."""
         if alias == LATEST:
             raise InvalidInputError("latest goes only with its policy.", field="alias")
-        key = _alias_key(check_name(name), check_name(alias, "alias"))
-        if self._objects.size(key) is None:
+        if not self.aliases.exists(check_name(name), check_name(alias, "alias")):
             raise self._not_found(PolicyRef(name, alias))
-        self._objects.delete(key)
+        self.aliases.update(name, alias, check, cause)
 
-    def resolve(self, reference: PolicyRef) -> str:
-        """Return the version that a reference means now, or raise `NotFoundError`."""
+    def target(self, reference: PolicyRef) -> Alias:
+        """Return what a reference means now, or raise `NotFoundError`."""
         name, label = reference
         if reference.is_version:
             if self._objects.size(f"{_version_key(name, label)}.json") is not None:
-                return label
-        elif alias := _Alias.read(self._objects, _alias_key(name, label)):
-            return alias.version
+                return Alias(version=label)
+        elif alias := self.aliases.get(name, label):
+            return alias
         raise self._not_found(reference)
+
+    def resolve(self, reference: PolicyRef) -> str:
+        """Return the one version that a reference means now, or raise `NotFoundError`."""
+        return self.target(reference).version
 
     def describe(self, name: str, version: str) -> VersionRecord:
         """Return a version's record, or raise `NotFoundError`."""
@@ -176,23 +205,23 @@ class PolicyStore:
         return Policy(self._read_file(name, version), f"{name}@{version}", config)
 
     def latest(self) -> Listing[str]:
-        """Return the `latest` version of every policy, by name."""
-        keys = {name: _alias_key(name, LATEST) for name in self._objects.folders("policies")}
-        return self._read_aliases(keys)
-
-    def aliases(self, name: str) -> Listing[str]:
-        """Return the version that each of a policy's aliases points at."""
-        keys = self._objects.keys(f"policies/{name}/aliases")
-        return self._read_aliases({_stem(key): key for key in keys})
+        """Return the `latest` version of every policy. One that is only staged has a reason."""
+        names = self._objects.folders("policies")
+        found, reasons = self.aliases.of_policies(names, LATEST)
+        for name in set(names) - found.keys() - reasons.keys():
+            if staged := self.aliases.of_policy(name).found:
+                reasons[name] = _not_live(name, min(staged))
+        return Listing({name: alias.version for name, alias in found.items()}, reasons)
 
     def versions(self, name: str) -> Listing[VersionRecord]:
         """Return a policy's versions, in no order."""
-        with suppress(UnreadableError):
-            self.resolve(PolicyRef(check_name(name), LATEST))
-        keys = self._objects.keys(f"policies/{name}/versions")
-        return VersionRecord.read_all(
-            self._objects, {_stem(key): key for key in keys if key.endswith(".json")}
-        )
+        self.check_exists(name)
+        return VersionRecord.read_all(self._objects, self._version_keys(name))
+
+    def check_exists(self, name: str) -> None:
+        """Raise `NotFoundError` unless the name has an alias."""
+        if not any(self.aliases.of_policy(check_name(name))):
+            raise self._not_found(PolicyRef(name, LATEST))
 
     def remove(self, name: str) -> None:
         """Remove a policy with all of its versions and aliases."""
@@ -212,9 +241,18 @@ class PolicyStore:
             )
         return data
 
-    def _read_aliases(self, keys: dict[str, str]) -> Listing[str]:
-        found, unreadable = _Alias.read_all(self._objects, keys)
-        return Listing({label: alias.version for label, alias in found.items()}, unreadable)
+    def _version_keys(self, name: str) -> dict[str, str]:
+        keys = self._objects.keys(f"policies/{name}/versions")
+        return {stem(key): key for key in keys if key.endswith(".json")}
+
+    def _check_present(self, name: str, target: Target) -> None:
+        for version in target.versions:
+            files = [f"{_version_key(name, version)}.{suffix}" for suffix in ("json", "onnx")]
+            if None in map(self._objects.size, files):
+                self._objects.delete(*files)
+                raise ConflictError(
+                    f"{name}@{version} has been removed meanwhile. Upload it again."
+                )
 
     def _not_found(self, reference: PolicyRef) -> NotFoundError:
         name, label = reference
@@ -222,6 +260,8 @@ class PolicyStore:
         if name in names and label != LATEST:
             kind = "version" if reference.is_version else "alias"
             return NotFoundError(f"The policy {name!r} has no {kind} {label!r}.", field="policy")
+        if name in names and (staged := self.aliases.of_policy(name).found):
+            return NotFoundError(_not_live(name, min(staged)), field="policy")
         hint = did_you_mean(name, set(names) - {name}) or " Upload it with `rollcast push`."
         return NotFoundError(f"There is no policy {name!r}.{hint}", field="policy")
 
@@ -230,9 +270,8 @@ def _version_key(name: str, version: str) -> str:
     return f"policies/{name}/versions/{version}"
 
 
-def _alias_key(name: str, alias: str) -> str:
-    return f"policies/{name}/aliases/{alias}.json"
-
-
-def _stem(key: str) -> str:
-    return key.rpartition("/")[2].removesuffix(".json")
+def _not_live(name: str, alias: str) -> str:
+    return (
+        f"The policy {name!r} is only staged, and has no latest version. "
+        f"Ask for {name}@{alias}, or run `rollcast policies promote {name}@{alias}`."
+    )

@@ -5,19 +5,22 @@ from pathlib import Path
 from rollcast.store.jobs import JobStore
 from rollcast.store.objects import ObjectStore
 from rollcast.store.policies import PolicyStore
+from rollcast.store.recordings import RecordingStore
 from rollcast.store.records import Record
+from rollcast.store.stats import StatsStore
 from rollcast.utils.offload import Call, call_here
 
 _LAYOUT_KEY = "rollcast.json"
 
 
 class Store:
-    """The policies and jobs in a folder or a bucket. Opening it checks its layout."""
+    """The policies, jobs and live play in a folder or a bucket. Opening it checks its layout."""
 
     def __init__(self, location: str | Path, offload: Call = call_here) -> None:
         self._objects = ObjectStore.open(location)
         self.policies = PolicyStore(self._objects)
         self.jobs = JobStore(self._objects, offload)
+        self.recordings, self.stats = RecordingStore(self._objects), StatsStore(self._objects)
         self.check()
 
     def check(self) -> None:

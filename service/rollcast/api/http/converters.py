@@ -30,6 +30,12 @@ def _as_list(value: Any) -> Any:
     return value if isinstance(value, list) else [] if value is None else [value]
 
 
+# As in observations, null is NaN.
+Rewards = Annotated[
+    list[Annotated[float, Field(allow_inf_nan=True)] | None], BeforeValidator(_as_list)
+]
+
+
 class _Packed(FrozenModel):
     """In place of nested lists: little-endian bytes in base64, as `Tensor` has them."""
 
@@ -63,6 +69,8 @@ class ActBody(FrozenModel):
     leave: list[Unsigned] = Field(default_factory=list)
     upgrade: bool = False
     skip_invalid: bool = False
+    rewards: Rewards = Field(default_factory=list, description="For each agent's last action.")
+    leave_rewards: Rewards = Field(default_factory=list, description="One per agent in leave.")
 
 
 def decode_request(text: bytes, limits: Limits) -> ActRequest:
@@ -96,6 +104,8 @@ def decode_request(text: bytes, limits: Limits) -> ActRequest:
         body.return_state,
         body.upgrade,
         body.skip_invalid,
+        rewards=_column(body.rewards, float),
+        leave_rewards=_column(body.leave_rewards, float),
     )
 
 
@@ -117,6 +127,8 @@ def encode_response(response: ActResponse) -> bytes:
         document["outputs"] = {name: array.tolist() for name, array in response.outputs.items()}
     if response.state is not None:
         document["state"] = _state_strings(response.state)
+    if response.moved is not None:
+        document["moved"] = response.moved.tolist()
     if response.skipped:
         document["skipped"] = [each._asdict() for each in response.skipped]
     if error := response.error:
@@ -133,7 +145,7 @@ def encode_response(response: ActResponse) -> bytes:
     return to_json(document, inf_nan_mode="null")
 
 
-def _column(values: Sequence[int] | None, dtype: type) -> Array | None:
+def _column(values: Sequence[float | None] | None, dtype: type) -> Array | None:
     return np.array(values, dtype) if values else None
 
 
