@@ -20,7 +20,7 @@ from rollcast_client.errors import (
     UnavailableError,
     from_http,
 )
-from rollcast_client.http_client import HttpConnection
+from rollcast_client.http_connection import HttpConnection
 from rollcast_client.types import PROTOBUF_MEDIA_TYPE, PROTOBUF_PROTOCOL, Tls
 from rollcast_client.v1 import policy_pb2 as pb
 

@@ -22,6 +22,8 @@ COMMANDS = {
     "worker": ("server", "Run one render worker."),
     "bench": ("bench", "Measure what a policy's actions cost a game."),
     "push": ("remote", "Upload a policy file to a server."),
+    "policies": ("policies", "List, split, promote and roll back a server's policies."),
+    "recordings": ("recordings", "List and download a server's recordings of live play."),
     "jobs": ("remote", "Submit, follow, list and download a server's jobs."),
 }
 """Each command's module in this package, and its summary."""

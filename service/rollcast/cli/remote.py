@@ -2,7 +2,8 @@
 
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,7 +12,7 @@ import click
 from pydantic import Field
 
 from rollcast.cli.options import PATH, ModelCommand, env_option, json_option
-from rollcast.cli.report import print_result, print_table
+from rollcast.cli.report import print_result, print_table, short_time
 from rollcast.cli.terminal import show_progress
 from rollcast.errors import RollcastError
 from rollcast.local.outputs import VideoOutputs, video_path
@@ -43,13 +44,15 @@ class ClientSettings(FrozenModel):
 @click.command(cls=ModelCommand)
 @click.argument("file", type=PATH, help="A policy file.")
 @env_option("--name", help="Its name. By default, the file's stem.")
+@click.option("--alias", default="latest", help="Move only this alias, such as canary.")
 @json_option
-def push(file: Path, name: str | None, server: ClientSettings, as_json: bool) -> None:
+def push(file: Path, name: str | None, alias: str, server: ClientSettings, as_json: bool) -> None:
     """Upload a policy file to a server.
 
     Example: rollcast push breakout.onnx --url http://127.0.0.1:8000
     """
-    policy = server.connect().push(file, name)
+    policy = server.connect().push(file, name, alias=alias)
+    print_warnings(policy.get("warnings", ()))
     print(json.dumps(policy, indent=2) if as_json else f"{policy['name']}@{policy['version']}")
 
 
@@ -183,16 +186,30 @@ def _parse_groups(texts: Sequence[str]) -> dict[str, list[str]]:
     return groups
 
 
-def _follow_job(client: "HttpClient", job_id: str, output: Path | None, as_json: bool) -> None:
-    from rollcast.rendering.result import Progress, Result
+def print_warnings(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        print(f"warning: {warning}", file=sys.stderr)
+
+
+@contextmanager
+def job_progress() -> Iterator[Callable[["Document"], None]]:
+    """Yield a callback that shows a job's progress."""
+    from rollcast.rendering.result import Progress
 
     def on_poll(job: "Document") -> None:
         if job["status"] == "queued":
-            callbacks.on_stage(f"{job_id} is queued")
+            callbacks.on_stage(f"{job['id']} is queued")
         else:
             callbacks.on_progress(Progress.model_validate(job["progress"], extra="ignore"))
 
     with show_progress() as callbacks:
+        yield on_poll
+
+
+def _follow_job(client: "HttpClient", job_id: str, output: Path | None, as_json: bool) -> None:
+    from rollcast.rendering.result import Result
+
+    with job_progress() as on_poll:
         job = client.wait(job_id, on_poll)
     if job["result"] is None:
         raise RollcastError(f"The job {job_id} ended as {job['status']}. {job['error'] or ''}")
@@ -202,13 +219,15 @@ def _follow_job(client: "HttpClient", job_id: str, output: Path | None, as_json:
             video["url"] = str(video_path(output, video["seeds"][0], len(videos)))
             client.download(job_id, video["url"], f"videos/{n}")
     result = Result.model_validate(job["result"], extra="ignore")
-    for warning in result.warnings:
-        print(f"warning: {warning}", file=sys.stderr)
+    print_warnings(result.warnings)
     print_result(result, as_json)
 
 
 def _row(job: "Document") -> list[str]:
-    outcome = f"mean {job['result']['summary']['mean']:g}" if job["result"] else job["error"] or ""
-    created = job["created_at"][:19].replace("T", " ")
+    outcome = job["error"] or ""
+    if result := job["result"]:
+        outcome = f"mean {result['summary']['mean']:g}"
+        if "agreement" in result:
+            outcome = f"agreement {result['agreement']:.4g}"
     policy = job["spec"]["policy"] if job["spec"] else ""
-    return [job["id"], policy, job["status"], created, outcome]
+    return [job["id"], policy, job["status"], short_time(job["created_at"]), outcome]

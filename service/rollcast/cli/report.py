@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from rollcast.policy.manifest import CandidateScore, Manifest
     from rollcast.rendering.result import Result
 
-_GATE_FAILED = 3
+GATE_FAILED = 3
 _MAX_LISTED_CANDIDATES = 8
 _REFERENCES = {
     None: "its source",
@@ -26,6 +26,11 @@ _REFERENCES = {
 def print_table(rows: Sequence[Sequence[str]]) -> None:
     """Print rows in aligned columns."""
     print(format_table(rows))
+
+
+def short_time(timestamp: str) -> str:
+    """An ISO time in UTC, to the second."""
+    return timestamp[:19].replace("T", " ")
 
 
 def print_manifest(file: Path, version: str, manifest: "Manifest", as_json: bool) -> None:
@@ -53,7 +58,7 @@ def print_result(result: "Result", as_json: bool, text: str | None = None) -> No
             "recorded actions do now. Check the simulator's version, and that it obeys its seed."
         )
     if result.gate and not result.gate.passed:
-        sys.exit(_GATE_FAILED)
+        sys.exit(GATE_FAILED)
 
 
 def _print_candidates(candidates: Sequence["CandidateScore"]) -> None:

@@ -15,6 +15,7 @@ from rollcast.errors import NotFoundError, RollcastError, UnavailableError, form
 from rollcast.jobs.connection import connect
 from rollcast.jobs.queue import JobQueue, Task
 from rollcast.policy.policy import Policy
+from rollcast.rendering.agreement import replay_recording
 from rollcast.rendering.evaluate import evaluate, seconds_spent
 from rollcast.rendering.ranges import Part, missing, parts_named, total_progress
 from rollcast.rendering.result import Progress, Result
@@ -125,6 +126,9 @@ class _TaskRun:
     def _work(self, spec: JobSpec) -> Result | None:
         """Return the job's result, or None if other tasks have yet to add to it."""
         context, everything = self._context, self._record.versions
+        if spec.recording is not None:
+            recording = self._store.recordings.read(spec.recording)
+            return replay_recording(spec, recording, self._load(everything), context)
         if spec.records_live:
             return run_job(spec, self._load(everything), context)
         if not (todo := missing(spec, self._stored)):

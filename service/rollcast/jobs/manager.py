@@ -16,6 +16,7 @@ from rollcast.errors import (
 from rollcast.jobs import views
 from rollcast.jobs.queue import JobQueue
 from rollcast.jobs.views import Job, UnreadableJob, spec_of, to_job, to_unreadable_job
+from rollcast.rendering.agreement import check_replay
 from rollcast.rendering.ranges import parts_named, total_progress
 from rollcast.rendering.result import Progress, Result
 from rollcast.rendering.spec import RANDOM, JobSpec
@@ -40,7 +41,7 @@ class JobManager:
     def __init__(
         self, store: Store, queue: JobQueue, allow_list: AllowList, limits: Limits
     ) -> None:
-        self._policies, self._jobs = store.policies, store.jobs
+        self._policies, self._jobs, self._recordings = store.policies, store.jobs, store.recordings
         self._queue = queue
         self._allow_list, self._limits = allow_list, limits
 
@@ -129,8 +130,16 @@ class JobManager:
     def _validate(self, spec: JobSpec) -> dict[str, str]:
         """Refuse a job that is known to fail. Return the version of each policy that it names."""
         records = self._resolve_policies(spec.within(self._limits))
+        recording = None if spec.recording is None else self._recordings.describe(spec.recording)
+        if recording:
+            with suppress(NotFoundError):  # The result then warns of it.
+                recorded = self._policies.describe(recording.policy, recording.version)
+                records[recording.reference] = recorded
         manifests = {name: record.manifest for name, record in records.items()}
-        validate_job(spec, manifests, self._allow_list, self._limits)
+        if recording:
+            check_replay(spec, recording, manifests)
+        else:
+            validate_job(spec, manifests, self._allow_list, self._limits)
         self._queue.check()
         if self._queue.has_waiting_jobs(self._limits.max_queued_jobs):
             raise OverloadedError(

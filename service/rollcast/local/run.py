@@ -19,9 +19,11 @@ from rollcast.local.pool import RangePool
 from rollcast.local.result import LocalResult
 from rollcast.policy.policy import Policy
 from rollcast.rendering import run as rendering
+from rollcast.rendering.agreement import replay_recording
 from rollcast.rendering.result import TRACE_FILE, Result
 from rollcast.rendering.spec import MAX_SIDE_BY_SIDE, RANDOM, JobSpec
 from rollcast.rendering.tables import as_csv
+from rollcast.rollout.recording import Recording
 from rollcast.rollout.trace import Trace, read_trace
 from rollcast.settings import AllowList, Limits
 from rollcast.utils.tempdir import temp_dir
@@ -40,7 +42,8 @@ def evaluate(policies: object, *, compare: object = (), **options: Any) -> Local
 
     The keywords are a job's fields, such as `episodes`, `env`, `env_kwargs`, `sweep` and `gate`;
     the files `csv`, `summary_csv`, `trace` and `plot`; `export`'s `settings`, `allow_modules` and
-    `allow_folders`; `workers` and `limits`. `env` may also be a function that makes an environment.
+    `allow_folders`; `workers` and `limits`. `env` may also be a function that makes an environment,
+    and `recording` is the path of a downloaded recording.
     """
     if options.pop("video", None) is not None:
         raise InvalidInputError("video: evaluate makes no video. Use render.", field="video")
@@ -124,6 +127,7 @@ def _run_job(
     outputs: VideoOutputs,
     *,
     env: str | EnvFunction | None = None,
+    recording: AnyPath | None = None,
     plot: AnyPath | None = None,
     framework: str | None = None,
     module: str | None = None,
@@ -144,13 +148,16 @@ def _run_job(
     fields = {"groups": inputs.groups} | fields | {"policy": first, "compare": others}
     fields |= {"reward_model": inputs.reward_model and inputs.reward_model.name}
     limits = validate(Limits, limits)
-    spec = validate(JobSpec, fields | {"video": video, "env": env_id}).within(limits)
+    fields |= {"video": video, "env": env_id, "recording": recording and str(recording)}
+    spec = validate(JobSpec, fields).within(limits)
+    if recording and (plot or tables.trace or env_function):
+        raise InvalidInputError("A recording's replay has no env, no plot and no trace.")
     judged = _without_earlier_checkpoints(spec, inputs)
     if env_function is not None and workers > 1:
         raise InvalidInputError("A function as env works only in this process, so with workers=1.")
     if plot:
         check_plot(Path(plot))
-    _check_outputs([*inputs.paths, *([Path(plot)] if plot else [])], outputs, tables)
+    _check_outputs([*inputs.paths, *map(Path, filter(None, [plot, recording]))], outputs, tables)
 
     allow_list = make_allow_list(allow_modules, allow_folders)
     exporting: dict[str, Any] = {
@@ -169,9 +176,13 @@ def _run_job(
         for policy in loaded.values():
             allow_list = with_own_recipe(allow_list, policy)
         work = partial(rendering.run_job, spec, loaded, evaluate_all=RangePool(loaded, workers))
+        if spec.recording is not None:
+            work = partial(replay_recording, spec, Recording.load(Path(spec.recording)), loaded)
         played = _run(work, outputs, tables, allow_list, limits, callbacks, env_function)
 
-    result = LocalResult.from_job(played, inputs, judged)
+    result = (
+        LocalResult(**dict(played)) if recording else LocalResult.from_job(played, inputs, judged)
+    )
     if plot:
         save_plot(result.plot(), Path(plot))
     for warning in result.warnings:

@@ -11,7 +11,7 @@ from rollcast.video.options import VideoSpec
 from rollcast.video.recorder import VideoRecorder
 
 
-class Recording(NamedTuple):
+class Videos(NamedTuple):
     """The videos, whose URLs are file names, and the replays that differed from their episodes."""
 
     videos: list[VideoResult]
@@ -24,7 +24,7 @@ def record(
     video: VideoSpec,
     context: RunContext,
     on_episode: Callable[[str, Episode], None] = lambda name, episode: None,
-) -> Recording:
+) -> Videos:
     """Record each seed into the context's folder, with the policies side by side.
 
     A source either replays recorded actions or runs its policy live.
@@ -48,4 +48,4 @@ def record(
                     add_episode(name, episode)
             info = recorder.finish()._asdict()
         videos.append(VideoResult(url=path.name, poster=recorder.poster.name, seeds=group, **info))
-    return Recording(videos, diverged)
+    return Videos(videos, diverged)

@@ -152,6 +152,25 @@ class GateResult(FrozenModel):
     passed: bool
     reasons: list[str]
 
+    @classmethod
+    def on_agreement(cls, agreement: float, minimum: float) -> Self:
+        reason = f"The agreement is {agreement:.6g}, which is below the minimum of {minimum:g}."
+        return cls(passed=agreement >= minimum, reasons=[] if agreement >= minimum else [reason])
+
+
+class Replay(FrozenModel):
+    """How a policy's actions compare with those of a recording."""
+
+    recording: str
+    recorded: str
+    """The version that played, as `name@version`."""
+    steps: int
+    differing_steps: int
+    first_difference: int | None
+    """A step, counted from 0."""
+    largest_difference: float | None
+    """In any element of a continuous action."""
+
 
 class VideoResult(FrozenModel):
     """One of a job's videos, and the seeds that it shows."""
@@ -193,6 +212,9 @@ class Result(FrozenModel):
     groups: list[Group] = Field(default_factory=list, exclude_if=is_absent)
     group_comparisons: list[GroupComparison] = Field(default_factory=list, exclude_if=is_absent)
     gate: GateResult | None = Field(None, exclude_if=is_absent)
+    agreement: float | None = Field(None, exclude_if=is_absent)
+    """The share of a recording's steps at which the policy gave the recorded action."""
+    replay: Replay | None = Field(None, exclude_if=is_absent)
     warnings: list[str] = Field(default_factory=list, exclude_if=is_absent)
 
     @classmethod

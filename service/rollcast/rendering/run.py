@@ -11,7 +11,7 @@ from rollcast.rendering.analysis import analyse
 from rollcast.rendering.context import RunContext
 from rollcast.rendering.evaluate import evaluate
 from rollcast.rendering.ranges import Part, PlayedEpisode, missing, read_parts, variants_in
-from rollcast.rendering.record import Recording, record
+from rollcast.rendering.record import Videos, record
 from rollcast.rendering.result import TRACE_FILE, EpisodeResult, Result
 from rollcast.rendering.select import select
 from rollcast.rendering.spec import JobSpec
@@ -69,15 +69,15 @@ def finish_job(
         episodes = collector.collect(read_parts(spec, parts, fetch))
         first = spec.variants[0].name
         kept = select(episodes, first, worst=spec.keep == "worst")
-        chosen, recording = kept[first].result, Recording([], [])
+        chosen, videos = kept[first].result, Videos([], [])
         if spec.video:
             replayers = {
                 name: runner.replayer(episode_from_json(kept[name].trace))
                 for name, runner in runners.items()
             }
-            recording = record(replayers, [chosen.seed], spec.video, context)
+            videos = record(replayers, [chosen.seed], spec.video, context)
         found = spec.until.is_reached(chosen.episode_return) if spec.until else None
-        return collector.finish(recording, chosen.seed if spec.keeps_one else None, found)
+        return collector.finish(videos, chosen.seed if spec.keeps_one else None, found)
 
 
 def replay(trace: Trace, video: VideoSpec, context: RunContext) -> Result:
@@ -152,15 +152,13 @@ class _ResultCollector:
         self._trace.append(episode.trace)
         self._results[episode.result.policy].append(episode.result)
 
-    def finish(
-        self, recording: Recording, kept: int | None = None, found: bool | None = None
-    ) -> Result:
+    def finish(self, videos: Videos, kept: int | None = None, found: bool | None = None) -> Result:
         policies = {name: TracedPolicy.of(runner) for name, runner in self._runners.items()}
         version = trace_format(policies.values())
         self._trace.finish(format_version=version, policies=policies, kept=kept)
         recipes = {name: policy.environment for name, policy in policies.items()}
         result = analyse(self._spec, self._results, recipes)
-        return result.model_copy(update={"kept": kept, "found": found} | recording._asdict())
+        return result.model_copy(update={"kept": kept, "found": found} | videos._asdict())
 
     def close(self) -> None:
         self._trace.close()

@@ -27,6 +27,8 @@ MAX_SIDE_BY_SIDE = 4
 _MAX_SMALL_EPISODES = 10
 _SWEPT_FIELDS = ("action_delay", "observation_noise", "random_actions")
 _ARGUMENT = "env_kwargs."
+_NEED_A_RECORDING = {"tolerance", "gate.min_agreement"}
+_FIT_A_RECORDING = {"policy", "recording", "max_steps", "gate", "video"}
 
 JobSize = Literal["small", "large", "long"]
 """A large job is split once it proves slow. A long one records live, and cannot be."""
@@ -99,10 +101,14 @@ class Gate(FrozenModel):
         None, description="Exit with 3 if it may lose more than this to another policy."
     )
 
+    min_agreement: Annotated[float, Field(ge=0, le=1), NotBool] | None = Field(
+        None, description="Exit with 3 if it agrees less with a recording.", exclude_if=is_absent
+    )
+
     @model_validator(mode="after")
     def _has_a_condition(self) -> Self:
-        if self.min_mean is None and self.max_regression is None:
-            raise InvalidInputError("needs min_mean or max_regression")
+        if all(value is None for _, value in self):
+            raise InvalidInputError("needs min_mean or max_regression, or min_agreement")
         if (self.max_regression or 0) < 0:
             raise InvalidInputError("is a loss, so it cannot be negative", field="max_regression")
         return self
@@ -165,6 +171,16 @@ class EvalSpec(FrozenModel):
     )
     sweep: Sweep | None = Field(None, description="A setting to vary.", exclude_if=is_absent)
     gate: Gate | None = Field(None, description="Conditions to pass.", exclude_if=is_absent)
+    recording: str | None = Field(
+        None,
+        description="Replay this recording of live play, with no simulator.",
+        exclude_if=is_absent,
+    )
+    tolerance: Annotated[float, Field(ge=0), NotBool] | None = Field(
+        None,
+        description="How far a continuous action may be from the recorded one.",
+        exclude_if=is_absent,
+    )
 
     @model_validator(mode="after")
     def _search_stands_alone(self) -> Self:
@@ -229,6 +245,23 @@ class JobSpec(EvalSpec):
     )
     reward_model: str | None = Field(None, description="A reward model to run beside the policy.")
     video: VideoSpec | None = Field(default_factory=VideoSpec, description="null only evaluates.")
+
+    @model_validator(mode="after")
+    def _recording_stands_alone(self) -> Self:
+        fields = type(self).model_fields
+        given = {
+            name
+            for name, value in self
+            if value != fields[name].get_default(call_default_factory=True)
+        }
+        given |= {f"gate.{name}" for name, value in self.gate or () if value is not None}
+        if self.recording is None:
+            for field in sorted(given & _NEED_A_RECORDING):
+                raise InvalidInputError("needs a recording", field=field)
+        else:
+            for field in sorted(given - _NEED_A_RECORDING - _FIT_A_RECORDING):
+                raise InvalidInputError("cannot be set together with recording", field=field)
+        return self
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:

@@ -3,9 +3,10 @@
 import csv
 import io
 from collections.abc import Iterable, Iterator, Sequence
+from math import floor
 from typing import Any
 
-from rollcast.rendering.result import Comparison, Group, Result, Summary, SweepPoint
+from rollcast.rendering.result import Comparison, Group, Replay, Result, Summary, SweepPoint
 from rollcast.rendering.spec import value_text
 from rollcast.utils.model import FrozenModel
 from rollcast.utils.table import format_table
@@ -43,7 +44,9 @@ def _cell(value: Any) -> object:
 
 def report(result: Result, comparisons: Sequence[Comparison]) -> Iterator[Table | str]:
     """Yield the tables and sentences that people read, with the verdicts of `comparisons`."""
-    if len(result.ranking) == 1:
+    if result.replay:
+        yield replay_text(result.replay)
+    elif len(result.ranking) == 1:
         yield from _episode_lines(result)
     if result.sweep:
         yield _sweep_table(result.sweep)
@@ -64,6 +67,17 @@ def report(result: Result, comparisons: Sequence[Comparison]) -> Iterator[Table 
         yield f"{video.url}: {video.width}×{video.height}, {video.seconds:.1f} seconds"
     if gate := result.gate:
         yield " ".join([f"The gate {'passed' if gate.passed else 'failed'}.", *gate.reasons])
+
+
+def replay_text(replay: Replay) -> str:
+    agreeing = replay.steps - replay.differing_steps
+    text = f"It agrees with {replay.recorded} on {agreeing:,} of {replay.steps:,} steps"
+    text += f" ({floor(1000 * agreeing / replay.steps) / 10:g}%)."
+    if replay.first_difference is not None:
+        text += f" The first difference is at step {replay.first_difference:,}"
+        largest = replay.largest_difference
+        text += "." if largest is None else f", and the largest is {largest:.3g}."
+    return text
 
 
 def as_text(blocks: Iterable[Table | str]) -> str:

@@ -80,9 +80,9 @@ def resolve_envs(
     """
     for name, manifest in manifests.items():
         if name in spec.policies:
-            _check_kind(name, manifest, "policy", "policy" if name == spec.policy else "compare")
+            check_kind(name, manifest, "policy", "policy" if name == spec.policy else "compare")
         if name == spec.reward_model:
-            _check_kind(name, manifest, "reward_model", "reward_model")
+            check_kind(name, manifest, "reward_model", "reward_model")
     if spec.video:
         check_overlay_needs(spec.video, reward_model=bool(spec.reward_model))
     recipes = {name: manifest.environment for name, manifest in manifests.items()}
@@ -123,7 +123,8 @@ def check_side_by_side(env_factory: EnvFactory, policies: int) -> None:
         )
 
 
-def _check_kind(name: str, manifest: Manifest, wanted: Kind, field: str) -> None:
+def check_kind(name: str, manifest: Manifest, wanted: Kind, field: str) -> None:
+    """Refuse a reward model where a policy is needed, and the reverse."""
     if manifest.kind != wanted:
         found, needed = (kind.replace("_", " ") for kind in (manifest.kind, wanted))
         raise InvalidInputError(f"{field}: {name} is a {found}, not a {needed}.", field=field)

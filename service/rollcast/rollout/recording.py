@@ -38,6 +38,11 @@ class RecordingInfo(FrozenModel):
     ended_by: EndedBy | None = Field(description="null while it goes on, or if it was cut short.")
     episode_return: float | None = Field(description="So far. null if the game reports none.")
 
+    @property
+    def reference(self) -> str:
+        """The version that played, as `name@version`."""
+        return f"{self.policy}@{self.version}"
+
 
 @dataclass(frozen=True)
 class Recording:
@@ -54,6 +59,13 @@ class Recording:
             for name, column in self.columns.items()
             if is_observation(name)
         }
+
+    def first(self, steps: int) -> "Recording":
+        """The recording up to this many steps."""
+        if steps >= self.info.steps:
+            return self
+        info = self.info.model_copy(update={"steps": steps, "ended_by": None})
+        return Recording(info, {name: column[:steps] for name, column in self.columns.items()})
 
     def save(self, path: Path) -> None:
         """Write the columns, and each field of `info` that has a value as a scalar."""

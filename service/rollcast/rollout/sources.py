@@ -89,16 +89,7 @@ class PolicySource(_PolicyRunner):
     """Chooses actions with a policy, and keeps its values and probabilities."""
 
     def act(self, active: ActiveEnvs, columns: Columns) -> None:
-        output = self._run(active, self._masks(active))
-        outputs = output.graph_outputs
-        columns["actions"] = output.actions
-        if "value" in outputs:
-            columns["values"] = outputs["value"]
-        if "q_values" in outputs:
-            columns["q_values"] = outputs["q_values"]
-            columns.setdefault("values", outputs["q_values"].max(1))
-        elif "probabilities" in self._policy.outputs:
-            columns["probabilities"] = output.output("probabilities")
+        columns |= decision_columns(self._policy, self._run(active, self._masks(active)))
 
     def _masks(self, active: ActiveEnvs) -> Array | None:
         manifest = self._policy.manifest
@@ -110,6 +101,19 @@ class PolicySource(_PolicyRunner):
                 field="env",
             )
         return masks
+
+
+def decision_columns(policy: Policy, output: PolicyOutput) -> Columns:
+    """A batch's actions, with its values and its probabilities or Q values."""
+    outputs, columns = output.graph_outputs, {"actions": output.actions}
+    if "value" in outputs:
+        columns["values"] = outputs["value"]
+    if "q_values" in outputs:
+        columns["q_values"] = outputs["q_values"]
+        columns.setdefault("values", outputs["q_values"].max(1))
+    elif "probabilities" in policy.outputs:
+        columns["probabilities"] = output.output("probabilities")
+    return columns
 
 
 class RewardModelHook(_PolicyRunner):

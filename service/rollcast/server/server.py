@@ -127,6 +127,7 @@ class Server:
         from rollcast.api.http.jobs import job_routes
         from rollcast.api.http.page import page_routes
         from rollcast.api.http.policies import policy_routes
+        from rollcast.api.http.recordings import recording_routes
         from rollcast.server.jobs import JobService
 
         settings, store, acting = self._settings, self._store, self._inference
@@ -138,6 +139,7 @@ class Server:
         self._routers += [
             policy_routes(store.policies, store.stats, cache, reporter, self._access, settings),
             job_routes(service.manager, settings.limits),
+            recording_routes(store.recordings, settings.storage.data),
             page_routes(),
         ]
 

@@ -209,7 +209,7 @@ def _unbroken_rows(columns: Columns) -> Array:
 def _is_of(recording: StoredRecording | UnreadableRecording, policy: str | None) -> bool:
     if isinstance(recording, UnreadableRecording):
         return policy is None
-    return policy in (None, recording.policy, f"{recording.policy}@{recording.version}")
+    return policy in (None, recording.policy, recording.reference)
 
 
 def _folder(recording_id: str) -> str:

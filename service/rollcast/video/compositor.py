@@ -42,8 +42,11 @@ class Compositor:
         bare = len(frames) == 1 and not self._layout.panels
         if bare and frames[0].image.shape == self._image.shape:
             return frames[0].image
+        if shared := self._layout.shared_game:
+            fit(frames[0].image, shared.crop(self._image))
         for index, frame in enumerate(frames):
-            fit(frame.image, self._layout.game.crop(self._tiles[index]))
+            if not shared:
+                fit(frame.image, self._layout.game.crop(self._tiles[index]))
             if frame.step != self._drawn_steps.get(index):
                 self._draw_panels(self._tiles[index], frame)
                 self._drawn_steps[index] = frame.step

@@ -40,22 +40,30 @@ class Rect(NamedTuple):
 
 
 class Layout:
-    """Arranges a frame as one tile per policy. `label`, `game` and `panels` lie within a tile."""
+    """Arranges a frame as one tile per policy. `label`, `game` and `panels` lie within a tile.
 
-    def __init__(self, spec: VideoSpec, frame: Size, policies: int) -> None:
+    With `shares_game`, the game is shown once, at `shared_game`, before tiles that have none.
+    """
+
+    def __init__(
+        self, spec: VideoSpec, frame: Size, policies: int, shares_game: bool = False
+    ) -> None:
         game = _game_size(spec, frame)
         self._spec = spec
         self.zoom = max(1, game.height / _UNZOOMED_HEIGHT)
         top = self._pixels(_LABEL_HEIGHT) if policies > 1 else 0
         height = max([game.height, *(self._min_height([name]) for name in spec.overlays)])
-        self.game = Rect(0, top, game.width, game.height)
+        self.shared_game = Rect(0, top, *game) if shares_game else None
+        self.game = Rect(0, top, 0 if shares_game else game.width, game.height)
         self.panels: dict[str, Rect] = {}
-        width = game.width
+        width = self.game.width
         for column in self._columns(spec.overlays, height):
             self._stack(column, Rect(width, top, self._pixels(_PANEL_WIDTH), height))
             width += self._pixels(_PANEL_WIDTH)
         self.label = Rect(0, 0, width, top)
-        self.tiles = self._tile(Size(width, top + height), policies)
+        left = game.width + game.width % 2 if shares_game else 0
+        tiles = self._tile(Size(width, top + height), policies)
+        self.tiles = [tile._replace(x=tile.x + left) for tile in tiles]
         last = self.tiles[-1]
         self.size = Size(last.x + last.width, last.y + last.height)
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing
 from pathlib import Path
+from typing import Protocol
 
 from rollcast.envs.backends.base import Env
 from rollcast.envs.capture import CapturedFrame, FrameCapture
@@ -28,6 +29,20 @@ FrameCallback = Callable[[Array, float], None]
 """Receives each of a video's frames, and the seconds that it lasts."""
 
 
+class Renderer(Protocol):
+    """One policy's part of a video."""
+
+    frame_size: Size
+    fps: float
+    action_labels: list[str]
+
+    @property
+    def episode(self) -> Episode:
+        """It is known once the frames have run out."""
+
+    def frames(self, on_steps: Callable[[int], None]) -> Track: ...
+
+
 class EpisodeRenderer:
     """Runs one episode in `env`, and yields its frames as it goes."""
 
@@ -41,6 +56,10 @@ class EpisodeRenderer:
         }
         self.frame_size, self.fps = Size.of(self._pending[0].image), self._capture.fps
         self.action_labels = action_labels(env)
+
+    @property
+    def episode(self) -> Episode:
+        return self.rollout.episode(0)
 
     def frames(self, on_steps: Callable[[int], None]) -> Track:
         """Show each decision from the frame that it was made on, until the next is made."""
@@ -95,12 +114,20 @@ class VideoRecorder(ExitStack):
             for name, source in sources.items():
                 env = envs.enter_context(source.env_factory.make("rgb_array"))
                 renderers[name] = EpisodeRenderer(source, env, seed, self._video)
-            self._layout = self._layout or self._open(list(renderers.values()))
-            tracks = [renderer.frames(on_steps) for renderer in renderers.values()]
-            step_times = self._encode(tracks, Compositor(self._layout, sources))
-        episodes = {}
+            return self.add(renderers, on_steps)
+
+    def add(
+        self,
+        renderers: Mapping[str, Renderer],
+        on_steps: Callable[[int], None],
+        shares_game: bool = False,
+    ) -> dict[str, Episode]:
+        """Append the renderers' frames, side by side, and return their episodes."""
+        self._layout = self._layout or self._open(list(renderers.values()), shares_game)
+        tracks = [renderer.frames(on_steps) for renderer in renderers.values()]
+        step_times, episodes = self._encode(tracks, Compositor(self._layout, renderers)), {}
         for (name, renderer), times in zip(renderers.items(), step_times, strict=True):
-            episodes[name] = episode = renderer.rollout.episode(0)
+            episodes[name] = episode = renderer.episode
             labels = renderer.action_labels
             self._timeline.append(
                 episode_to_json(name, episode, seconds=times, action_names=labels)
@@ -112,10 +139,11 @@ class VideoRecorder(ExitStack):
         self._timeline.finish(format_version=TIMELINE_FORMAT_VERSION)
         return self._encoder.finish(self.poster)
 
-    def _open(self, renderers: list[EpisodeRenderer]) -> Layout:
+    def _open(self, renderers: list[Renderer], shares_game: bool) -> Layout:
         """Start the video. Its size and rate are only known once a game has been rendered."""
         first = renderers[0]
-        layout = Layout(self._video, first.frame_size, len(renderers)).within(self._limits)
+        layout = Layout(self._video, first.frame_size, len(renderers), shares_game)
+        layout.within(self._limits)
         self._timer = FrameTimer(self._video, first.fps)
         encoder = Encoder(self._path, self._video.format, self._timer.rate)
         self._encoder = self.enter_context(closing(encoder))

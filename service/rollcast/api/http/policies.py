@@ -71,7 +71,8 @@ def policy_routes(
         fields = {key: value for key, value in record if key != "format_version"}
         # The ETag follows one alias, and not all of the body, so it is of no use to a cache.
         response.headers.update({"ETag": f'"{moved.target.etag}"', "Cache-Control": "no-store"})
-        return PolicyDetail(name=name, warnings=moved.warnings, **aliases_of(name), **fields)
+        fields |= aliases_of(name) | {"etag": moved.target.etag, "warnings": moved.warnings}
+        return PolicyDetail(name=name, **fields)
 
     async def report(name: str, moved: Moved, response: Response) -> PolicyDetail:
         await refresh_cache()

@@ -53,6 +53,7 @@ class PolicyDetail(_WithAliases, PolicyEntry, VersionEntry):
     """A version with its manifest, and the aliases of its name."""
 
     manifest: Manifest
+    etag: str = Field(description="Of the alias that was asked for or moved, for If-Match.")
     warnings: list[str] = Field(default_factory=list, exclude_if=not_)
 
 

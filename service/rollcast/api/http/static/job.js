@@ -41,7 +41,7 @@ const ranking = (summaries) =>
   );
 
 function files(job, errors, signal) {
-  const parts = { trace: "trace.json", "episodes.csv": "episodes.csv" };
+  const parts = job.spec.recording ? {} : { trace: "trace.json", "episodes.csv": "episodes.csv" };
   const offered = job.result?.videos.length
     ? { video: `video.${job.spec.video.format}`, ...parts }
     : parts;

@@ -11,6 +11,10 @@ export const badge = (job) => h("span", { class: `badge ${job.status}` }, job.st
 
 export function outcome({ result, error, spec }) {
   if (!result) return error ?? "It was cancelled before it ended.";
+  if (result.replay) {
+    const { steps, differing_steps, recorded } = result.replay;
+    return `Agrees with ${recorded} on ${number(steps - differing_steps)} of ${count(steps, "step")}`;
+  }
   const { mean, min, max, episodes, mean_steps } = result.summary;
   if (episodes === 1 && !spec.until)
     return `Scored ${number(mean)} in ${count(mean_steps, "step")}`;

@@ -1,0 +1,99 @@
+"""Promoting a version, perhaps only once it has passed a gate on the server."""
+
+from collections.abc import Callable, Mapping
+from itertools import chain, islice
+from typing import TYPE_CHECKING, Any
+
+from rollcast_client.errors import InvalidInputError, NotFoundError, RollcastError
+
+if TYPE_CHECKING:
+    from rollcast_client.http_client import Document, HttpClient
+
+EPISODES = 100
+RECORDINGS = 20
+
+_FOR_REPLAYS = ("recording", "tolerance")
+
+
+class Promotion:
+    """One version on its way to an alias. See `HttpClient.promote`."""
+
+    def __init__(self, client: "HttpClient", policy: str, alias: str) -> None:
+        self._client, self._alias, candidate = client, alias, client.policy(policy)
+        self.name, self.version = candidate["name"], candidate["version"]
+        self.etag: str | None = None
+        self.jobs: list[Document] = []
+        live = []
+        if alias in candidate["aliases"]:
+            current = client.policy(f"{self.name}@{alias}")
+            self.etag = current.get("etag")
+            live = [current["version"], *current.get("splits", {}).get(alias, ())]
+        self._rivals = [f"{self.name}@{v}" for v in dict.fromkeys(live) if v != self.version]
+
+    def judge(
+        self,
+        gate: Mapping[str, float | None],
+        fields: Mapping[str, Any],
+        recordings: int | None,
+        on_progress: "Callable[[Document], None] | None",
+    ) -> list[str]:
+        """Run the gate's jobs, and return the reasons for which it fails."""
+        on_returns = {key: value for key, value in gate.items() if value is not None}
+        minimum = on_returns.pop("min_agreement", None)
+        for_replays = {key: fields[key] for key in (*_FOR_REPLAYS, "max_steps") if key in fields}
+        for_play = {key: value for key, value in fields.items() if key not in _FOR_REPLAYS}
+        unused = {*fields, *(["recordings"] if recordings else [])}
+        unused -= {*for_play} if on_returns else set()
+        unused -= {*for_replays, "recordings"} if minimum is not None else set()
+        if unused:
+            field = min(unused)
+            is_for_replays = field in (*_FOR_REPLAYS, "recordings")
+            needed = "min_agreement" if is_for_replays else "min_mean or max_regression"
+            raise InvalidInputError(f"{field}: needs a gate with {needed}", field=field)
+        if "max_regression" in on_returns:
+            self._check_rivals()
+
+        def run(specs: list[dict[str, Any]]) -> "list[Document]":
+            policy, results = f"{self.name}@{self.version}", []
+            for job_id in [self._client.submit(policy, video=None, **s)["id"] for s in specs]:
+                self.jobs.append(job := self._client.wait(job_id, on_progress))
+                if job["result"] is None:
+                    raise RollcastError(
+                        f"The gate's job {job_id} ended as {job['status']}, so nothing was "
+                        f"promoted. {job['error'] or ''}"
+                    )
+                results.append(job["result"])
+            return results
+
+        reasons: list[str] = []
+        if minimum is not None:
+            named = for_replays.get("recording")
+            ids = [named] if named else self._newest_recordings(recordings or RECORDINGS)
+            replays = [r["replay"] for r in run([for_replays | {"recording": i} for i in ids])]
+            steps = sum(each["steps"] for each in replays)
+            agreement = (steps - sum(each["differing_steps"] for each in replays)) / steps
+            if agreement < minimum:
+                reasons.append(
+                    f"The agreement over {steps:,} recorded steps is {agreement:.6g}, which is "
+                    f"below the minimum of {minimum:g}."
+                )
+        if on_returns:
+            spec = {"episodes": EPISODES, "compare": self._rivals, "gate": on_returns} | for_play
+            reasons += run([spec])[0]["gate"]["reasons"]
+        return reasons
+
+    def _check_rivals(self) -> None:
+        if not self._rivals:
+            raise InvalidInputError(
+                f"{self.name}@{self._alias} has no other version to compare {self.version} with."
+            )
+
+    def _newest_recordings(self, count: int) -> list[str]:
+        self._check_rivals()
+        found = chain.from_iterable(islice(self._client.recordings(r), count) for r in self._rivals)
+        if not (ids := sorted((each["id"] for each in found), reverse=True)[:count]):
+            raise NotFoundError(
+                f"There are no recordings of {' or '.join(self._rivals)}. "
+                "A server makes them with --record."
+            )
+        return ids
