@@ -71,6 +71,21 @@ def adder(gain=1.0, memory=1):
     )
 
 
+def self_sampling():
+    """Draws its samples in the graph, as Unity's ML-Agents files do."""
+    return build(
+        """(float[n,2] observation) => (float[n,2] action, float[n,2] sampled_action) {
+            action = Identity(observation)
+            noise = RandomNormalLike(observation)
+            sampled_action = Add(observation, noise)
+        }""",
+        observation_space={"type": "box", "shape": [2]},
+        action_space={"type": "box", "shape": [2]},
+        choice={"rule": "in_graph"},
+        default_mode="sample",
+    )
+
+
 def atari(action=None, *, game="Breakout", actions=4, rules=None):
     """Takes screens through the usual pipeline. It always prefers `action`, or else none."""
     usual = {
