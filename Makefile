@@ -44,6 +44,7 @@ proto-check: $(VENV)/installed
 
 benchmark: $(VENV)/installed $(TRITON_VENV)/installed $(BASELINE_VENV)/installed
 	$(BIN)/python -m benchmarks.act $(TRITON_VENV) --baseline $(BASELINE_VENV)/bin/rollcast
+	$(BIN)/python -m benchmarks.live
 	$(BIN)/python -m benchmarks.render
 	$(BIN)/python -m benchmarks.recovery
 	$(BIN)/python -m benchmarks.jobs $(LANDER)

@@ -60,6 +60,11 @@ act:
   replicas: 1
   # Policies that a replica loads as it starts, such as [pong, npc].
   preload: []
+  # The share of agents' episodes to record, such as 0.01.
+  record: 0
+  # Lets `rollcast policies show` see live traffic. With this or record, the Act servers may write to
+  # the volume's folder live/. On a bucket, it is their credentials that decide.
+  reportStats: false
   # Streams hand their agents back at this age, and open again at any replica.
   maxConnectionSeconds: 300
   drainSeconds: 20

@@ -86,16 +86,33 @@ def test_act_pods_mount_the_store_read_only():
     assert read_only == {"act": True, "api": False, "worker": False}
 
 
-def test_an_act_server_works_on_a_read_only_volume(tmp_path):
-    script = f'mount --bind -o ro {tmp_path} {tmp_path} && test ! -w {tmp_path} && exec "$@"'
+@pytest.mark.parametrize("value", [{"act__record": 1}, {"act__reportStats": "true"}])
+def test_act_pods_that_record_or_report_may_write_only_to_the_live_folder(value):
+    mounts = container(pods(rendered(*setting(**value)))["act"])["volumeMounts"]
+    writable = [each for each in mounts if each["name"] == "store" and not each["readOnly"]]
+    assert [(each["mountPath"], each["subPath"]) for each in writable] == [("/data/live", "live")]
+
+
+@pytest.mark.parametrize("may_record", [False, True])
+def test_an_act_server_works_on_a_read_only_volume(tmp_path, may_record):
+    (live := tmp_path / "live").mkdir()
+    script = f"mount --bind -o ro {tmp_path} {tmp_path} && test ! -w {tmp_path} && "
+    script += f"mount --bind {live} {live} && mount -o remount,bind,rw {live} && " * may_record
+    script += 'exec "$@"'
     read_only = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, "-"]
     require(subprocess.run([*read_only, "true"]).returncode == 0, "mount namespaces")
     Store(tmp_path).policies.add("cartpole", CARTPOLE, Policy.load(CARTPOLE).manifest)
     with (
-        Server.acting(tmp_path, command=[*read_only, *ROLLCAST]) as server,
+        Server.acting(tmp_path, "--record", 1, command=[*read_only, *ROLLCAST]) as server,
         Client(server.grpc) as client,
     ):
         assert client.agent("cartpole").act([0, 0, 0.1, 1]) == 1
+    store = Store(tmp_path)
+    written = (
+        len(store.recordings.page(9, None, None)[0]),
+        store.stats.summary("cartpole", 5).processes,
+    )
+    assert written == (may_record, may_record)
 
 
 def backend(ingress, path):
@@ -116,6 +133,7 @@ def test_the_ingress_publishes_every_route_but_the_metrics(tmp_path):
     paths += [f"/{each}" for each in page_files]
     assert {path: backend(ingress, path) for path in paths} == {
         **dict.fromkeys(paths, "rollcast-api"),
+        **{path: "rollcast-act" for path in paths if path.startswith("/v2")},
         "/act": "rollcast-act",
         "/metrics": None,
     }

@@ -74,6 +74,7 @@ ROLLCAST_KEEP_JOBS_DAYS: {{ $values.store.keepJobsDays }}
 {{- else if eq $role "act" }}
 ROLLCAST_DEVICE: {{ ternary "cuda" "cpu" $values.act.gpu }}
 ROLLCAST_PRELOAD: {{ join " " $values.act.preload | quote }}
+ROLLCAST_RECORD: {{ $values.act.record | default 0 | toJson }}
 ROLLCAST_DRAIN_SECONDS: {{ $values.act.drainSeconds }}
 ROLLCAST_MAX_CONNECTION_SECONDS: {{ $values.act.maxConnectionSeconds }}
 {{- end }}

@@ -95,6 +95,9 @@ spec:
             {{- range $name, $volume := $volumes }}
             - {name: {{ $name }}, mountPath: {{ $volume.mountPath }}, readOnly: {{ $volume.readOnly | default false }}}
             {{- end }}
+            {{- if and $volumes.store (or $own.record $own.reportStats) }}
+            - {name: store, mountPath: /data/live, subPath: live, readOnly: false}
+            {{- end }}
             {{- range include "rollcast.merged" (list "mountPath" $values.extraVolumeMounts $own.extraVolumeMounts) | fromJsonArray }}
             - {{ toJson . }}
             {{- end }}

@@ -19,9 +19,9 @@ spec:
       http:
         paths:
           {{- /* Each route by name, because the prefix / would publish /metrics, which takes no token. */}}
-          {{- $paths := dict "/act" "Prefix" }}
+          {{- $paths := dict "/act" "Prefix" "/v2" "Prefix" }}
           {{- if not $.Values.actOnly }}
-          {{- $paths = merge $paths (dict "/page" "Prefix" "/policies" "Prefix" "/render-jobs" "Prefix" "/docs" "Prefix") }}
+          {{- $paths = merge $paths (dict "/page" "Prefix" "/policies" "Prefix" "/render-jobs" "Prefix" "/recordings" "Prefix" "/docs" "Prefix") }}
           {{- $paths = merge $paths (dict "/" "Exact" "/healthz" "Exact" "/readyz" "Exact") }}
           {{- /* Some controllers refuse a dot in the other types. */}}
           {{- $paths = set $paths "/openapi.json" "ImplementationSpecific" }}
@@ -30,7 +30,7 @@ spec:
           - path: {{ $path }}
             pathType: {{ $type }}
             backend:
-              service: {name: {{ $name }}-{{ ternary "act" "api" (eq $path "/act") }}, port: {name: http}}
+              service: {name: {{ $name }}-{{ ternary "act" "api" (has $path (list "/act" "/v2")) }}, port: {name: http}}
           {{- end }}
 {{- end }}
 {{- end }}

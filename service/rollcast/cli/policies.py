@@ -94,6 +94,8 @@ def show(name: str, minutes: int, limit: int, server: ClientSettings, as_json: b
     source = f"from {live['processes']} Act process{'es' * (live['processes'] != 1)}"
     print(f"\nLive traffic in the last {minutes} minutes, {source}:")
     print_table(list(_version_rows(listed, live["versions"])))
+    if not live["processes"]:
+        print("There was no traffic, or the Act servers may not write to the store.")
     if history["history"]:
         print()
         headings = ["when (UTC)", "alias", "action", "from", "to", "right", "note"]
