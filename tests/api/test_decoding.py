@@ -23,7 +23,7 @@ def plain(value):
         return {name: plain(each) for name, each in value.items()}
     if isinstance(value, Tensor):
         return value.dtype, value.shape, bytes(value.data), value.values, value.strings
-    return value.tolist() if isinstance(value, np.ndarray) else value
+    return (value.dtype, value.tobytes()) if isinstance(value, np.ndarray) else value
 
 
 def outcome(decode, message):
@@ -43,6 +43,7 @@ def game(draw):
         message = pb.ActRequest(policy="npc", tick=tick, outputs=["value"])
         for name in names:
             message.observations[name].CopyFrom(tensor(dtype([draw.randrange(256), 7])))
+        message.rewards.extend([draw.random(), 0] if names == ["observation"] else [])
         flags = [draw.random() < 0.3, False]
         if is_packed:
             message.packed_agent_ids, message.packed_reset = draw.randbytes(16), bytes(flags)
