@@ -10,7 +10,7 @@ BIN := $(VENV)/bin
 TRAINER_VENVS := .venv-trainers
 TRAINERS ?= $(basename $(notdir $(wildcard tests/trainers/*.txt)))
 PRINT_PACKAGES := import site; print(site.getsitepackages()[0])
-GENERATED := clients/python/rollcast_client/v1
+GENERATED := clients/python/rollcast_client/v1 service/rollcast/api/open_inference/v2
 OLDEST_INSTALL := $(OLDEST_VENV)/bin/pip install --quiet --no-compile -c $(OLDEST_VENV)/constraints.txt
 OLDEST_TESTS := tests/envs tests/policy tests/rendering tests/rollout tests/video \
 	tests/api/test_act_grpc.py tests/cli/test_commands.py tests/cli/test_options.py \
@@ -35,12 +35,14 @@ lint: $(VENV)/installed
 	$(BIN)/lint-imports
 
 proto: $(VENV)/installed
-	$(BIN)/python proto/generate.py $(GENERATED)
+	$(BIN)/python proto/generate.py .
 
 proto-check: $(VENV)/installed
 	fresh=$$(mktemp -d) && trap 'rm -r "$$fresh"' EXIT && \
 	$(BIN)/python proto/generate.py "$$fresh" && \
-	diff -r -x __init__.py -x __pycache__ "$$fresh" $(GENERATED)
+	for each in $(GENERATED); do \
+		diff -r -x __init__.py -x __pycache__ "$$fresh/$$each" $$each || exit; \
+	done
 
 benchmark: $(VENV)/installed $(TRITON_VENV)/installed $(BASELINE_VENV)/installed
 	$(BIN)/python -m benchmarks.act $(TRITON_VENV) --baseline $(BASELINE_VENV)/bin/rollcast
