@@ -1,9 +1,10 @@
-"""Converting Act's JSON in the place that suits its size, so that it holds up no other game."""
+"""Converting JSON in the place that suits its size, so that it holds up no other game."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from typing import Any, TypeVar
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
 
 from rollcast.api.http.converters import decode_request, encode_response
 from rollcast.api.http.json_text import count_agents
@@ -16,9 +17,27 @@ from rollcast.utils.threads import DaemonThreads
 Result = TypeVar("Result")
 
 MAX_STALLED_SECONDS = 60
+BYTES_PER_NUMBER = 16
 _MAX_MEDIUM_BYTES = MIB
 _MAX_INLINE_ANSWER_BYTES = 256 * KIB  # Writing JSON is several times as fast as reading it.
-_BYTES_PER_NUMBER = 16
+
+
+@dataclass(slots=True)
+class Parser(Generic[Result]):
+    """How to read one kind of request."""
+
+    decode: Callable[[bytes, Limits], Result]
+    """It may run in a helper process, so it and its result must be picklable."""
+    count_agents: Callable[[bytes, int], int]
+    """A lower bound, found without parsing. It may stop once it has passed the given number."""
+    json_bytes: int | None = None
+    """How much of the body is JSON, if the rest is binary and so quick to read."""
+
+    def has_little_json(self, size: int) -> bool:
+        return (self.json_bytes or size) <= MAX_INLINE_BYTES
+
+
+_ACT = Parser(decode_request, count_agents)
 
 
 class _Lane:
@@ -62,9 +81,13 @@ class JsonCodec:
         if len(text) <= MAX_INLINE_BYTES:
             return decode_request(text, limits)
         limits.enforce("max_message_bytes", len(text), "The message's bytes")
-        return self._decode_in_helper(text)
+        return self._decode_in_helper(_ACT, text)
 
     async def read(self, chunks: AsyncIterator[bytes]) -> ActRequest:
+        """`read_with`, for Act."""
+        return await self.read_with(_ACT, chunks)
+
+    async def read_with(self, parser: Parser[Result], chunks: AsyncIterator[bytes]) -> Result:
         """Parse a request as it arrives. A large one counts as waiting from then on."""
         parts, size, counted = [], 0, 0
         with ExitStack() as held:
@@ -76,41 +99,45 @@ class JsonCodec:
                     counted = size
                 chunk = await (_unless_stalled(chunks) if counted else anext(chunks, None))
             if counted:
-                return await self._decode_large(parts)
-        request = self.decode(b"".join(parts), self._limits)
-        return request if isinstance(request, ActRequest) else await request
+                return await self._decode_large(parser, parts)
+        if parser.has_little_json(size):
+            return parser.decode(b"".join(parts), self._limits)
+        return await self._decode_in_helper(parser, b"".join(parts))
 
     def encode(self, response: ActResponse) -> bytes | Awaitable[bytes]:
         """Write a response."""
         if response.actions is None:
             return encode_response(response)
         numbers = response.actions.size + sum(each.size for each in response.outputs.values())
-        size = numbers * _BYTES_PER_NUMBER + (0 if response.state is None else response.state.size)
+        size = numbers * BYTES_PER_NUMBER + (0 if response.state is None else response.state.size)
         if size <= _MAX_INLINE_ANSWER_BYTES:
             return encode_response(response)
-        return self._encode_in_helper(response, size)
+        return self.write(encode_response, response, size)
 
-    async def _decode_in_helper(self, text: bytes) -> ActRequest:
+    async def write(self, encode: Callable[[Any], Result], response: object, size: int) -> Result:
+        """Write any response, whose JSON will have about `size` bytes."""
+        if size > _MAX_INLINE_ANSWER_BYTES:
+            lane = self._large if size > 4 * _MAX_MEDIUM_BYTES else self._medium
+            with suppress(UnavailableError):  # The agents have acted, so it is too late to refuse.
+                return await lane.run(encode, response)
+        return encode(response)
+
+    async def _decode_in_helper(self, parser: Parser[Result], text: bytes) -> Result:
         if len(text) > _MAX_MEDIUM_BYTES:
             with self._large.room(len(text)):
-                return await self._decode_large([text])
+                return await self._decode_large(parser, [text])
         with self._medium.room(len(text)):
-            return await self._medium.run(decode_request, text, self._limits)
+            return await self._medium.run(parser.decode, text, self._limits)
 
-    async def _decode_large(self, parts: list[bytes]) -> ActRequest:
+    async def _decode_large(self, parser: Parser[Result], parts: list[bytes]) -> Result:
         text = await self._counting.run(b"".join, parts)
         parts.clear()
-        count = await self._counting.run(count_agents, text, self._limits.max_agents)
+        if parser.has_little_json(len(text)):
+            return await self._counting.run(parser.decode, text, self._limits)
+        count = await self._counting.run(parser.count_agents, text, self._limits.max_agents)
         what = "Agents counted so far in one message"
         self._limits.enforce("max_agents", count, what, field="observations")
-        return await self._large.run(decode_request, text, self._limits)
-
-    async def _encode_in_helper(self, response: ActResponse, size: int) -> bytes:
-        lane = self._large if size > 4 * _MAX_MEDIUM_BYTES else self._medium
-        try:
-            return await lane.run(encode_response, response)
-        except UnavailableError:  # The agents have acted, so it is too late to refuse.
-            return encode_response(response)
+        return await self._large.run(parser.decode, text, self._limits)
 
 
 async def _unless_stalled(chunks: AsyncIterator[bytes]) -> bytes | None:
