@@ -4,6 +4,7 @@ import subprocess
 import sys
 from importlib.metadata import version
 
+import numpy as np
 import pytest
 from packaging.version import Version
 from PIL import Image
@@ -16,7 +17,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 import rollcast
 from rollcast import Client
 from tests.deploy.lower_bounds import lower_bounds
-from tests.support import policies
+from tests.support import open_inference, policies
 from tests.support.processes import Server, rollcast_json
 from tests.support.videos import decode, shows_motion
 
@@ -52,6 +53,12 @@ def test_http_acts_and_refuses(server):
     answer = server.http.post("/act", json={"policy": "cartpole", "observation": LEANING_RIGHT})
     assert answer.json()["actions"] == [1]
     assert server.http.post("/render-jobs", json={"policy": 1}).status_code == 422
+
+
+@pytest.mark.parametrize("transport", open_inference.TRANSPORTS)
+def test_the_open_inference_protocol_acts(server, transport):
+    inputs = {"observation": np.float32([LEANING_RIGHT])}
+    assert open_inference.infer(server, transport, "cartpole", inputs)["action"].tolist() == [1]
 
 
 @pytest.mark.parametrize("path", ["/", "/readyz", "/metrics", "/openapi.json", "/render-jobs"])

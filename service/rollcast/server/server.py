@@ -18,6 +18,7 @@ from rollcast.api.http.act import ActSocket, act_routes
 from rollcast.api.http.app import create_app, serve_http
 from rollcast.api.http.json_codec import JsonCodec
 from rollcast.api.http.probes import probe_routes
+from rollcast.api.open_inference.routes import open_inference_routes
 from rollcast.errors import InvalidInputError, UnavailableError
 from rollcast.policy.policy import Policy
 from rollcast.server.inference import InferenceService
@@ -118,6 +119,8 @@ class Server:
         self._readiness_checks.append(service.check)
         codec = JsonCodec(settings.limits)
         self._routers.append(act_routes(service.handler, codec))
+        checks = [self._check_not_draining, service.check]
+        self._routers.append(open_inference_routes(service.handler, codec, checks))
         self._act_socket = lambda app: ActSocket(app, service.sessions, codec, service.open_files)
         if others:
             await others.start(port, names)

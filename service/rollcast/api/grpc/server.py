@@ -1,13 +1,15 @@
-"""PolicyService on grpc.aio, with standard health and reflection."""
+"""PolicyService and the Open Inference Protocol on grpc.aio, with health and reflection."""
 
 import asyncio
-from typing import Any, NoReturn
+from typing import Any
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from rollcast.api.auth import Access, Permission
+from rollcast.api.auth import Access
+from rollcast.api.grpc.servicer import Context, Servicer
+from rollcast.api.open_inference import servicer as open_inference
 from rollcast.api.protobuf import (
     decode_request,
     encode_response,
@@ -21,24 +23,23 @@ from rollcast.serving.handler import InferenceHandler
 from rollcast.serving.sessions import SessionManager, Transport
 from rollcast.settings import ServerSettings
 from rollcast.utils.net import host_and_port
-from rollcast_client.types import REASON_KEY
 from rollcast_client.v1 import policy_pb2 as pb
 
 SERVICE = pb.DESCRIPTOR.services_by_name["PolicyService"].full_name
 
-Context = grpc.aio.ServicerContext[Any, Any]
-
+_SERVICES = (SERVICE, open_inference.SERVICE)
 _MAX_OPTION = 2**31 - 1
 _PING_SECONDS = 60
 # gRPC cancels, with no reason given, the calls of a burst that the event loop has not yet taken up.
 _MAX_PENDING_CALLS = 100_000
 
 
-class PolicyServicer:
+class PolicyServicer(Servicer):
     """The methods of `PolicyService`. Each authorises, converts, calls and converts back."""
 
     def __init__(self, handler: InferenceHandler, sessions: SessionManager, access: Access) -> None:
-        self._handler, self._sessions, self._access = handler, sessions, access
+        super().__init__(handler, access)
+        self._sessions = sessions
 
     def methods(self) -> dict[str, Any]:
         """Requests to act arrive as bytes, so that a broken one can be told why it is refused."""
@@ -86,16 +87,6 @@ class PolicyServicer:
         except Exception as error:
             await self._abort(context, error)
 
-    def _authorize(self, context: Context, permission: Permission | None) -> None:
-        if self._access.tokens:
-            metadata: Any = context.invocation_metadata()
-            self._access.check(dict(metadata).get("authorization"), permission)
-
-    async def _abort(self, context: Context, raised: Exception) -> NoReturn:
-        error = self._handler.record_error(raised)
-        metadata = ((REASON_KEY, error.grpc_reason),) if error.grpc_reason else ()
-        await context.abort(grpc.StatusCode[error.grpc_code], str(error), metadata)
-
 
 class GrpcServer:
     """The gRPC port."""
@@ -128,13 +119,18 @@ class GrpcServer:
         self._sessions, self._access, self._host = sessions, access, settings.host
         self._health = health.aio.HealthServicer()
         self._status: int | None = None
-        methods = PolicyServicer(handler, sessions, access).methods()
-        server.add_registered_method_handlers(SERVICE, methods)
-        # Older versions of grpc.aio ignore registered methods.
-        server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(SERVICE, methods)])
+        self._is_stopping = False
+        v2 = open_inference.OpenInferenceServicer(handler, access, self._is_ready)
+        for name, methods in (
+            (SERVICE, PolicyServicer(handler, sessions, access).methods()),
+            (open_inference.SERVICE, v2.methods()),
+        ):
+            server.add_registered_method_handlers(name, methods)
+            # Older versions of grpc.aio ignore registered methods.
+            server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(name, methods)])
         health_pb2_grpc.add_HealthServicer_to_server(self._health, server)
         reflection.enable_server_reflection(
-            (SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME), server
+            (*_SERVICES, health.SERVICE_NAME, reflection.SERVICE_NAME), server
         )
 
     async def start(self, port: int) -> int:
@@ -160,13 +156,17 @@ class GrpcServer:
         status = health_check.SERVING if is_ready else health_check.NOT_SERVING
         if status != self._status:  # Or every watcher would be told again.
             self._status = status
-            for name in ("", SERVICE):
+            for name in ("", *_SERVICES):
                 await self._health.set(name, status)
 
     async def stop(self, seconds: float) -> None:
         """Tell callers to go elsewhere, and then give them their agents."""
+        self._is_stopping = True
         await self._health.enter_graceful_shutdown()
         await asyncio.gather(self._server.stop(seconds), self._sessions.drain(seconds))
+
+    def _is_ready(self) -> bool:
+        return self._status == health_pb2.HealthCheckResponse.SERVING and not self._is_stopping
 
 
 def _milliseconds(seconds: float) -> int:

@@ -16,6 +16,7 @@ from rollcast.api.auth import Access, Tls
 from rollcast.api.http import request_log
 from rollcast.api.http.auth import AuthMiddleware
 from rollcast.api.http.problems import MEDIA_TYPE, Problem, handle_errors
+from rollcast.api.open_inference.rest_codec import JSON_LENGTH_HEADER
 from rollcast.settings import Limits, ServerSettings
 from rollcast.utils.net import listen
 
@@ -52,7 +53,7 @@ def create_app(
             allow_methods=["*"],
             allow_headers=["*"],
             allow_private_network=True,
-            expose_headers=["Location", request_log.HEADER],
+            expose_headers=["Location", request_log.HEADER, JSON_LENGTH_HEADER],
         )
     for router in routers:
         app.include_router(router)

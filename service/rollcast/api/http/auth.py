@@ -14,6 +14,7 @@ BEARER_PROTOCOL = "bearer"
 """A browser's WebSocket cannot set a header, so it offers this subprotocol and then its token."""
 
 _PUBLIC = ("", "page", "play", "docs", "openapi.json", "healthz", "readyz", "metrics")
+_PUBLIC_PATHS = ("/v2/health/live", "/v2/health/ready")
 
 
 class AuthMiddleware:
@@ -28,11 +29,11 @@ class AuthMiddleware:
         area = scope["path"].removeprefix("/").partition("/")[0]
         try:
             self._check_host(headers.get("host", ""))
-            if area not in _PUBLIC:
+            if area not in _PUBLIC and scope["path"] not in _PUBLIC_PATHS:
                 self._check_origin(headers.get("origin"), headers.get("host"))
                 self._access.check(_authorization(scope, headers), _permission(area, scope))
         except RollcastError as error:
-            answer = problem_response(error)
+            answer = problem_response(error, scope["path"])
         await answer(scope, receive, send)
 
     def _check_origin(self, origin: str | None, host: str | None) -> None:
@@ -70,6 +71,8 @@ def _authorization(scope: Scope, headers: Headers) -> str | None:
 
 
 def _permission(area: str, scope: Scope) -> Permission | None:
+    if area in ("policies", "v2") and scope.get("method") in ("GET", "HEAD"):
+        return None
     if area == "policies":
-        return None if scope.get("method") in ("GET", "HEAD") else "manage"
-    return "act" if area == "act" else "render"
+        return "manage"
+    return "act" if area in ("act", "v2") else "render"

@@ -21,6 +21,7 @@ HEADER = "X-Request-Id"
 
 _USABLE_ID = re.compile(r"[\w.-]{1,64}", re.ASCII)
 _STOPPED = UnavailableError("The server stopped before it could answer (--drain-seconds).")
+_ACT_ROUTES = ("act", "v2_infer")
 _SECONDS = (0.005, 0.025, 0.1, 0.5, 2.5, 10)
 
 
@@ -57,7 +58,7 @@ class RequestLog:
                 await self._app(scope, receive, send if has_answered else send_with_id)
             except (Exception, asyncio.CancelledError) as error:
                 response = problem_response(
-                    public_error(error) if isinstance(error, Exception) else _STOPPED
+                    public_error(error) if isinstance(error, Exception) else _STOPPED, scope["path"]
                 )
                 if not has_answered:
                     await response(scope, receive, send_with_id)
@@ -65,7 +66,7 @@ class RequestLog:
     def _record(self, scope: Scope, status: int, seconds: float) -> None:
         route = getattr(scope.get("route"), "name", "none")
         self._seconds.labels(route, status).observe(seconds)
-        is_frequent = route == "act" or (scope["method"] in ("GET", "HEAD") and status < 400)
+        is_frequent = route in _ACT_ROUTES or (scope["method"] in ("GET", "HEAD") and status < 400)
         level = logging.DEBUG if is_frequent else logging.INFO
         path = quote(scope["path"][:200], "/@")  # No query, which could hold a secret.
         log.log(level, "%s %s %d in %.0f ms", scope["method"], path, status, seconds * 1000)
