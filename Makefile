@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 DEMO_VENV := .venv-demo
 TRITON_VENV := .venv-triton
+TRITONCLIENT_VENV := .venv-tritonclient
 OLDEST_VENV := .venv-lower-bounds
 LANDER ?= $(ROLLCAST_TEST_CHECKPOINTS)/sb3/dqn/LunarLander-v2_1/LunarLander-v2.zip
 BASELINE ?= 18ada30
@@ -17,7 +18,7 @@ OLDEST_TESTS := tests/envs tests/policy tests/rendering tests/rollout tests/vide
 	$(patsubst %,tests/exporters/test_%.py,containers flax hub_files live_models onnx_sources sb3 torchscript)
 
 .PHONY: demo test lint proto proto-check benchmark soak trainers image-check lower-bounds \
-	lower-bounds-install lower-bounds-quick constraints
+	lower-bounds-install lower-bounds-quick tritonclient constraints
 
 # Its own environment, so that trying Rollcast does not wait for torch.
 demo: $(DEMO_VENV)/installed
@@ -67,6 +68,8 @@ trainers: $(TRAINERS:%=$(TRAINER_VENVS)/%/installed)
 image-check:
 	tests/deploy/check_image.sh
 
+tritonclient: $(TRITONCLIENT_VENV)/installed
+
 lower-bounds-install: $(OLDEST_VENV)/installed
 
 # The part of lower-bounds that CI runs, which needs no simulator.
@@ -108,6 +111,12 @@ $(TRITON_VENV)/installed:
 	$(PYTHON) -m venv $(TRITON_VENV)
 	$(TRITON_VENV)/bin/pip install --quiet -c constraints.txt onnxruntime
 	$(TRITON_VENV)/bin/pip install --quiet nvidia-pytriton
+	touch $@
+
+# Its own environment, because it has bounds of its own on grpcio, protobuf and others.
+$(TRITONCLIENT_VENV)/installed: tests/api/tritonclient.txt
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/pip install --quiet --no-compile -r $<
 	touch $@
 
 # An earlier revision of Rollcast, which borrows the project's packages.
