@@ -18,6 +18,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rollcast.api.open_inference.v2 import open_inference_pb2 as pb
+from rollcast.policy.state import steps_in
 from tests.support import open_inference, policies
 from tests.support.open_inference import JSON_LENGTH, RefusedError, post, quest, rpc
 from tests.support.processes import Server, wait_for
@@ -108,8 +109,7 @@ def test_a_dicts_key_keeps_its_name_and_the_optional_input_gets_a_prefix(server,
     first = infer("quest", inputs)
     second = infer("quest", inputs | {"rollcast.state": first["state"]})
     assert first["action"].tolist() == second["action"].tolist() == [[14], [20]]
-    decisions = [answer["state"].view("u8")[:, 2].tolist() for answer in (first, second)]
-    assert decisions == [[1, 1], [2, 2]]
+    assert [steps_in(answer["state"]).tolist() for answer in (first, second)] == [[1, 1], [2, 2]]
     graph_inputs = {"position": np.float32([[1]]), "words": np.int64([[2, 3]])}
     assert infer("quest", graph_inputs, preprocessed=True)["action"].tolist() == [[6]]
 
@@ -128,6 +128,42 @@ def test_an_agent_stays_on_its_version_until_it_resets_or_upgrades(server, infer
     mixed = infer(name, held | {"reset": np.array([False, True])})
     assert (mixed["version"].tolist(), mixed["action"].tolist()) == ([old, new], [[2], [10]])
     assert infer(name, held, upgrade=True)["action"].tolist() == [[10], [10]]
+
+
+def test_a_split_alias_names_each_agents_version_and_blames_none_for_its_outputs(server):
+    old = server.upload("split", policies.slow(side=1, products=1))
+    new = server.upload("split", policies.echo())
+    weights = {"weights": {new: 60, old: 40}}
+    server.http.put("/policies/split/aliases/latest", json=weights).raise_for_status()
+    answer = open_inference.infer(
+        server, "raw", "split", {"observation": ROWS.repeat(50, 0)}, seed=1
+    )
+    assert (set(answer["version"]), answer["action"].tolist()) == ({old, new}, [1] * 50 + [0] * 50)
+    assert [row[:8].tobytes().hex() for row in answer["state"]] == answer["version"].tolist()
+    assert ("probabilities" in answer, "value" in answer) == (True, False)
+    assert server.metric("rollcast_version_errors_total", policy="split") == 0
+
+
+def test_an_agent_that_is_forced_off_its_version_is_marked_as_moved(server, infer, request):
+    name = f"forced-{request.node.callspec.id}"
+    inputs = {"observation": np.ones((2, 1), "f4"), "agent_ids": np.uint64([9, 0])}
+    server.upload(name, policies.adder())
+    before = infer(name, inputs)
+    forced = {"version": server.upload(name, policies.adder(10)), "force": True}
+    server.http.put(f"/policies/{name}/aliases/latest", json=forced).raise_for_status()
+    after = infer(name, inputs | {"state": before["state"], "reset": np.array([False, True])})
+    assert (before["moved"].tolist(), after["moved"].tolist()) == ([False, False], [True, False])
+    assert after["action"].tolist() == [[10], [10]]
+
+
+def test_rewards_add_up_to_the_returns_that_the_metrics_show(server, infer):
+    def total():
+        return server.metric("rollcast_version_positive_returns_total", policy="echo")
+
+    before, inputs = total(), ECHO | {"reward": np.float32([1.5, 20])}
+    for reset in ([False, False], [False, False], [True, False]):
+        inputs["state"] = infer("echo", inputs | {"reset": np.array(reset)})["state"]
+    assert total() - before == 3
 
 
 def test_an_output_that_an_agents_version_lacks_is_left_out_unless_it_is_named(server):
@@ -168,7 +204,7 @@ def test_a_bad_row_refuses_the_request_or_is_skipped(infer):
         (ECHO | {"reset": np.float32([0.5, 0])}, {}, "'reset' needs BOOL for each agent"),
         (ECHO | {"agent_ids": np.int64([3, 3])}, {}, "3 comes twice"),
         (ECHO | {"agent_ids": np.int64([[1, 2]])}, {}, "'agent_ids' needs an integer for each"),
-        (ECHO | {"reward": np.float32([1])}, {}, "reward"),
+        (ECHO | {"reward": np.float32([1])}, {}, "rewards needs one number for each of the 2"),
         (ECHO | {"seed": np.int64([-1])}, {}, "seed takes whole numbers"),
         (ECHO | {"seed": np.int64([1])}, {"seed": 1}, "an input or a parameter, not both"),
         (ECHO, {"outputs": ["actions"]}, "no output 'actions'.* Did you mean 'action'"),

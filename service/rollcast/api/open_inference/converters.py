@@ -54,7 +54,7 @@ def to_act_request(policy: str, request: InferRequest, signature: Signature) -> 
         mask=_tensor(given["mask"]) if "mask" in given else None,
         state=_tensor(given["state"]) if "state" in given else None,
         mode=parameters.get("mode"),
-        outputs=[name for name in request.outputs or signature.outputs if name in OUTPUTS],
+        outputs=[name for name in request.outputs if name in OUTPUTS],
         preprocessed=preprocessed,
         upgrade=parameters.get("upgrade", False),
         skip_invalid=skip_invalid,

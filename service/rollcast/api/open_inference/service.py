@@ -58,12 +58,15 @@ class OpenInference:
         reference = _reference(request.model_name, request.model_version)
         loaded = await self._cache.get(reference)
         asked = to_act_request(reference, request, await self._signature(loaded.batcher.policy))
+        if not request.outputs:  # Then it wants all, which in a split are those of every version.
+            first, *others = (each.policy.outputs for each in loaded.batchers)
+            asked.outputs = [name for name in first if all(name in each for each in others)]
         try:
             answer = await self._handler.infer(asked)
         except InvalidInputError as error:
             if request.outputs or error.field != "outputs":
                 raise
-            # Some agents are on a version that lacks an output, which the caller never named.
+            # Some agents are on an earlier version, which lacks an output that nobody named.
             asked.outputs = ()
             answer = await self._handler.infer(asked)
         return to_infer_response(loaded.ref.name, request, asked, answer)
