@@ -14,7 +14,8 @@ PRINT_PACKAGES := import site; print(site.getsitepackages()[0])
 GENERATED := clients/python/rollcast_client/v1 service/rollcast/api/open_inference/v2
 OLDEST_INSTALL := $(OLDEST_VENV)/bin/pip install --quiet --no-compile -c $(OLDEST_VENV)/constraints.txt
 OLDEST_TESTS := tests/envs tests/policy tests/rendering tests/rollout tests/video \
-	tests/api/test_act_grpc.py tests/cli/test_commands.py tests/cli/test_options.py \
+	tests/api/test_act_grpc.py tests/api/test_open_inference.py \
+	tests/cli/test_commands.py tests/cli/test_options.py \
 	$(patsubst %,tests/exporters/test_%.py,containers flax hub_files live_models onnx_sources sb3 torchscript)
 
 .PHONY: demo test lint proto proto-check benchmark soak trainers image-check lower-bounds \

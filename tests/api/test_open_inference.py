@@ -20,7 +20,7 @@ from hypothesis import strategies as st
 from rollcast.api.open_inference.v2 import open_inference_pb2 as pb
 from rollcast.policy.state import steps_in
 from tests.support import open_inference, policies
-from tests.support.open_inference import JSON_LENGTH, RefusedError, post, quest, rpc
+from tests.support.open_inference import JSON_LENGTH, RefusedError, as_parameters, post, quest, rpc
 from tests.support.processes import Server, wait_for
 
 SERVICE = "inference.GRPCInferenceService"
@@ -305,8 +305,8 @@ def test_a_bad_rest_body_is_refused(server, body, headers, message):
         ({"contents": {"fp32_contents": [0] * 8}}, [bytes(32)], "may not have contents"),
         ({}, [bytes(32)] * 2, "an entry for each of the 1 inputs, but has 2"),
         ({}, [b""], "has 0 bytes"),
-        ({"parameters": {"binary_data_size": {"int64_param": 1}}}, [bytes(32)], "not the size"),
-        ({"parameters": {"shared_memory_region": {"string_param": "a"}}}, [], "shared memory"),
+        ({"parameters": as_parameters(binary_data_size=1)}, [bytes(32)], "not the size"),
+        ({"parameters": as_parameters(shared_memory_region="a")}, [], "shared memory"),
     ],
 )
 def test_a_grpc_tensor_is_held_to_what_it_declares(server, tensor, raw, message):
@@ -319,7 +319,7 @@ def test_grpc_refuses_a_broken_message_and_answers_typed_contents_as_bytes_if_as
     request = pb.ModelInferRequest(
         model_name="echo",
         inputs=[TENSOR | {"contents": {"fp32_contents": LISTED["data"]}}],
-        parameters={"binary_data_output": {"bool_param": True}},
+        parameters=as_parameters(binary_data_output=True),
     )
     assert rpc(server, "ModelInfer", request).raw_output_contents[0] == np.int64([1, 0]).tobytes()
     with refused("no ModelInferRequest, or is truncated"):

@@ -95,9 +95,8 @@ def test_health_needs_no_token_and_metadata_takes_any(triton):
     assert not triton("is_model_ready", "nobody", token="viewer")
     assert triton("get_server_metadata", token="viewer")["extensions"] == ["binary_tensor_data"]
     first = triton("get_model_metadata", "cartpole", token="viewer")["inputs"][0]
-    assert [first["name"], first["datatype"], *map(int, first["shape"])] == [
-        *("observation", "FP32", -1, 4)
-    ]
+    assert (first["name"], first["datatype"]) == ("observation", "FP32")
+    assert list(map(int, first["shape"])) == [-1, 4]
 
 
 @pytest.mark.parametrize(
@@ -149,9 +148,8 @@ def test_compression_works_on_grpc_and_is_refused_on_rest(triton, transport):
     if transport == "grpc":
         assert triton("infer", "cartpole", ONE, compression_algorithm="gzip")["action"] == [1]
     else:
-        assert triton("infer", "cartpole", ONE, response_compression_algorithm="gzip")[
-            "action"
-        ] == [1]
+        answer = triton("infer", "cartpole", ONE, response_compression_algorithm="gzip")
+        assert answer["action"] == [1]
         with pytest.raises(RefusedError, match=r"not support compression \(Content-Encoding: gzip"):
             triton("infer", "cartpole", ONE, request_compression_algorithm="gzip")
 

@@ -1,8 +1,10 @@
 """Runs in tritonclient's own environment, and makes the calls that arrive pickled on stdin."""
 
+import copyreg
 import pickle
 import sys
 
+import numpy as np
 import tritonclient.grpc
 import tritonclient.http
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
@@ -32,6 +34,8 @@ def call(transport, address, method, arguments, options):
 
 
 if __name__ == "__main__":
+    # The tests may have an older NumPy, which cannot read this one's own pickles.
+    copyreg.pickle(np.ndarray, lambda array: (np.array, (array.tolist(), array.dtype.str)))
     while sys.stdin.buffer.peek(1):
         try:
             outcome = call(*pickle.load(sys.stdin.buffer)), None

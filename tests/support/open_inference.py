@@ -42,6 +42,10 @@ def rpc(server, method, request=None, token=None, **options):
     return getattr(pb, f"{method}Response").FromString(answer)
 
 
+def as_parameters(**values):
+    return {key: pb.InferParameter(**{_CHOICES[type(v)]: v}) for key, v in values.items()}
+
+
 def post(server, model, body, binary=b"", headers=None):
     """Return the response's JSON and the bytes after it."""
     text = json.dumps(body).encode()
@@ -117,7 +121,7 @@ def _over_grpc(server, is_raw, model, inputs, outputs, parameters):
         model_name=name,
         model_version=version,
         outputs=[{"name": each} for each in outputs],
-        parameters={key: {_CHOICES[type(value)]: value} for key, value in parameters.items()},
+        parameters=as_parameters(**parameters),
     )
     for name, array in inputs.items():
         tensor = request.inputs.add(**_declared(name, array))
