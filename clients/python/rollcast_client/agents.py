@@ -10,7 +10,7 @@ from rollcast_client.decisions import Decisions
 from rollcast_client.errors import ConflictError
 from rollcast_client.table import RESET
 from rollcast_client.types import Array
-from rollcast_client.validation import as_array, as_flags, as_named_arrays
+from rollcast_client.validation import as_array, as_flags, as_named_arrays, as_rewards
 
 AnyVectorAgent = TypeVar("AnyVectorAgent", bound=AgentBatchState)
 
@@ -28,6 +28,7 @@ class VectorAgent(AgentBatchState):
         observations: Any,
         *,
         ids: Ids | None = None,
+        rewards: Any = None,
         reset: Any = None,
         mask: Any = None,
         preprocessed: bool = False,
@@ -35,23 +36,27 @@ class VectorAgent(AgentBatchState):
     ) -> Array:
         """Return one action per agent. `reset` flags those whose observation begins an episode.
 
-        A call that is refused leaves every agent as it was. With `skip_invalid`, bad values such
-        as a NaN cost only their own agent its action, and `answer.skipped` lists those agents.
+        `rewards` are for the agents' last actions, so with `reset` they end the old episode.
+        A call that is refused leaves every agent as it was, and takes none of its rewards.
+        With `skip_invalid`, bad values such as a NaN cost only their own agent its action, and
+        `answer.skipped` lists those agents.
         """
         if self._queue or (self._flight and self._flight.decisions.submissions is not None):
             raise ConflictError("These agents are still waiting for what was submitted. poll() it.")
-        self._late_serials = None
+        self._late_serials, self.moved = None, []
         rows = self._table.rows_of(ids)
         decisions = self._decisions(rows, observations, mask, preprocessed, skip_invalid)
         if not (count := len(decisions.ids)):
             return self._act_for_nobody(rows)
-        return self._act(decisions, None if reset is None else as_flags(reset, count))
+        flags = None if reset is None else as_flags(reset, count)
+        return self._act(decisions, flags, as_rewards(rewards, count))
 
     def submit(
         self,
         observations: Any,
         *,
         ids: Ids | None = None,
+        rewards: Any = None,
         reset: Any = None,
         mask: Any = None,
         preprocessed: bool = False,
@@ -59,22 +64,24 @@ class VectorAgent(AgentBatchState):
     ) -> int:
         """Queue a copy of what `act` takes for `poll` to send, and return this submission's number.
 
-        It replaces what the same agents still have in the queue, but not their resets.
+        It replaces what the same agents still have in the queue, but not their resets or rewards.
         """
         rows = self._table.rows_of(ids)
         decisions = self._decisions(rows, observations, mask, preprocessed, skip_invalid)
         decisions.check_rows()
+        rewards = as_rewards(rewards, len(decisions.ids))
         if reset is not None:
             self._table.pending[rows] |= as_flags(reset, len(decisions.ids)) * np.uint8(RESET)
+        self._table.add_rewards(rows, rewards)
         return self._queue.put(decisions, rows)
 
     def poll(self) -> Array | None:
         """Return the actions that have come for `answer.ids`, or None. Call it once a frame.
 
         It sends what is queued if no request is under way, and never blocks. If a request is
-        refused, it raises that error once and drops that request's decisions.
+        refused, it raises that error once and drops that request's observations.
         """
-        actions, self._restarted_ids = None, self._restarted_ids[:0]
+        actions, self._restarted_ids, self.moved = None, self._restarted_ids[:0], []
         try:
             actions = self._collect()
         finally:
@@ -89,7 +96,7 @@ class VectorAgent(AgentBatchState):
         self.close()
 
     @abstractmethod
-    def _act(self, decisions: Decisions, reset: Array | None) -> Array: ...
+    def _act(self, decisions: Decisions, reset: Array | None, rewards: Array | None) -> Array: ...
 
     @abstractmethod
     def _collect(self) -> Array | None:
@@ -116,35 +123,41 @@ class AsyncVectorAgent(AgentBatchState):
         observations: Any,
         *,
         ids: Ids | None = None,
+        rewards: Any = None,
         reset: Any = None,
         mask: Any = None,
         preprocessed: bool = False,
         skip_invalid: bool = False,
     ) -> Array:
         """Return one action per agent, as `VectorAgent.act` does."""
+        self.moved = []
         rows = self._table.rows_of(ids)
         decisions = self._decisions(rows, observations, mask, preprocessed, skip_invalid)
         if not (count := len(decisions.ids)):
             return self._act_for_nobody(rows)
-        return await self._act(decisions, None if reset is None else as_flags(reset, count))
+        flags = None if reset is None else as_flags(reset, count)
+        return await self._act(decisions, flags, as_rewards(rewards, count))
 
     async def __aenter__(self) -> "AsyncVectorAgent":
         return self
 
+    @abstractmethod
     async def __aexit__(self, *_: object) -> None:
-        self.close()
+        """Close, and wait for what `close` sends in the background."""
 
     @abstractmethod
-    async def _act(self, decisions: Decisions, reset: Array | None) -> Array: ...
+    async def _act(
+        self, decisions: Decisions, reset: Array | None, rewards: Array | None
+    ) -> Array: ...
 
 
 class _SingleAgent(Generic[AnyVectorAgent]):
     def __init__(self, vector: AnyVectorAgent) -> None:
         self._vector = vector
 
-    def reset(self, *, seed: int | None = None) -> None:
-        """Begin a new episode. A seed also reseeds action sampling."""
-        self._vector.reset(seed=seed)
+    def reset(self, *, seed: int | None = None, reward: float | None = None) -> None:
+        """Begin a new episode. `reward` is the old one's last. A seed also reseeds sampling."""
+        self._vector.reset(seed=seed, rewards=reward)
 
     def upgrade(self) -> None:
         """Move to the policy's current version at the next `act`. Moving resets the agent."""
@@ -160,6 +173,11 @@ class _SingleAgent(Generic[AnyVectorAgent]):
         """The policy version that answered the last `act`."""
         return self._vector.version
 
+    @property
+    def moved(self) -> bool:
+        """Whether the last `act` found it forced onto another version, which cleared its memory."""
+        return bool(self._vector.moved)
+
     def close(self) -> None:
         """Release the agent's state and stream. Acting again begins a new episode."""
         self._vector.close()
@@ -168,10 +186,22 @@ class _SingleAgent(Generic[AnyVectorAgent]):
 class Agent(_SingleAgent[VectorAgent]):
     """A single agent. Its observations and actions have no batch axis."""
 
-    def act(self, observation: Any, *, mask: Any = None, preprocessed: bool = False) -> Any:
-        """Return the action for the game's raw observation, ready for `env.step`."""
+    def act(
+        self,
+        observation: Any,
+        *,
+        reward: float | None = None,
+        mask: Any = None,
+        preprocessed: bool = False,
+    ) -> Any:
+        """Return the action for the game's raw observation, ready for `env.step`.
+
+        `reward` is for the last action.
+        """
         batch, masks = _add_batch_axis(observation, mask)
-        return _single_action(self._vector.act(batch, mask=masks, preprocessed=preprocessed))
+        return _single_action(
+            self._vector.act(batch, rewards=reward, mask=masks, preprocessed=preprocessed)
+        )
 
     def __enter__(self) -> "Agent":
         return self
@@ -183,16 +213,25 @@ class Agent(_SingleAgent[VectorAgent]):
 class AsyncAgent(_SingleAgent[AsyncVectorAgent]):
     """An `Agent` whose `act` is awaited."""
 
-    async def act(self, observation: Any, *, mask: Any = None, preprocessed: bool = False) -> Any:
+    async def act(
+        self,
+        observation: Any,
+        *,
+        reward: float | None = None,
+        mask: Any = None,
+        preprocessed: bool = False,
+    ) -> Any:
         """Return the action for the game's raw observation, as `Agent.act` does."""
         batch, masks = _add_batch_axis(observation, mask)
-        return _single_action(await self._vector.act(batch, mask=masks, preprocessed=preprocessed))
+        return _single_action(
+            await self._vector.act(batch, rewards=reward, mask=masks, preprocessed=preprocessed)
+        )
 
     async def __aenter__(self) -> "AsyncAgent":
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        self.close()
+        await self._vector.__aexit__()
 
 
 def _add_batch_axis(observation: Any, mask: Any) -> tuple[dict[str, Array], Array | None]:

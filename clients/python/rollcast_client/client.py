@@ -1,11 +1,12 @@
 """The clients for actions: `Client` blocks, and `AsyncClient` is awaited."""
 
+import asyncio
 from collections.abc import Sequence
-from typing import Any
+from functools import cached_property
+from typing import Any, Generic, TypeVar
 from weakref import WeakSet
 
 from rollcast_client.agents import Agent, AsyncAgent, AsyncVectorAgent, VectorAgent
-from rollcast_client.batch_state import AgentBatchState
 from rollcast_client.errors import UnavailableError
 from rollcast_client.messages import AgentOptions
 from rollcast_client.remote import AsyncRemoteVectorAgent, RemoteVectorAgent
@@ -14,8 +15,10 @@ from rollcast_client.types import Mode, Seeds, Tls
 from rollcast_client.v1 import policy_pb2 as pb
 from rollcast_client.validation import as_names
 
+AnyRemote = TypeVar("AnyRemote", RemoteVectorAgent, AsyncRemoteVectorAgent)
 
-class _BaseClient:
+
+class _BaseClient(Generic[AnyRemote]):
     _is_async = False
 
     def __init__(
@@ -28,15 +31,10 @@ class _BaseClient:
     ) -> None:
         self._replicas = Replicas(address, token, tls, is_async=self._is_async)
         self._timeout = timeout
-        self._open_agents: WeakSet[AgentBatchState] = WeakSet()
-
-    def _close_agents(self) -> None:
-        self._replicas.is_closed = True
-        for agents in list(self._open_agents):
-            agents.close()
+        self._open_agents: WeakSet[AnyRemote] = WeakSet()
 
 
-class Client(_BaseClient):
+class Client(_BaseClient[RemoteVectorAgent]):
     """A connection to one or more Rollcast servers, which makes agents that act through it.
 
     `address` is gRPC's "host:port", a ws:// or wss:// address of the HTTP port, or a list of them.
@@ -93,7 +91,8 @@ class Client(_BaseClient):
 
     def close(self) -> None:
         """Close this client's agents and connections."""
-        self._close_agents()
+        self._replicas.is_closed = True
+        RemoteVectorAgent.close_all(self._open_agents)
         for replica in self._replicas.all:
             replica.close()
 
@@ -112,7 +111,7 @@ class Client(_BaseClient):
         raise failure
 
 
-class AsyncClient(_BaseClient):
+class AsyncClient(_BaseClient[AsyncRemoteVectorAgent]):
     """A `Client` whose methods are awaited. Make it inside the event loop that will use it."""
 
     _is_async = True
@@ -149,6 +148,7 @@ class AsyncClient(_BaseClient):
         agents = AsyncRemoteVectorAgent(
             count, agent_ids, seed, options, self._replicas, self._timeout
         )
+        agents.closing_tasks = self._closing_tasks
         self._open_agents.add(agents)
         return agents
 
@@ -164,7 +164,11 @@ class AsyncClient(_BaseClient):
 
     async def close(self) -> None:
         """Close this client's agents and connections."""
-        self._close_agents()
+        self._replicas.is_closed = True
+        for agents in list(self._open_agents):
+            agents.close()
+        if self._closing_tasks:
+            await asyncio.wait(self._closing_tasks)
         for replica in self._replicas.all:
             await replica.close_async()
 
@@ -173,6 +177,10 @@ class AsyncClient(_BaseClient):
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
+
+    @cached_property
+    def _closing_tasks(self) -> set["asyncio.Task[None]"]:
+        return set()
 
     async def _describe(self, policy: str | None) -> Any:
         for replica, wait in self._replicas.attempts(self._timeout):

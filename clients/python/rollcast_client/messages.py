@@ -8,6 +8,7 @@ import numpy as np
 from rollcast_client.batch_state import Flight, Result
 from rollcast_client.decisions import Decisions
 from rollcast_client.errors import InvalidInputError, TooLargeError, from_grpc
+from rollcast_client.leaves import Leaves
 from rollcast_client.table import (
     ALL,
     LOST,
@@ -30,6 +31,7 @@ _MAX_KEPT_STATE_BYTES_IF_SUBMITTED = 256 * 1024
 _EXTRA_BYTES_PER_ROW = 32
 _EXTRA_BYTES = 1024
 _BYTES_PER_ID = 10
+_BYTES_PER_REWARD = 8
 
 
 class AgentOptions(NamedTuple):
@@ -53,14 +55,16 @@ class RequestBuilder:
         self._options, self._table = options, table
         self._template: tuple[Array, bool, bytes] | None = None
 
-    def build(self, flight: Flight, leaving: list[int], is_packed: bool) -> pb.ActRequest:
+    def build(self, flight: Flight, leaves: Leaves, is_packed: bool) -> pb.ActRequest:
         """The flight's request, for a stream that holds the agents whose state is on the server."""
         decisions = flight.decisions
         request = self._base_request(decisions.ids, is_packed)
         request.preprocessed, request.skip_invalid = decisions.preprocessed, decisions.skip_invalid
         request.upgrade = flight.pending is not None and bool((flight.pending & UPGRADE).any())
         request.return_state = self._keeps_state(decisions, is_packed)
-        request.leave.extend(leaving)
+        leaves.write(request, self._table.has_rewards)
+        if flight.rewards is not None:
+            request.rewards.extend(flight.rewards.tolist())
         for name, batch in decisions.observations.items():
             write_tensor(request.observations[name], batch)
         if decisions.mask is not None:
@@ -74,12 +78,22 @@ class RequestBuilder:
         self._check_size(request, sum(batch.nbytes for batch in decisions.observations.values()))
         return request
 
+    def build_leave(self, leaves: Leaves) -> pb.ActRequest:
+        """A request that only ends episodes."""
+        request = pb.ActRequest(policy=self._options.policy)
+        leaves.write(request, with_rewards=True)
+        return request
+
     def max_rows(self, decisions: Decisions, leaving: int) -> int:
         """How many such rows fit a request, even if it is sent again with their state."""
         info = self._options.info
         state_bytes = max(info.state_bytes, self._table.state.shape[1])
-        room = info.max_message_bytes - _EXTRA_BYTES - leaving * _BYTES_PER_ID
-        fitting = room // (decisions.row_bytes + state_bytes + _EXTRA_BYTES_PER_ROW)
+        reward_bytes = _BYTES_PER_REWARD * self._table.has_rewards
+        room = info.max_message_bytes - _EXTRA_BYTES - leaving * (_BYTES_PER_ID + reward_bytes)
+        # A row that reseeds has a reward in `leave_rewards` too.
+        fitting = room // (
+            decisions.row_bytes + state_bytes + _EXTRA_BYTES_PER_ROW + 2 * reward_bytes
+        )
         return max(1, min(fitting, info.max_agents))
 
     def _write_arrivals(self, request: pb.ActRequest, flight: Flight) -> Array | None:
@@ -150,4 +164,6 @@ def read_result(response: pb.ActResponse) -> Result:
         {name: read_tensor(tensor).copy() for name, tensor in response.outputs.items()},
         response.version,
         {agent.row: agent.message for agent in response.skipped},
+        response.versions,
+        response.moved,
     )

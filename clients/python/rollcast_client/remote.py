@@ -4,6 +4,7 @@ import asyncio
 import logging
 import random
 import time
+from collections.abc import Iterable
 from contextlib import closing
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from rollcast_client.agents import AsyncVectorAgent, VectorAgent
 from rollcast_client.decisions import Decisions
 from rollcast_client.errors import ConflictError, OverloadedError, RollcastError, UnavailableError
+from rollcast_client.leaves import warn_uncounted
 from rollcast_client.session import Session, Wait
 from rollcast_client.stream import AsyncStream, Stream, StreamEvent, no_answer
 from rollcast_client.table import LOST, NEW, ON_CLIENT, is_anywhere
@@ -21,6 +23,7 @@ logger = logging.getLogger("rollcast_client")
 _MIN_BACKOFF, _MAX_BACKOFF = 0.05, 2.0
 _MIN_SILENCE, _MAX_SILENCE = 5.0, 30.0
 _MAX_FRAME_SECONDS = 1.0
+_MAX_CLOSE_SECONDS = 1.0
 
 
 class RemoteVectorAgent(Session[Stream], VectorAgent):
@@ -33,8 +36,29 @@ class RemoteVectorAgent(Session[Stream], VectorAgent):
     _silent_streams = 0
     _send_error: Exception | None = None
 
-    def _act(self, decisions: Decisions, reset: Array | None) -> Array:
-        with closing(self._act_steps(decisions, reset)) as steps:
+    def close(self) -> None:
+        self.close_all([self])
+
+    @staticmethod
+    def close_all(crowds: Iterable["RemoteVectorAgent"]) -> None:
+        """Close them, and wait up to a second in all for their last returns to be counted."""
+        deadline = time.monotonic() + _MAX_CLOSE_SECONDS
+        in_flight_last = sorted(crowds, key=lambda crowd: crowd._is_sent)
+        sent = [crowd._finish_flight_and_close(deadline) for crowd in in_flight_last]
+        for stream, count in filter(None, sent):
+            _check_counted(stream.receive(max(deadline - time.monotonic(), 0)), count)
+            stream.close()
+
+    def _finish_flight_and_close(self, deadline: float) -> tuple[Stream, int] | None:
+        is_submitted = self._flight and self._flight.decisions.submissions is not None
+        if self._table.has_rewards and is_submitted and self._is_sent and self._stream:
+            event = self._stream.receive(max(deadline - time.monotonic(), 0))
+            if event is not None:
+                self._apply_abandoned(event)
+        return self._close()
+
+    def _act(self, decisions: Decisions, reset: Array | None, rewards: Array | None) -> Array:
+        with closing(self._act_steps(decisions, reset, rewards)) as steps:
             step = next(steps)
             while isinstance(step, Wait):
                 if step.for_event and self._stream:
@@ -71,9 +95,12 @@ class RemoteVectorAgent(Session[Stream], VectorAgent):
     def _dispatch(self) -> None:
         if self._is_sent or self._replicas.is_closed or time.monotonic() < self._retry_at:
             return
+        if self._flight and not np.isin(self._flight.decisions.serials, self._table.serials).any():
+            self._cancel()  # All of its agents have left.
         if not self._flight and self._queue:
-            leaving = len(self._leaving)
-            self._begin(self._queue.take(lambda each: self._requests.max_rows(each, leaving)), None)
+            leaving = len(self._leaves)
+            decisions = self._queue.take(lambda each: self._requests.max_rows(each, leaving))
+            self._begin(decisions, None, None)
         if self._flight:
             self._silent_seconds, self._polled_at = 0, time.monotonic()
             try:
@@ -150,12 +177,40 @@ class AsyncRemoteVectorAgent(Session[AsyncStream], AsyncVectorAgent):
     _stream_type = AsyncStream
     _is_acting = False
 
-    async def _act(self, decisions: Decisions, reset: Array | None) -> Array:
+    closing_tasks: set["asyncio.Task[None]"]
+    """The client's tasks that wait for closed agents' last returns to be counted."""
+
+    def close(self) -> None:
+        if not (last := self._close()):
+            return
+        try:
+            task = asyncio.get_running_loop().create_task(self._finish_stream(*last))
+        except RuntimeError:  # Its event loop has ended.
+            _check_counted(None, last[1])
+        else:
+            self.closing_tasks.add(task)
+            task.add_done_callback(self.closing_tasks.discard)
+
+    async def __aexit__(self, *_: object) -> None:
+        self.close()
+        if self.closing_tasks:
+            await asyncio.wait(self.closing_tasks)
+
+    @staticmethod
+    async def _finish_stream(stream: AsyncStream, count: int) -> None:
+        event = None
+        try:
+            event = await stream.receive(_MAX_CLOSE_SECONDS)
+        finally:
+            _check_counted(event, count)
+            stream.close()
+
+    async def _act(self, decisions: Decisions, reset: Array | None, rewards: Array | None) -> Array:
         if self._is_acting:
             raise ConflictError("These agents are still waiting for their last act().")
         self._is_acting = True
         try:
-            with closing(self._act_steps(decisions, reset)) as steps:
+            with closing(self._act_steps(decisions, reset, rewards)) as steps:
                 step = next(steps)
                 while isinstance(step, Wait):
                     if step.for_event and self._stream:
@@ -167,3 +222,13 @@ class AsyncRemoteVectorAgent(Session[AsyncStream], AsyncVectorAgent):
                 return step
         finally:
             self._is_acting = False
+
+
+def _check_counted(event: StreamEvent | None, count: int) -> None:
+    """Warn unless `event` says that the server took a stream's last leaves."""
+    if event is None:
+        warn_uncounted(count, "The server did not answer before their agents closed.")
+    elif isinstance(event, Exception):
+        warn_uncounted(count, str(event))
+    elif event.HasField("error"):
+        warn_uncounted(count, event.error.message)

@@ -10,10 +10,11 @@ import numpy as np
 from rollcast_client.batch_state import AgentBatchState, Flight, Ids
 from rollcast_client.decisions import Decisions
 from rollcast_client.errors import ConflictError, RollcastError, UnavailableError
+from rollcast_client.leaves import Leaves, warn_uncounted
 from rollcast_client.messages import AgentOptions, RequestBuilder, read_result
 from rollcast_client.replicas import Replicas
 from rollcast_client.stream import AsyncStream, Stream, StreamEvent, no_answer
-from rollcast_client.table import ALL, LOST, ON_BOTH, ON_CLIENT, ON_SERVER, RESET, is_anywhere
+from rollcast_client.table import ALL, LOST, ON_BOTH, ON_CLIENT, ON_SERVER, RESET, Rows, is_anywhere
 from rollcast_client.tensors import DTYPES, read_tensor
 from rollcast_client.types import Array, Seeds
 from rollcast_client.v1 import policy_pb2 as pb
@@ -26,6 +27,8 @@ _STILL_WAITING = (
     " Only it has the agents' memory, so the next act() goes on waiting for it. "
     "Call reset() to begin again without it."
 )
+_LEFT_TOO_SOON = "Some of these agents left before their act() could be sent."
+_STREAM_ENDED = "The stream that held their agents has ended."
 
 
 class Wait(NamedTuple):
@@ -63,28 +66,63 @@ class Session(AgentBatchState, Generic[AnyStream]):
         self._stream_reads_packed = False
         self._is_sent = False
         """Whether the stream owes the flight a response."""
-        self._leaving: list[int] = []
-        self._leaving_sent = 0
+        self._sent_rows: Rows = ALL
+        """The flight's rows that its request has."""
+        self._leaves = Leaves()
 
-    def close(self) -> None:
+    def _close(self) -> tuple[AnyStream, int] | None:
+        """Close, but first send as leaves the episodes that have ended and are not counted yet.
+
+        If there are any, this returns their stream, which the caller must close, and their number.
+        """
+        table, last = self._table, None
+        if table.has_rewards:
+            is_waiting = self._is_sent
+            self._cancel()
+            ended = np.flatnonzero(table.pending & RESET)
+            self._release(ended, table.rewards[ended])
+            # Without the flight's answer it is not known which of its rewards are still to send.
+            if self._stream and self._leaves and not is_waiting:
+                self._stream.send(self._requests.build_leave(self._leaves))
+                last = self._stream, len(self._leaves)
+                self._stream, self._leaves = None, Leaves()
         super().close()
         self._close_stream()
+        return last
 
     def _empty_actions(self) -> Array:
         return np.zeros((0, *self._action_spec.shape), DTYPES[self._action_spec.dtype])
 
-    def _release(self, ids: Array) -> None:
-        if self._stream:
-            self._leaving += ids.tolist()
+    def _release(self, rows: Array, rewards: Array) -> None:
+        table = self._table
+        serials, location = table.serials[rows], table.location[rows]
+        held = location >= ON_BOTH  # Or it will be, once the request under way is answered.
+        if self._flight and self._is_sent and not held.all():
+            held |= np.isin(serials, self._flight.decisions.serials)
+        self._leaves.add(table.ids[rows[held]], serials[held], rewards[held])
+        if table.has_rewards:
+            warn_uncounted(int((location[~held] == ON_CLIENT).sum()), _STREAM_ENDED)
+
+    def _reward_leavers(self, serials: Array, rewards: Array) -> None:
+        self._leaves.add_rewards(serials, rewards)
 
     def _send(self, flight: Flight) -> None:
-        request = self._requests.build(flight, self._leaving, self._stream_reads_packed)
+        ids, serials = flight.decisions.ids, flight.decisions.serials
+        _, present = self._table.find(serials)
+        gone, self._sent_rows = None, ALL
+        if not isinstance(present, slice):
+            gone = np.delete(np.arange(len(ids)), present)
+            if self._table.has_rewards:  # To bring them back would count an episode that never was.
+                if not len(present):
+                    raise ConflictError(_LEFT_TOO_SOON)
+                self._move_rewards_to_leaves(flight, gone)
+                flight, gone, self._sent_rows = flight.select(present), None, present
+        request = self._requests.build(flight, self._leaves, self._stream_reads_packed)
         self._stream = self._stream or self._stream_type(next(self._turns))
-        self._is_sent, self._leaving_sent = True, len(self._leaving)
+        self._is_sent = True
         self._stream.send(request)
-        _, present = self._table.find(flight.decisions.serials)
-        if present is not ALL:  # The request brings back those that have left.
-            self._release(np.delete(flight.decisions.ids, present))
+        if gone is not None:  # The request brings back those that have left.
+            self._leaves.add(ids[gone], serials[gone], np.zeros(len(gone)))
 
     def _apply(self, event: StreamEvent) -> Array:
         """Commit the flight and return its actions, or raise. The flight outlasts an error."""
@@ -98,7 +136,9 @@ class Session(AgentBatchState, Generic[AnyStream]):
             raise UnavailableError(event.error.message)
         result = read_result(event)
         assert self._flight
-        del self._leaving[: self._leaving_sent]
+        if not isinstance(self._sent_rows, slice):
+            result = result.spread(self._sent_rows, len(self._flight.decisions.ids))
+        self._leaves.confirm()
         self._stream_reads_packed = event.reads_packed
         return self._commit(self._flight, result, ON_SERVER if result.state is None else ON_BOTH)
 
@@ -112,7 +152,9 @@ class Session(AgentBatchState, Generic[AnyStream]):
     def _close_stream(self) -> None:
         if self._stream:
             self._stream.close()
-        self._stream, self._leaving = None, []
+        if self._table.has_rewards:
+            warn_uncounted(len(self._leaves), _STREAM_ENDED)
+        self._stream, self._leaves = None, Leaves()
         self._is_sent = self._stream_reads_packed = False
         location = self._table.location
         location[location == ON_BOTH] = ON_CLIENT
@@ -121,7 +163,7 @@ class Session(AgentBatchState, Generic[AnyStream]):
     def _only_server_has_state(self) -> bool:
         return is_anywhere(ON_SERVER, self._table.location)
 
-    def _act_steps(self, decisions: Decisions, reset: Array | None) -> Steps:
+    def _act_steps(self, decisions: Decisions, reset: Array | None, rewards: Array | None) -> Steps:
         """`act`, blocking or awaited: yields what to wait for, and at last the actions.
 
         To close it early is to give up. If that would cost any agent its memory, the request stays
@@ -133,8 +175,8 @@ class Session(AgentBatchState, Generic[AnyStream]):
         if self._flight:
             yield from self._finish_abandoned(decisions, reset)
             if self._table.find(decisions.serials)[1] is not ALL:
-                raise ConflictError("Some of these agents left before their act() could be sent.")
-        flight = self._begin(decisions, reset)
+                raise ConflictError(_LEFT_TOO_SOON)
+        flight = self._begin(decisions, reset, rewards)
         try:
             for delay, wait in self._attempts(deadline):
                 if delay:
@@ -160,6 +202,19 @@ class Session(AgentBatchState, Generic[AnyStream]):
                 self._close_stream()
             if not self._is_sent:
                 self._cancel()
+            elif rewards is not None and self._flight is flight:
+                self._offset_rewards(flight, rewards)
+
+    def _offset_rewards(self, flight: Flight, rewards: Array) -> None:
+        """Take back the rewards of an `act` that raises but stays under way: they are given again.
+
+        One that ends an episode cannot be taken back.
+        """
+        assert flight.pending_rewards is not None
+        offset = rewards if flight.reset is None else rewards * ~flight.reset
+        rows, present = self._table.find(flight.decisions.serials)
+        self._table.rewards[rows] -= offset[present]
+        flight.pending_rewards[:] += offset
 
     def _attempts(self, deadline: float) -> Iterator[tuple[float, float]]:
         """Yield the seconds to wait before each attempt and for its answer, until the deadline."""

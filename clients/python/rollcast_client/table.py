@@ -27,6 +27,7 @@ _COLUMNS: dict[str, Any] = {
     "location": np.uint8(NEW),
     "pending": np.uint8(0),
     "has_action": np.False_,
+    "rewards": np.float64(0),
     "queued": np.int64(NO_SUBMISSION),
     "queued_since": np.int64(NO_SUBMISSION),
 }
@@ -38,6 +39,12 @@ class AgentTable:
     location: Array
     pending: Array
     has_action: Array
+
+    rewards: Array
+    """The sum of the rewards that the agent's next request is to carry."""
+
+    has_rewards = False
+    """Whether the game has reported any. Until then, requests carry none."""
 
     queued: Array
     """The submission whose observation is to be sent next."""
@@ -86,13 +93,10 @@ class AgentTable:
         self._next_serial += count
         self._set_ids(all_ids)
 
-    def leave(self, ids: Array) -> None:
-        """Remove these agents' rows."""
-        if not len(ids):
-            return
-        staying = ~np.isin(self.ids, ids, kind="sort")
-        if unknown := set(ids.tolist()).difference(self.ids[~staying].tolist()):
-            raise InvalidInputError(f"There is no agent {min(unknown)} here.", field="agent_ids")
+    def leave(self, leaving: Array) -> None:
+        """Remove these rows."""
+        staying = np.ones(len(self), bool)
+        staying[leaving] = False
         if self._seeds is not None and len(self._seeds) != 1:
             self._seeds = self._seeds[staying]
         for name in (*_COLUMNS, "serials"):
@@ -102,6 +106,12 @@ class AgentTable:
         if self.actions is not None:
             self.actions = self.actions.take(rows, axis=0)
         self._set_ids(self.ids[staying])
+
+    def add_rewards(self, rows: Rows, rewards: Array | None) -> None:
+        """Add to what these agents' next requests carry."""
+        if rewards is not None:
+            self.has_rewards = True
+            self.rewards[rows] += rewards
 
     def reseed(self, rows: Rows, seed: Seeds) -> None:
         """Give these agents one seed, or one each."""

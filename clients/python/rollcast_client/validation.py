@@ -49,6 +49,26 @@ def as_flags(reset: Any, count: int) -> Array:
     return flags.astype(bool, copy=False)
 
 
+def as_rewards(rewards: Any, count: int) -> Array | None:
+    """Convert one number, or one per agent, to a new float64 array. None stays None."""
+    if rewards is None:
+        return None
+    given = as_array(rewards, "rewards")
+    if given.shape not in ((), (count,)) or given.dtype.kind == "U":
+        raise InvalidInputError(
+            f"rewards needs one number, or one for each of the {count} agents, "
+            f"but is {given.dtype}{list(given.shape)}.",
+            field="rewards",
+        )
+    numbers = np.full(count, given, np.float64)
+    if not (is_finite := np.isfinite(numbers)).all():
+        row = is_finite.argmin()
+        raise InvalidInputError(
+            f"rewards must be finite, but row {row} has {numbers[row]}.", field="rewards"
+        )
+    return numbers
+
+
 def as_seeds(seed: Seeds, count: int) -> Array | None:
     """Convert to one shared seed or one per agent. None stays None."""
     if seed is None:

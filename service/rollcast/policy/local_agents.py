@@ -21,7 +21,10 @@ if TYPE_CHECKING:
 
 
 class LocalVectorAgent(VectorAgent):
-    """The `VectorAgent` of a `Policy`. What is submitted runs on a thread of its own."""
+    """The `VectorAgent` of a `Policy`. What is submitted runs on a thread of its own.
+
+    It takes and checks rewards as a client's agents do, but has nowhere to report them.
+    """
 
     _running: Future[Result]
 
@@ -46,11 +49,14 @@ class LocalVectorAgent(VectorAgent):
     def _empty_actions(self) -> Array:
         return self._policy.manifest.action_space.spec.example(0)
 
-    def _release(self, ids: Array) -> None:
+    def _release(self, rows: Array, rewards: Array) -> None:
         """The table holds all there is."""
 
-    def _act(self, decisions: Decisions, reset: Array | None) -> Array:
-        flight = self._begin(decisions, reset)
+    def _reward_leavers(self, serials: Array, rewards: Array) -> None:
+        """No returns are counted in process."""
+
+    def _act(self, decisions: Decisions, reset: Array | None, rewards: Array | None) -> Array:
+        flight = self._begin(decisions, reset, rewards)
         try:
             result = self._infer(flight, self._state_of(flight))
         except BaseException:
@@ -68,7 +74,7 @@ class LocalVectorAgent(VectorAgent):
 
     def _dispatch(self) -> None:
         if not self._flight and self._queue:
-            flight = self._begin(self._queue.take(lambda _: len(self)), None)
+            flight = self._begin(self._queue.take(lambda _: len(self)), None, None)
             self._running = self._thread.submit(self._infer, flight, self._state_of(flight))
 
     def _state_of(self, flight: Flight) -> Array:
@@ -109,17 +115,7 @@ class LocalVectorAgent(VectorAgent):
                 good = np.delete(good, error.rows)
         else:  # Only the shapes are needed.
             output = self._policy.infer(*self._policy.example(1))
-
-        def spread(array: Array) -> Array:
-            full = np.zeros((len(ids), *array.shape[1:]), array.dtype)
-            full[good] = array
-            return full
-
-        result = self._result(output)
-        outputs = {name: spread(column) for name, column in result.outputs.items()}
-        return Result(
-            spread(result.actions), spread(output.state), outputs, result.version, skipped
-        )
+        return self._result(output).spread(good, len(ids))._replace(skipped=skipped)
 
     def _result(self, output: PolicyOutput) -> Result:
         outputs = {name: output.output(name) for name in self._output_names}
