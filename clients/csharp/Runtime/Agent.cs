@@ -11,6 +11,9 @@ namespace Rollcast
         public bool IsWaiting, WasCountedLate, HasMask;
         public long Tick, Episode;
 
+        /// <summary>What it carries from the moment when it becomes its agent's current one.</summary>
+        public double Reward;
+
         /// <summary>Why this does not fit the policy, or else null. The server checks the values.</summary>
         public string? Problem(PolicyInfo policy)
         {
@@ -43,6 +46,10 @@ namespace Rollcast
 
         public bool HasLeft, IsLate;
         public float[]? Action;
+        public string? Version;
+
+        /// <summary>The rewards since its last submission, and the earlier ones that are still to be sent.</summary>
+        public double NewReward, DueReward;
 
         byte[] state = Array.Empty<byte>();
         int stateLength;
@@ -64,14 +71,26 @@ namespace Rollcast
         public ReadOnlySpan<byte> StateToBring => IsHeld ? default : State;
         public bool NeedsReset => Current.Episode != AnsweredEpisode;
 
+        /// <summary>The sum of the rewards that no server has taken.</summary>
+        public double UntakenReward => (Current.IsWaiting ? Current.Reward : 0) + DueReward + NewReward;
+
         /// <summary>Whether only the server has its memory.</summary>
         public bool DependsOnStream => IsHeld && stateLength == 0;
 
         /// <summary>Makes the oldest waiting decision the current one. False if there is none.</summary>
         public bool Advance()
         {
-            if (!Current.IsWaiting && Queued.IsWaiting) (Current, Queued) = (Queued, Current);
-            return Current.IsWaiting;
+            if (Current.IsWaiting || !Queued.IsWaiting) return Current.IsWaiting;
+            (Current, Queued) = (Queued, Current);
+            (Current.Reward, DueReward) = (DueReward, 0);
+            return true;
+        }
+
+        /// <summary>Gives up the current decision. Its reward goes with the next, or with the leave.</summary>
+        public void DropCurrent()
+        {
+            DueReward += Current.Reward;
+            (Current.Reward, Current.IsWaiting) = (0, false);
         }
 
         public void TakeAnswer(DataType type, ReadOnlySpan<byte> action, ReadOnlySpan<byte> newState)

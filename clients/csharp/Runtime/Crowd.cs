@@ -39,6 +39,9 @@ namespace Rollcast
         /// <summary>These agents begin a new episode, because their memory went with a server.</summary>
         public event Action<IReadOnlyList<long>>? MemoryLost;
 
+        /// <summary>An operator forced these agents onto another version, which cleared their memory.</summary>
+        public event Action<IReadOnlyList<long>>? Moved;
+
         /// <summary>The server is out of reach or overloaded. The decisions will be sent again.</summary>
         public event Action<string>? Interrupted;
 
@@ -79,6 +82,20 @@ namespace Rollcast
         /// <summary>Removes an agent, which gets no more answers. Its id may spawn again at once.</summary>
         public void Leave(long id) => session.Remove(Find(id));
 
+        /// <summary>
+        /// Adds to the reward for the agent's last action, which goes with its next Submit or its Leave.
+        /// Between Reset and the next Submit, it counts for the episode that has ended.
+        /// </summary>
+        public void AddReward(long id, double reward)
+        {
+            ThrowIfDisposed();
+            var agent = Find(id);
+            if (!double.IsFinite(agent.UntakenReward + reward))
+                throw new ArgumentException($"A reward must be finite, but is {reward}.", nameof(reward));
+            agent.NewReward += reward;
+            session.HasRewards = true;
+        }
+
         /// <summary>Queues a copy of an observation, in place of any that is still queued.</summary>
         /// <param name="mask">True where an action is allowed.</param>
         public void Submit(long id, Observation observation, ReadOnlySpan<bool> mask = default)
@@ -111,6 +128,9 @@ namespace Rollcast
             var agent = Find(id);
             return agent.IsLate ? fallback ?? agent.Action : agent.Action ?? fallback;
         }
+
+        /// <summary>The policy version that gave the agent's newest action, or null if it has had none.</summary>
+        public string? Version(long id) => Find(id).Version;
 
         /// <summary>Whether the last poll found it waiting for a decision of an earlier tick.</summary>
         public bool IsLate(long id) => Find(id).IsLate;
@@ -148,6 +168,8 @@ namespace Rollcast
         {
             isDisposed = true;
             session.Dispose();
+            while (session.Reports.TryDequeue(out var report))
+                if (report.Warning != null) Log(report.Warning);
         }
 
         Agent Find(long id) => session.Agents.TryGetValue(id, out var agent)
@@ -160,6 +182,7 @@ namespace Rollcast
             var agent = Find(id);
             var decision = agent.Queued;
             CountIfLate(decision);
+            (agent.DueReward, agent.NewReward) = (agent.DueReward + agent.NewReward, 0);
             (decision.Tick, decision.Episode) = (Tick, agent.Episode);
             (decision.IsWaiting, decision.WasCountedLate, decision.HasMask) = (true, false, !mask.IsEmpty);
             MemoryMarshal.AsBytes(mask).CopyTo(decision.Mask.Resize(DataType.Bool, mask.Length));
@@ -201,12 +224,12 @@ namespace Rollcast
                 if (error.MayPass) RaiseOrLog(Interrupted, error.Message);
                 else RaiseOrLog(Error, error);
             }
-            else if (report.MemoryLost is long[] ids)
-            {
-                if (MemoryLost != null) MemoryLost(ids);
-                else Log($"{ids.Length} agents lost their memory, and begin a new episode: "
-                    + string.Join(", ", ids.Take(10)) + (ids.Length > 10 ? ", ..." : "."));
-            }
+            else if (report.MemoryLost is long[] lost)
+                RaiseOrLog(MemoryLost, lost, "lost their memory, and begin a new episode");
+            else if (report.Moved is long[] moved)
+                RaiseOrLog(Moved, moved, "were forced onto another version, and lost their memory");
+            else if (report.Warning is string warning)
+                Log(warning);
             else if (report.Described is PolicyInfo policy)
             {
                 CheckFallback(policy.Action);
@@ -227,6 +250,13 @@ namespace Rollcast
         {
             if (listeners != null) listeners(value);
             else Log(value.ToString());
+        }
+
+        void RaiseOrLog(Action<IReadOnlyList<long>>? listeners, long[] ids, string what)
+        {
+            if (listeners != null) listeners(ids);
+            else Log($"{ids.Length} agents {what}: "
+                + string.Join(", ", ids.Take(10)) + (ids.Length > 10 ? ", ..." : "."));
         }
 
         void Log(string message) => options.Log($"Rollcast ({options.Policy}): {message}");

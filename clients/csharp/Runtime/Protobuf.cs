@@ -1,5 +1,6 @@
 #nullable enable
 using System;
+using System.Buffers.Binary;
 using System.IO;
 using System.Text;
 
@@ -36,6 +37,9 @@ namespace Rollcast
             for (; rest >= 0x80; rest >>= 7) Append(1)[0] = (byte)(rest | 0x80);
             Append(1)[0] = (byte)rest;
         }
+
+        public void Double(double number) =>
+            BinaryPrimitives.WriteInt64LittleEndian(Append(8), BitConverter.DoubleToInt64Bits(number));
 
         public void Number(int field, long number)
         {

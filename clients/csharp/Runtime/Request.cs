@@ -5,14 +5,14 @@ using System.Collections.Generic;
 
 namespace Rollcast
 {
-    /// <summary>One ActRequest: the current decisions of some agents, and the ids that leave.</summary>
+    /// <summary>One ActRequest: the current decisions of some agents, and the agents that leave.</summary>
     sealed class Request
     {
-        // Upper bounds on the bytes that tags, lengths, shapes, ids and seeds take.
-        const int MessageOverhead = 192, ArrayOverhead = 64, RowOverhead = 32, LeaveBytes = 10;
+        // Upper bounds on the bytes that tags, lengths, shapes, ids, seeds and rewards take.
+        const int MessageOverhead = 208, ArrayOverhead = 64, RowOverhead = 48, LeaveBytes = 18;
 
         public readonly List<Agent> Rows = new List<Agent>();
-        public readonly List<long> Leaves = new List<long>();
+        public readonly List<Agent> Leaves = new List<Agent>();
         long bytes;
 
         public bool IsDescribe { get; private set; }
@@ -64,10 +64,10 @@ namespace Rollcast
             return true;
         }
 
-        public bool TryAddLeave(long id, long capacity)
+        public bool TryAddLeave(Agent agent, long capacity)
         {
             if (bytes > 0 && bytes + LeaveBytes > capacity) return false;
-            Leaves.Add(id);
+            Leaves.Add(agent);
             bytes += LeaveBytes;
             return true;
         }
@@ -80,16 +80,11 @@ namespace Rollcast
         }
 
         public Message Write(
-            Message message, PolicyInfo policy, CrowdOptions options, long tick, bool returnState)
+            Message message, PolicyInfo policy, CrowdOptions options, long tick, bool returnState, bool withRewards)
         {
             message.Text(1, options.Policy);
             message.Number(10, tick);
-            if (Leaves.Count > 0)
-            {
-                int leave = message.Begin(13);
-                foreach (long id in Leaves) message.Varint(id);
-                message.End(leave);
-            }
+            if (Leaves.Count > 0) WriteLeaves(message, withRewards);
             if (Rows.Count == 0) return message;
             if (options.Mode != Mode.Default) message.Number(6, (long)options.Mode);
             if (returnState) message.Number(12, 1);
@@ -99,7 +94,26 @@ namespace Rollcast
             WriteAgents(message);
             WriteMask(message, policy.Mask);
             WriteState(message);
+            if (withRewards) WriteRewards(message);
             return message;
+        }
+
+        void WriteLeaves(Message message, bool withRewards)
+        {
+            int ids = message.Begin(13);
+            foreach (var agent in Leaves) message.Varint(agent.Id);
+            message.End(ids);
+            if (!withRewards) return;
+            int rewards = message.Begin(20);
+            foreach (var agent in Leaves) message.Double(agent.UntakenReward);
+            message.End(rewards);
+        }
+
+        void WriteRewards(Message message)
+        {
+            int rewards = message.Begin(19);
+            foreach (var agent in Rows) message.Double(agent.Current.Reward);
+            message.End(rewards);
         }
 
         void WriteObservation(Message message, TensorSpec spec, PolicyInfo policy)

@@ -2,6 +2,7 @@
 using System;
 using System.Collections.Generic;
 using System.IO;
+using System.Text;
 
 namespace Rollcast
 {
@@ -30,12 +31,31 @@ namespace Rollcast
         }
     }
 
+    /// <summary>Remembers the last few versions' strings, so that reading one allocates nothing.</summary>
+    sealed class VersionNames
+    {
+        const int MaxCount = 32;
+        readonly List<(byte[] Bytes, string Text)> known = new List<(byte[], string)>();
+
+        public string Of(ReadOnlySpan<byte> name)
+        {
+            foreach (var (bytes, text) in known)
+                if (name.SequenceEqual(bytes)) return text;
+            if (known.Count == MaxCount) known.RemoveAt(0);
+            known.Add((name.ToArray(), Encoding.UTF8.GetString(name)));
+            return known[known.Count - 1].Text;
+        }
+    }
+
     /// <summary>A view of a received ActResponse. Damage raises InvalidDataException.</summary>
     readonly ref struct Response
     {
         public readonly Tensor Actions, State;
-        public readonly ReadOnlySpan<byte> Info;
+        public readonly ReadOnlySpan<byte> Info, Version;
         public readonly CrowdError? Error;
+
+        /// <summary>The ids of the agents that were forced onto another version.</summary>
+        public readonly HashSet<long>? Moved;
 
         /// <summary>Why rows were skipped, by row.</summary>
         public readonly Dictionary<long, string>? Skipped;
@@ -43,21 +63,37 @@ namespace Rollcast
         /// <summary>With `draining`: the state of each agent that the stream held, by id.</summary>
         public readonly Dictionary<long, byte[]>? HandedOver;
 
+        readonly ReadOnlySpan<byte> content;
+
         public Response(ReadOnlySpan<byte> message)
         {
             this = default;
+            content = message;
             for (var reader = new FieldReader(message); reader.Next();)
             {
                 switch (reader.Field)
                 {
                     case 1: Actions = new Tensor(reader.Bytes); break;
+                    case 2: Version = reader.Bytes; break;
                     case 4: State = new Tensor(reader.Bytes); break;
                     case 6: Error = ReadError(reader.Bytes); break;
                     case 8: HandedOver = ReadDraining(reader.Bytes); break;
                     case 10: ReadSkipped(reader.Bytes, Skipped ??= new Dictionary<long, string>()); break;
                     case 11: Info = reader.Bytes; break;
+                    case 12:
+                        while (!reader.Bytes.IsEmpty)
+                            (Moved ??= new HashSet<long>()).Add(FieldReader.Varint(ref reader.Bytes));
+                        break;
                 }
             }
+        }
+
+        /// <summary>Fills the list with each row's version, or with none if they all have the same.</summary>
+        public void ReadVersions(List<string> versions, VersionNames names)
+        {
+            versions.Clear();
+            for (var reader = new FieldReader(content); reader.Next();)
+                if (reader.Field == 7) versions.Add(names.Of(reader.Bytes));
         }
 
         static CrowdError ReadError(ReadOnlySpan<byte> message)

@@ -17,7 +17,8 @@ namespace Rollcast
 
         public CrowdError? Error;
         public PolicyInfo? Described;
-        public long[]? MemoryLost;
+        public long[]? MemoryLost, Moved;
+        public string? Warning;
     }
 
     /// <summary>
@@ -37,13 +38,15 @@ namespace Rollcast
         readonly Connection connection;
         readonly Stopwatch clock = Stopwatch.StartNew();
         readonly Backoff backoff = new Backoff();
-        readonly HashSet<long> leaving = new HashSet<long>();
+        readonly Dictionary<long, Agent> leaving = new Dictionary<long, Agent>();
+        readonly VersionNames versionNames = new VersionNames();
+        readonly List<string> versions = new List<string>();
         readonly List<Agent> deciding = new List<Agent>();
         readonly List<Request> inFlight = new List<Request>();
         readonly Stack<Request> spareRequests = new Stack<Request>();
 
         Channel? channel;
-        bool isDescribed;
+        bool isDescribed, hasWarnedUncounted;
         TimeSpan retryAt, describedAt, lastPoll, silence;
         string? lastError;
 
@@ -53,8 +56,14 @@ namespace Rollcast
         public PolicyInfo? Info { get; private set; }
         public bool IsReady => channel != null && isDescribed;
 
+        /// <summary>Whether the game has reported any reward. Until then, requests carry none.</summary>
+        public bool HasRewards { get; set; }
+
         public void Dispose()
         {
+            foreach (var agent in leaving.Values) WarnIfUncounted(agent);
+            foreach (var agent in Agents.Values)
+                if (agent.Episode != agent.AnsweredEpisode) WarnIfUncounted(agent);
             channel = null;
             connection.Dispose();
         }
@@ -63,7 +72,9 @@ namespace Rollcast
         {
             Agents.Remove(agent.Id);
             agent.HasLeft = true;
-            if (channel != null && (agent.IsHeld || agent.Current.IsWaiting)) leaving.Add(agent.Id);
+            // Of the agents that have had one id, the stream can hold only the first.
+            if (channel != null && (agent.IsHeld || agent.Current.IsWaiting)) leaving.TryAdd(agent.Id, agent);
+            else WarnIfUncounted(agent);
         }
 
         /// <summary>Takes in all that has happened to the connection.</summary>
@@ -115,6 +126,8 @@ namespace Rollcast
         bool SendDecisions(Channel stream, PolicyInfo policy, long tick)
         {
             var (anyUnfit, stateWidth) = (false, 0);
+            foreach (var agent in leaving.Values)
+                if (!agent.IsHeld) WarnIfUncounted(agent);
             long capacity = Request.Capacity(policy, options);
             foreach (var agent in Agents.Values)
             {
@@ -137,18 +150,18 @@ namespace Rollcast
                 int index = 0;
                 while (!RequestAt(index).TryAdd(agent, size, policy, capacity)) index++;
                 // An id's old agent must go in the message of its new one, as any message may fail.
-                if (leaving.Remove(agent.Id)) inFlight[index].Leaves.Add(agent.Id);
+                if (leaving.Remove(agent.Id, out var old)) inFlight[index].Leaves.Add(old);
             }
-            foreach (long id in leaving)
+            foreach (var agent in leaving.Values)
             {
                 int index = 0;
-                while (!RequestAt(index).TryAddLeave(id, capacity)) index++;
+                while (!RequestAt(index).TryAddLeave(agent, capacity)) index++;
             }
             bool returnState = options.KeepState == KeepState.Auto
                 ? deciding.Count * policy.StateBytes <= MaxAutoStateBytes
                 : options.KeepState == KeepState.On;
             foreach (var request in inFlight)
-                stream.Send(request.Write(connection.Pool.Take(), policy, options, tick, returnState));
+                stream.Send(request.Write(connection.Pool.Take(), policy, options, tick, returnState, HasRewards));
             deciding.Clear();
             leaving.Clear();
             return anyUnfit;
@@ -201,6 +214,11 @@ namespace Rollcast
         void TakeActions(Request request, Response response)
         {
             int rows = request.Rows.Count;
+            string version = versionNames.Of(response.Version);
+            response.ReadVersions(versions, versionNames);
+            if (versions.Count != 0 && versions.Count != rows)
+                throw new InvalidDataException($"It does not have {rows} versions.");
+            if (response.Moved != null) ReportMoved(request, response.Moved);
             for (int row = 0; row < rows; row++)
             {
                 var agent = request.Rows[row];
@@ -212,6 +230,7 @@ namespace Rollcast
                 if (response.Actions.Data.IsEmpty) throw new InvalidDataException("It has no actions.");
                 agent.TakeAnswer(
                     response.Actions.Type, response.Actions.Row(row, rows), response.State.Row(row, rows));
+                agent.Version = versions.Count > 0 ? versions[row] : version;
                 Reports.Enqueue(new Report { Agent = agent, Tick = agent.Current.Tick });
             }
             backoff.Reset();
@@ -220,13 +239,13 @@ namespace Rollcast
 
         void TakeError(Request request, CrowdError error)
         {
-            leaving.UnionWith(request.Leaves);
+            foreach (var agent in request.Leaves) leaving[agent.Id] = agent;
             retryAt = clock.Elapsed + backoff.Next();
             if (error.MayPass || request.IsDescribe) ReportOnce(error);
             else Reports.Enqueue(new Report { Error = error });
             if (error.MayPass) return;
             isDescribed = false;
-            foreach (var agent in request.Rows) agent.Current.IsWaiting = false;
+            foreach (var agent in request.Rows) agent.DropCurrent();
             // State of a version that the server no longer has would be refused for ever.
             if (error.Field == "state")
                 LoseMemory(request.Rows.Where(agent => !agent.HasLeft && !agent.StateToBring.IsEmpty));
@@ -234,8 +253,26 @@ namespace Rollcast
 
         void Reject(Agent agent, string problem)
         {
-            agent.Current.IsWaiting = false;
+            agent.DropCurrent();
             Reports.Enqueue(new Report { Agent = agent, Tick = agent.Current.Tick, Problem = problem });
+        }
+
+        void ReportMoved(Request request, HashSet<long> moved)
+        {
+            long[] ids = request.Rows
+                .Where(agent => !agent.HasLeft).Select(agent => agent.Id).Where(moved.Contains).ToArray();
+            if (ids.Length > 0) Reports.Enqueue(new Report { Moved = ids });
+        }
+
+        /// <summary>For an agent whose episode has ended without a stream to tell.</summary>
+        void WarnIfUncounted(Agent agent)
+        {
+            if (!HasRewards || hasWarnedUncounted || agent.AnsweredEpisode < 0) return;
+            hasWarnedUncounted = true;
+            Reports.Enqueue(new Report
+            {
+                Warning = "Some returns may not be counted, because their agents' stream ended first.",
+            });
         }
 
         /// <summary>Reports an error, unless it is the last one again with no answer in between.</summary>
@@ -257,6 +294,8 @@ namespace Rollcast
         {
             LoseMemory(Agents.Values.Where(agent => agent.DependsOnStream));
             foreach (var agent in Agents.Values) agent.IsHeld = false;
+            foreach (var agent in inFlight.SelectMany(request => request.Leaves).Concat(leaving.Values))
+                WarnIfUncounted(agent);
             inFlight.Clear();
             leaving.Clear();
             (channel, isDescribed, retryAt) = (null, false, TimeSpan.Zero);

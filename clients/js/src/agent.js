@@ -1,6 +1,7 @@
 /** What a crowd knows of one agent. An id that leaves and spawns again gets another of these. */
 export class Agent {
   action = null;
+  version = null;
   isLate = false;
   hasLeft = false;
   /** The last known state, or null. */
@@ -12,6 +13,9 @@ export class Agent {
   /** How often the game has reset it, and how many of those resets the server has taken. */
   resets = 0;
   resetsTaken = 0;
+  /** The rewards since its last submission, and the earlier ones that are still to be sent. */
+  newReward = 0;
+  dueReward = 0;
 
   constructor(id, seed) {
     this.id = id;
@@ -20,6 +24,10 @@ export class Agent {
 
   get wouldLoseMemory() {
     return this.hasMemory && !this.state;
+  }
+
+  get unsentReward() {
+    return this.dueReward + this.newReward;
   }
 
   forget() {

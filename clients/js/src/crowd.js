@@ -26,6 +26,8 @@ const DEFAULTS = {
     console.warn(`Rollcast: agent ${id} got no action for tick ${tick}. ${message}`),
   onMemoryLost: (ids) =>
     console.warn(`Rollcast: these agents lost their memory and start again: ${ids.join(", ")}.`),
+  onMoved: (ids) =>
+    console.warn(`Rollcast: these agents were forced onto another version: ${ids.join(", ")}.`),
 };
 
 function need(condition, message) {
@@ -53,12 +55,20 @@ function checkOptions(given) {
 
 const randomSeed = () => Math.floor(Math.random() * Number.MAX_SAFE_INTEGER);
 
+/** The server did not take this decision, so its reward goes with the agent's next, or its leave. */
+function keepReward({ agent, reward }) {
+  agent.dueReward += reward;
+}
+
 export class Crowd {
   #options;
   #connection;
   #agents = new Map();
-  /** Ids that have left, and that the current stream may still hold. */
-  #leaving = new Set();
+  /** By id, the agents that have left, and that the current stream may still hold. */
+  #leaving = new Map();
+  /** Whether the game has reported any reward. Until then, requests carry none. */
+  #hasRewards = false;
+  #hasWarnedUncounted = false;
   /** A decision is in one of three places: queued by agent, in flight, or to be sent again. */
   #queued = new Map();
   #inFlight = [];
@@ -133,7 +143,17 @@ export class Crowd {
     agent.hasLeft = true;
     this.#agents.delete(id);
     this.#queued.delete(agent);
-    if (agent.isHeld || this.#inFlight.length) this.#leaving.add(id);
+    // Of the agents that have had one id, the stream can hold only the first.
+    if ((agent.hasMemory || this.#inFlight.length) && !this.#leaving.has(id)) this.#leaving.set(id, agent);
+  }
+
+  addReward(id, reward) {
+    this.#needOpen();
+    const agent = this.#agent(id);
+    const isFinite = Number.isFinite(reward) && Number.isFinite(agent.unsentReward + reward);
+    need(isFinite, `A reward must be a finite number, not ${typeof reward} ${reward}.`);
+    agent.newReward += reward;
+    this.#hasRewards = true;
   }
 
   submit(id, observation, mask = null) {
@@ -145,8 +165,11 @@ export class Crowd {
       resets: agent.resets,
       observation: copyObservation(observation),
       mask: mask === null ? null : copyNumbers("mask", mask),
+      reward: 0,
       isCounted: false,
     };
+    agent.dueReward += agent.newReward;
+    agent.newReward = 0;
     if (this.#queued.has(agent)) this.#countIfLate(this.#queued.get(agent));
     this.#queued.set(agent, decision);
   }
@@ -154,6 +177,10 @@ export class Crowd {
   action(id) {
     const { action, isLate } = this.#agent(id);
     return action && !isLate ? action : (this.#options.fallback?.slice() ?? action);
+  }
+
+  version(id) {
+    return this.#agent(id).version;
   }
 
   isLate(id) {
@@ -175,6 +202,8 @@ export class Crowd {
   }
 
   close() {
+    const unsent = [...this.#agents.values()].filter((agent) => agent.resets > agent.resetsTaken);
+    this.#warnIfUncounted([...unsent, ...this.#leaving.values()]);
     this.#isClosed = true;
     this.#connection.close();
   }
@@ -215,7 +244,7 @@ export class Crowd {
     this.#silence = 0;
     const sentAt = performance.now();
     if (this.#needsInfo) {
-      this.#inFlight.push({ isDescribe: true, decisions: [], leave: [] });
+      this.#inFlight.push({ isDescribe: true, decisions: [], leavers: [] });
       this.#connection.send(encodeDescribe(this.#options.policy));
       return;
     }
@@ -223,21 +252,31 @@ export class Crowd {
     const all = this.#takeDecisions().flatMap((decision) => this.#row(decision) ?? []);
     const isAffordable = all.length * info.stateBytes <= MAX_AUTO_STATE_BYTES;
     const returnState = keepState === "auto" ? isAffordable : keepState;
+    const notHeld = [...this.#leaving.values()].filter((agent) => !agent.isHeld);
+    for (const { id } of notHeld) this.#leaving.delete(id);
+    this.#warnIfUncounted(notHeld);
+    const options = { policy, mode, info, returnState, withRewards: this.#hasRewards };
     for (const { rows, leave } of split(all, this.#leaving, info)) {
+      const leavers = leave.map((id) => this.#leaving.get(id));
       const decisions = rows.map((row) => row.decision);
       const withSeeds = rows.some((row) => row.reset || !row.decision.agent.isHeld);
-      this.#inFlight.push({ decisions, leave, sentAt });
-      this.#connection.send(encodeAct({ policy, mode, info, rows, leave, withSeeds, returnState }));
+      this.#inFlight.push({ decisions, leavers, sentAt });
+      this.#connection.send(encodeAct({ ...options, rows, leavers, withSeeds }));
     }
     this.#leaving.clear();
   }
 
   /** Unanswered decisions go before any newer ones, so that memory sees them in order. */
   #takeDecisions() {
+    this.#unanswered.filter(({ agent }) => agent.hasLeft).forEach(keepReward);
     const again = this.#unanswered.splice(0).filter(({ agent }) => !agent.hasLeft);
     if (again.length) return again;
     const decisions = [...this.#queued.values()];
     this.#queued.clear();
+    for (const decision of decisions) {
+      decision.reward = decision.agent.dueReward;
+      decision.agent.dueReward = 0;
+    }
     return decisions;
   }
 
@@ -249,6 +288,7 @@ export class Crowd {
         id: agent.id,
         seed: agent.seed,
         reset: decision.resets > agent.resetsTaken,
+        reward: decision.reward,
         observations: checkObservation(decision.observation, this.#info.observations),
         mask: checkMask(decision.mask, this.#info),
         state: agent.isHeld ? null : agent.state,
@@ -298,12 +338,14 @@ export class Crowd {
       }
       const [{ agent, tick, resets }, action] = [decision, response.actions[row]];
       agent.action = action;
+      agent.version = response.versions[row] ?? response.version;
       agent.state = response.states?.[row] ?? null;
       agent.resetsTaken = resets;
       agent.isHeld = agent.hasMemory = true;
       agent.isLate = false;
       this.#answers.push({ agent, action, tick });
     });
+    if (response.moved.length) this.#reportMoved(request.decisions, new Set(response.moved));
   }
 
   #checkFallback() {
@@ -314,9 +356,9 @@ export class Crowd {
     this.#callbacks.push(["onError", new RollcastError(message)]);
   }
 
-  #handleError({ isDescribe, decisions, leave }, { message, ...details }) {
+  #handleError({ isDescribe, decisions, leavers }, { message, ...details }) {
     this.#retry.fail();
-    for (const id of leave) this.#leaving.add(id);
+    for (const agent of leavers) this.#leaving.set(agent.id, agent);
     const agents = decisions.map(({ agent }) => agent).filter((agent) => !agent.hasLeft);
     const error = new RollcastError(message, { ...details, ids: agents.map(({ id }) => id) });
     // As when the server no longer has the version that made their state.
@@ -327,6 +369,7 @@ export class Crowd {
       return;
     }
     this.#needsInfo = true;
+    decisions.forEach(keepReward);
     for (const agent of agents) agent.isLate = false;
     if (isDescribe) this.#reportOnce(error);
     else this.#callbacks.push(["onError", error]);
@@ -342,6 +385,7 @@ export class Crowd {
   }
 
   #handleEnd() {
+    this.#warnIfUncounted([...this.#inFlight.flatMap(({ leavers }) => leavers), ...this.#leaving.values()]);
     const inFlight = this.#inFlight.splice(0).flatMap((request) => request.decisions);
     this.#unanswered = this.#unanswered.concat(inFlight);
     this.#leaving.clear();
@@ -369,7 +413,21 @@ export class Crowd {
     if (agents.length) this.#callbacks.push(["onMemoryLost", agents.map(({ id }) => id)]);
   }
 
-  #reportInvalid({ agent, tick }, message) {
+  #reportMoved(decisions, moved) {
+    const agents = decisions.map(({ agent }) => agent).filter(({ id, hasLeft }) => moved.has(id) && !hasLeft);
+    if (agents.length) this.#callbacks.push(["onMoved", agents.map(({ id }) => id)]);
+  }
+
+  /** For agents whose episodes have ended without a stream to tell. */
+  #warnIfUncounted(agents) {
+    if (!this.#hasRewards || this.#hasWarnedUncounted || !agents.some((agent) => agent.hasMemory)) return;
+    this.#hasWarnedUncounted = true;
+    console.warn("Rollcast: some returns may not be counted, because their agents' stream ended first.");
+  }
+
+  #reportInvalid(decision, message) {
+    const { agent, tick } = decision;
+    keepReward(decision);
     agent.isLate = false;
     if (!agent.hasLeft) this.#callbacks.push(["onInvalid", { id: agent.id, tick, message }]);
   }

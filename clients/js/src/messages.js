@@ -7,9 +7,10 @@ export const MODES = { greedy: 1, sample: 2 };
 
 export const encodeDescribe = (policy) => new Writer().string(1, policy).number(18, true).finish();
 
-/** Each of `rows` has an id, a seed, a reset flag, its observations, a mask and a state. */
-export function encodeAct({ policy, mode, info, rows, leave, withSeeds, returnState }) {
-  const request = new Writer().string(1, policy).numbers(13, leave);
+/** Each of `rows` has an id, a seed, a reset flag, a reward, its observations, a mask and a state. */
+export function encodeAct({ policy, mode, info, rows, leavers, withSeeds, withRewards, returnState }) {
+  const request = new Writer().string(1, policy).numbers(13, leavers.map(({ id }) => id));
+  if (withRewards) request.doubles(20, leavers.map(({ unsentReward }) => unsentReward));
   if (!rows.length) return request.finish();
   const column = (key) => rows.map((row) => row[key]);
   info.observations.forEach(({ name, dtype, shape }, index) => {
@@ -25,6 +26,7 @@ export function encodeAct({ policy, mode, info, rows, leave, withSeeds, returnSt
     const masks = rows.map((row) => row.mask ?? allowAll);
     request.message(5, writeTensor(dtype, shape, masks));
   }
+  if (withRewards) request.doubles(19, column("reward"));
   if (withSeeds) request.numbers(7, column("seed"));
   if (rows.some((row) => row.state)) {
     const states = rows.map((row) => row.state ?? []);
@@ -56,7 +58,10 @@ export function decodeResponse(bytes) {
   const response = new Reader(bytes);
   return {
     actions: response.message(1, readRows)?.map((row) => Array.from(row, Number)) ?? [],
+    version: response.string(2),
     states: response.message(4, readRows),
+    versions: response.strings(7),
+    moved: response.numbers(12),
     error: response.message(6, readError),
     draining: response.message(8, (draining) => draining.messages(1, readHeldAgents)),
     skipped: response.messages(10, (each) => ({ row: each.number(1), message: each.string(3) })),

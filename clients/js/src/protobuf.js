@@ -23,6 +23,10 @@ export class Writer {
     return numbers.length ? this.bytes(field, numbers.reduce(pushVarint, [])) : this;
   }
 
+  doubles(field, numbers) {
+    return numbers.length ? this.bytes(field, new Uint8Array(Float64Array.from(numbers).buffer)) : this;
+  }
+
   bytes(field, bytes) {
     return this.#begin(field, bytes.length).#add(bytes);
   }

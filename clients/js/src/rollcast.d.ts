@@ -64,6 +64,8 @@ export interface CrowdOptions {
   onInvalid?: (invalid: Invalid) => void;
   /** These agents' state was lost with a server, so they begin a new episode. */
   onMemoryLost?: (ids: number[]) => void;
+  /** An operator forced these agents onto another version, which cleared their memory. */
+  onMoved?: (ids: number[]) => void;
 }
 
 export class RollcastError extends Error {
@@ -102,12 +104,19 @@ export class Crowd {
   leave(id: number): void;
   has(id: number): boolean;
 
+  /**
+   * Adds to the reward for the agent's last action, which goes with its next `submit` or its
+   * `leave`. Between `reset` and the next `submit`, it counts for the episode that has ended.
+   */
+  addReward(id: number, reward: number): void;
   /** Copies and queues an observation, in place of one that is still queued. */
   submit(id: number, observation: Observation, mask?: ArrayLike<number | boolean> | null): void;
   /** Returns the answers that have come, sends what is queued, and ends the tick. */
   poll(): Answer[];
   /** The agent's newest action, or the fallback, or null if there is neither. */
   action(id: number): Action | null;
+  /** The policy version that gave the agent's newest action, or null if it has had none. */
+  version(id: number): string | null;
   /** Whether the agent is still waiting for a decision of an earlier tick. */
   isLate(id: number): boolean;
 

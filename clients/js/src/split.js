@@ -6,8 +6,8 @@ import { elementCount } from "./messages.js";
 
 const MESSAGE_OVERHEAD = 512; // The policy's name, flags and the headers of tensors.
 const SPEC_OVERHEAD = 64;
-const ROW_OVERHEAD = 25; // An id, a seed, a reset flag and the id again in `leave`.
-const ID_BYTES = 8;
+const LEAVE_BYTES = 16; // An id and a reward.
+const ROW_OVERHEAD = 25 + LEAVE_BYTES; // An id, a seed, a reset flag, a reward and perhaps a leave.
 const encoder = new TextEncoder();
 
 function capacity(info) {
@@ -45,11 +45,11 @@ export function split(rows, leaving, info) {
 
   // First, so that those who leave make room for those who join.
   const acting = new Set(rows.map((row) => row.id));
-  for (const id of leaving) {
+  for (const id of leaving.keys()) {
     if (acting.has(id)) continue;
-    const part = parts.length && fits(parts.at(-1), ID_BYTES, 0, 0) ? parts.at(-1) : begin();
+    const part = parts.length && fits(parts.at(-1), LEAVE_BYTES, 0, 0) ? parts.at(-1) : begin();
     part.leave.push(id);
-    part.bytes += ID_BYTES;
+    part.bytes += LEAVE_BYTES;
   }
   let withoutRows = parts.at(-1);
 

@@ -13,6 +13,9 @@ signal invalid(id: int, tick: int, message: String)
 ## These agents' memory went with their server, so they start a new episode.
 ## It is logged if nobody listens.
 signal memory_lost(ids: PackedInt64Array)
+## An operator forced these agents onto another version, which cleared their memory.
+## It comes before their actions, and is logged if nobody listens.
+signal moved(ids: PackedInt64Array)
 ## A call, the token or a whole request was refused. It is logged if nobody listens.
 signal failed(message: String)
 ## [member info] has come, or is of a new version.
@@ -90,6 +93,9 @@ func _init() -> void:
 	_session.memory_lost.connect(
 		func(agents: Array[Agent]) -> void: _events.append(_emit_memory_lost.bind(agents))
 	)
+	_session.moved.connect(
+		func(agents: Array[Agent]) -> void: _events.append(_emit_moved.bind(agents))
+	)
 	_session.disconnected.connect(
 		func(reason: String) -> void: _events.append(_emit_disconnected.bind(reason))
 	)
@@ -144,6 +150,20 @@ func leave(id: int) -> Error:
 	return OK
 
 
+## Adds to the reward for the agent's last action, which goes with its next [method submit] or its
+## [method leave]. Between [method reset] and the next submission, it counts for the old episode.
+func add_reward(id: int, reward: float) -> Error:
+	var agent := _find(id)
+	if not agent:
+		return ERR_DOES_NOT_EXIST
+	if not is_finite(agent.unsent_reward() + reward):
+		_fail("Agent %d's reward must be finite, but is %s." % [id, reward])
+		return ERR_INVALID_PARAMETER
+	agent.new_reward += reward
+	_session.has_rewards = true
+	return OK
+
+
 ## Copies an observation and queues it, in place of any of this agent's that has not been sent.
 ## It is flat numbers or vectors, an [Image], a [String], or a [Dictionary] of those by name.
 ## [param mask] is true or 1 for each action that is allowed.
@@ -155,6 +175,8 @@ func submit(id: int, observation: Variant, mask: Variant = null) -> Error:
 		_count_if_late(_session.queued[agent])
 		_check_tree()
 	_session.queued[agent] = Decision.new(agent, tick, observation, mask)
+	agent.due_reward += agent.new_reward
+	agent.new_reward = 0.0
 	return OK
 
 
@@ -167,6 +189,12 @@ func action(id: int) -> Variant:
 	if agent.action == null or (agent.is_late and fallback != null):
 		return fallback
 	return agent.action
+
+
+## The policy version of the agent's newest answer. It is empty until it has had one.
+func version(id: int) -> String:
+	var agent := _find(id)
+	return agent.version if agent else ""
 
 
 func has_agent(id: int) -> bool:
@@ -267,15 +295,23 @@ func _emit_invalid(decision: Decision, message: String) -> void:
 
 
 func _emit_memory_lost(agents: Array[Agent]) -> void:
+	_emit_ids(memory_lost, agents, "lost their memory, and start again")
+
+
+func _emit_moved(agents: Array[Agent]) -> void:
+	_emit_ids(moved, agents, "were forced onto another version, and lost their memory")
+
+
+func _emit_ids(event: Signal, agents: Array[Agent], what: String) -> void:
 	var ids := PackedInt64Array()
 	for agent in agents:
 		if not agent.has_left:
 			ids.append(agent.id)
 	if ids.is_empty():
 		return
-	if memory_lost.get_connections().is_empty():
-		push_warning("Rollcast: %d agents lost their memory, and start again." % ids.size())
-	memory_lost.emit(ids)
+	if event.get_connections().is_empty():
+		push_warning("Rollcast: %d agents %s." % [ids.size(), what])
+	event.emit(ids)
 
 
 func _emit_disconnected(reason: String) -> void:

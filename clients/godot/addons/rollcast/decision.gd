@@ -11,6 +11,8 @@ var observations := {}
 var mask: Variant = null
 var has_mask: bool
 var was_late := false
+## What it carries from the moment when it is first put in a request.
+var reward := 0.0
 
 
 func _init(of_agent: Agent, at_tick: int, observation: Variant, allowed: Variant) -> void:
@@ -25,3 +27,9 @@ func _init(of_agent: Agent, at_tick: int, observation: Variant, allowed: Variant
 	has_mask = allowed != null
 	if has_mask:
 		mask = Tensors.copy(allowed)
+
+
+## Gives the reward back, to go with the agent's next decision or its leave.
+func return_reward() -> void:
+	agent.due_reward += reward
+	reward = 0.0

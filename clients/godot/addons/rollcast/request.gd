@@ -1,5 +1,6 @@
 ## One ActRequest: as many decisions as fit in a message.
 
+const Agent := preload("agent.gd")
 const Decision := preload("decision.gd")
 const PolicyInfo := preload("policy_info.gd")
 const Protobuf := preload("protobuf.gd")
@@ -20,16 +21,20 @@ enum Field {
 	PACKED_RESET = 16,
 	SKIP_INVALID = 17,
 	DESCRIBE = 18,
+	REWARDS = 19,
+	LEAVE_REWARDS = 20,
 }
 
 # Upper bounds on what a message holds beside its tensors' elements.
 const BYTES_PER_MESSAGE := 256
 const BYTES_PER_TENSOR := 64
-const BYTES_PER_AGENT := 19  # Its id, reset flag and seed.
-const BYTES_PER_LEAVE := 10
+const BYTES_PER_AGENT := 27  # Its id, reset flag, seed and reward.
+const BYTES_PER_ID := 10
+const BYTES_PER_LEAVE := BYTES_PER_ID + 8
 
 var decisions: Array[Decision] = []
-var leave := PackedInt64Array()
+var leave: Array[Agent]
+var has_rewards := false
 var return_state := false
 var is_full := false
 
@@ -46,7 +51,7 @@ static func describe(policy: String) -> PackedByteArray:
 	return message.data
 
 
-func _init(info: PolicyInfo, leaving: PackedInt64Array) -> void:
+func _init(info: PolicyInfo, leaving: Array[Agent]) -> void:
 	_info = info
 	leave = leaving
 	_size += leave.size() * BYTES_PER_LEAVE
@@ -85,13 +90,15 @@ func has_same_lengths(rows: Array[PackedByteArray]) -> bool:
 func encode(policy: String, mode: int) -> PackedByteArray:
 	var message := Protobuf.Writer.new()
 	message.text(Field.POLICY, policy)
-	message.integers(Field.LEAVE, leave)
+	_write_leaves(message)
 	if decisions.is_empty():
 		return message.data
 	message.integer(Field.MODE, mode)
 	message.integer(Field.RETURN_STATE, int(return_state))
 	message.integer(Field.SKIP_INVALID, 1)
 	_write_agents(message)
+	if has_rewards:
+		_write_rewards(message)
 	for column in _info.observations.size():
 		var spec := _info.observations[column]
 		var entry := Protobuf.Writer.new()
@@ -103,6 +110,24 @@ func encode(policy: String, mode: int) -> PackedByteArray:
 	if _state_width > 0:
 		message.bytes(Field.STATE, _encode_state())
 	return message.data
+
+
+func _write_leaves(message: Protobuf.Writer) -> void:
+	var ids := PackedInt64Array()
+	var rewards := PackedFloat64Array()
+	for agent in leave:
+		ids.append(agent.id)
+		rewards.append(agent.unsent_reward())
+	message.integers(Field.LEAVE, ids)
+	if has_rewards:
+		message.bytes(Field.LEAVE_REWARDS, rewards.to_byte_array())
+
+
+func _write_rewards(message: Protobuf.Writer) -> void:
+	var rewards := PackedFloat64Array()
+	for decision in decisions:
+		rewards.append(decision.reward)
+	message.bytes(Field.REWARDS, rewards.to_byte_array())
 
 
 func _write_agents(message: Protobuf.Writer) -> void:

@@ -10,6 +10,11 @@ var info: PolicyInfo
 var actions := []
 ## One per row, or none.
 var states: Array[PackedByteArray] = []
+var version: String
+## One per row, or none if `version` answered them all.
+var versions: PackedStringArray
+## The ids of the agents that were forced onto another version.
+var moved: PackedInt64Array
 ## The reason for each row that was skipped, by row.
 var skipped := {}
 
@@ -32,6 +37,9 @@ func _init(bytes: PackedByteArray) -> void:
 	if message.has(1):
 		actions = _decode_actions(message.message(1))
 	states = _decode_states(message.message(4))
+	version = message.text(2)
+	versions = message.texts(7)
+	moved = message.integers(12)
 	for agent in message.messages(10):
 		skipped[agent.integer(1)] = agent.text(3)
 	if message.has(11):

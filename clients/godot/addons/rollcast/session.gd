@@ -6,6 +6,7 @@ signal described
 signal answered(decision: Decision, action: Variant)
 signal rejected(decision: Decision, message: String)
 signal memory_lost(agents: Array[Agent])
+signal moved(agents: Array[Agent])
 signal failed(message: String)
 signal connected
 signal disconnected(reason: String)
@@ -35,9 +36,12 @@ var info: PolicyInfo
 var agents := {}
 ## The decisions that have not been sent yet, by agent, oldest first.
 var queued := {}
+## Whether the game has reported any reward. Until then, requests carry none.
+var has_rewards := false
 
 var _unanswered: Array[Decision] = []  # Sent before, so they go again before any in `queued`.
-var _leaving := PackedInt64Array()
+var _leaving: Array[Agent] = []
+var _widest_state := 0  # Under a traffic split, some versions may have more than `info` says.
 var _in_flight: Request
 var _sent_at := 0
 var _backoff := Backoff.new()
@@ -45,6 +49,7 @@ var _needs_info := true
 var _is_describing := false
 var _described_at := 0
 var _has_reported_buffer := false
+var _has_warned_uncounted := false
 var _reported := {}  # The failures that have been reported since the last answer.
 var _reported_breaks := {}  # Likewise, since the last socket opened.
 
@@ -60,7 +65,9 @@ func remove(agent: Agent) -> void:
 	agents.erase(agent.id)
 	queued.erase(agent)
 	if connection.is_open:
-		_leaving.append(agent.id)
+		_leaving.append(agent)
+	else:
+		_warn_if_uncounted(agent)
 
 
 ## Every decision that has no answer yet.
@@ -92,7 +99,8 @@ func send() -> void:
 	var request := _next_request()
 	if request.decisions.is_empty() and request.leave.is_empty():
 		return
-	var state_bytes := request.decisions.size() * info.state_bytes
+	request.has_rewards = has_rewards
+	var state_bytes := request.decisions.size() * _state_bytes()
 	request.return_state = (
 		keep_state == KeepState.ON
 		or (keep_state == KeepState.AUTO and state_bytes <= MAX_AUTO_STATE_BYTES)
@@ -107,7 +115,22 @@ func _describe() -> void:
 	connection.send(Request.describe(policy))
 
 
+## Keeps only the leaves of the agents that the stream holds, with all that they have earned.
+func _settle_leaves() -> void:
+	for decision in _unanswered:
+		if decision.agent.has_left:
+			decision.return_reward()
+	var held: Array[Agent] = []
+	for agent in _leaving:
+		if agent.is_held:
+			held.append(agent)
+		else:
+			_warn_if_uncounted(agent)
+	_leaving = held
+
+
 func _next_request() -> Request:
+	_settle_leaves()
 	@warning_ignore("integer_division")
 	var max_leaving := info.max_message_bytes / (4 * Request.BYTES_PER_LEAVE)
 	var request := Request.new(info, _leaving.slice(0, max_leaving))
@@ -122,8 +145,15 @@ func _next_request() -> Request:
 		if not decision.agent.has_left and not _take(request, decision):
 			_unanswered.append(decision)
 	for agent: Agent in queued.keys():
-		if not blocked.has(agent) and _take(request, queued[agent]):
+		if blocked.has(agent):
+			continue
+		var decision: Decision = queued[agent]
+		decision.reward = agent.due_reward
+		agent.due_reward = 0.0
+		if _take(request, decision):
 			queued.erase(agent)
+		else:
+			decision.return_reward()
 	return request
 
 
@@ -133,7 +163,7 @@ func _take(request: Request, decision: Decision) -> bool:
 		return false
 	var rows: Variant = info.encode_rows(decision)
 	if rows is String:
-		rejected.emit(decision, rows)
+		_reject(decision, rows)
 		# An upload may have changed the spaces. This goes beside the request, and delays nobody.
 		if Time.get_ticks_msec() - _described_at > REFRESH_MSEC:
 			_describe()
@@ -145,15 +175,24 @@ func _take(request: Request, decision: Decision) -> bool:
 		return true
 	if request.decisions.is_empty() and request.leave.is_empty():
 		var limit := "the server's limit of %d bytes for a message" % info.max_message_bytes
-		rejected.emit(decision, "The observation is over %s." % limit)
+		_reject(decision, "The observation is over %s." % limit)
 		return true
 	request.is_full = true
 	return false
 
 
+func _reject(decision: Decision, message: String) -> void:
+	decision.return_reward()
+	rejected.emit(decision, message)
+
+
+func _state_bytes() -> int:
+	return maxi(info.state_bytes, _widest_state)
+
+
 ## The server has a limit, and WebSocketPeer hangs up on an answer that is over its buffer.
 func _max_rows() -> int:
-	var answer_bytes := info.state_bytes + 8 * info.action.size + ANSWER_BYTES_PER_AGENT
+	var answer_bytes := _state_bytes() + 8 * info.action.size + ANSWER_BYTES_PER_AGENT
 	@warning_ignore("integer_division")
 	return mini(info.max_agents, connection.receive_buffer_bytes / answer_bytes)
 
@@ -197,6 +236,8 @@ func _handle_error(response: Response) -> void:
 		_unanswered = request.decisions + _unanswered
 		return
 	_needs_info = true
+	for decision in request.decisions:
+		decision.return_reward()
 	failed.emit("A request was refused, so its decisions were dropped. " + response.error_message)
 	if response.error_field == "state":  # Sent again, that state would fail every later request.
 		var lost: Array[Agent] = []
@@ -209,29 +250,46 @@ func _handle_error(response: Response) -> void:
 func _handle_actions(response: Response) -> void:
 	var decisions := _in_flight.decisions
 	var count := decisions.size()
-	if response.actions.size() != count or response.states.size() not in [0, count]:
+	var has_columns := response.states.size() in [0, count] and response.versions.size() in [0, count]
+	if response.actions.size() != count or not has_columns:
 		_abandon("The server sent %d actions for %d agents." % [response.actions.size(), count])
 		return
 	_in_flight = null
 	_reported.clear()
 	_backoff.succeed()
 	connection.mark_working()
+	if response.states:
+		_widest_state = maxi(_widest_state, response.states[0].size())
+	if response.moved:
+		_report_moved(decisions, response.moved)
 	for row in count:
 		var decision := decisions[row]
 		if response.skipped.has(row):
-			rejected.emit(decision, response.skipped[row])
+			_reject(decision, response.skipped[row])
 			continue
 		var agent := decision.agent
 		agent.is_held = true
 		agent.answered_episode = decision.episode
 		agent.state = response.states[row] if response.states else PackedByteArray()
+		agent.version = response.versions[row] if response.versions else response.version
 		answered.emit(decision, response.actions[row])
 	_check_buffer()
 
 
+func _report_moved(decisions: Array[Decision], ids: PackedInt64Array) -> void:
+	var by_id := {}
+	for decision in decisions:
+		by_id[decision.agent.id] = decision.agent
+	var found: Array[Agent] = []
+	for id in ids:
+		if by_id.has(id):
+			found.append(by_id[id])
+	moved.emit(found)
+
+
 ## A hand-over is one message with every agent's state, and the buffer cannot grow once connected.
 func _check_buffer() -> void:
-	var needed := agents.size() * (info.state_bytes + Request.BYTES_PER_LEAVE) + 1024
+	var needed := agents.size() * (_state_bytes() + Request.BYTES_PER_ID) + 1024
 	if needed > connection.receive_buffer_bytes and not _has_reported_buffer:
 		_has_reported_buffer = true
 		failed.emit(
@@ -267,6 +325,9 @@ func _abandon(message: String) -> void:
 func _end_stream() -> void:
 	if _in_flight:
 		_unanswered = _in_flight.decisions + _unanswered
+		_leaving.append_array(_in_flight.leave)
+	for agent in _leaving:
+		_warn_if_uncounted(agent)
 	_in_flight = null
 	_is_describing = false
 	_leaving.clear()
@@ -288,6 +349,13 @@ func _forget(lost: Array[Agent]) -> void:
 		agent.forget()
 	if not lost.is_empty():
 		memory_lost.emit(lost)
+
+
+## For an agent that has left without a stream to tell.
+func _warn_if_uncounted(agent: Agent) -> void:
+	if has_rewards and agent.answered_episode != 0 and not _has_warned_uncounted:
+		_has_warned_uncounted = true
+		push_warning("Rollcast: some returns may not be counted, because their agents' stream ended first.")
 
 
 func _on_opened() -> void:
