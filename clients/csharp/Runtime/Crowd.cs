@@ -13,6 +13,9 @@ namespace Rollcast
     /// </summary>
     public sealed class Crowd : IDisposable
     {
+        // A server sums rewards as float32, and would refuse one that overflows each time it was sent again.
+        const double MaxReward = 1e30;
+
         readonly CrowdOptions options;
         readonly Session session;
         readonly List<Exception> thrown = new List<Exception>();
@@ -90,8 +93,9 @@ namespace Rollcast
         {
             ThrowIfDisposed();
             var agent = Find(id);
-            if (!double.IsFinite(agent.UntakenReward + reward))
-                throw new ArgumentException($"A reward must be finite, but is {reward}.", nameof(reward));
+            if (double.IsNaN(reward) || Math.Abs(reward) > MaxReward)
+                throw new ArgumentException(
+                    $"A reward must be finite and at most 1e30 in size, but is {reward}.", nameof(reward));
             agent.NewReward += reward;
             session.HasRewards = true;
         }

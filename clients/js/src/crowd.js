@@ -12,6 +12,8 @@ const MAX_AUTO_STATE_BYTES = 256 * 1024;
 const TIMEOUT_WITH_MEMORY_AT_STAKE = 30_000;
 // After a longer gap between polls it was the game that paused, and an answer may be unread.
 const MAX_POLL_GAP = 1000;
+// A server sums rewards as float32, and would refuse one that overflows each time it was sent again.
+const MAX_REWARD = 1e30;
 
 const DEFAULTS = {
   address: undefined,
@@ -150,8 +152,9 @@ export class Crowd {
   addReward(id, reward) {
     this.#needOpen();
     const agent = this.#agent(id);
-    const isFinite = Number.isFinite(reward) && Number.isFinite(agent.unsentReward + reward);
-    need(isFinite, `A reward must be a finite number, not ${typeof reward} ${reward}.`);
+    if (typeof reward !== "number" || !(Math.abs(reward) <= MAX_REWARD)) {
+      throw new RollcastError(`A reward must be a finite number at most 1e30 in size, not ${typeof reward} ${reward}.`);
+    }
     agent.newReward += reward;
     this.#hasRewards = true;
   }

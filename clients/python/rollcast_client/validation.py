@@ -10,6 +10,9 @@ import numpy as np
 from rollcast_client.errors import InvalidInputError
 from rollcast_client.types import OBSERVATION, Array, Seeds
 
+# A server sums rewards as float32, and would refuse one that overflows each time it was sent again.
+_MAX_REWARD = 1e30
+
 
 def as_array(values: Any, field: str) -> Array:
     """Convert to an array of numbers or text. `field` names the argument in errors."""
@@ -61,10 +64,11 @@ def as_rewards(rewards: Any, count: int) -> Array | None:
             field="rewards",
         )
     numbers = np.full(count, given, np.float64)
-    if not (is_finite := np.isfinite(numbers)).all():
-        row = is_finite.argmin()
+    if not (is_valid := np.abs(numbers) <= _MAX_REWARD).all():
+        row = is_valid.argmin()
         raise InvalidInputError(
-            f"rewards must be finite, but row {row} has {numbers[row]}.", field="rewards"
+            f"rewards must be finite and at most 1e30 in size, but row {row} has {numbers[row]}.",
+            field="rewards",
         )
     return numbers
 

@@ -33,6 +33,9 @@ const Decision := preload("decision.gd")
 const PolicyInfo := preload("policy_info.gd")
 const Session := preload("session.gd")
 
+# A server sums rewards as float32, and would refuse one that overflows each time it was sent again.
+const MAX_REWARD := 1e30
+
 ## The server's HTTP port, as ws:// or wss://. Several, with commas between, are tried in turn.
 @export var address := "ws://127.0.0.1:8000"
 ## A name, name@alias or name@version. It cannot change once the server has described it.
@@ -156,8 +159,8 @@ func add_reward(id: int, reward: float) -> Error:
 	var agent := _find(id)
 	if not agent:
 		return ERR_DOES_NOT_EXIST
-	if not is_finite(agent.unsent_reward() + reward):
-		_fail("Agent %d's reward must be finite, but is %s." % [id, reward])
+	if is_nan(reward) or absf(reward) > MAX_REWARD:
+		_fail("Agent %d's reward must be finite and at most 1e30 in size, but is %s." % [id, reward])
 		return ERR_INVALID_PARAMETER
 	agent.new_reward += reward
 	_session.has_rewards = true
