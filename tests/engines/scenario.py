@@ -1,9 +1,10 @@
 """A game that every client plays, and the check of its actions against agents in process.
 
 A scenario is JSON: its `policies`, the operations at its `start`, and a `cycle` of operations for
-each tick, which repeats for ever. An operation is spawn, reset, leave or decide. A client's driver
-prints one JSON line a tick, with the `answers`, `invalid` decisions, `lost` agents and `errors`
-that it has been given since the last, and how many decisions were `late` so far.
+each tick, which repeats for ever. An operation is spawn, reset, leave, reward or decide. A client's
+driver prints one JSON line a tick, with the `answers` and their `versions`, the `invalid`
+decisions, the `lost` and `moved` agents and the `errors` that it has been given since the last, and
+how many decisions were `late` so far.
 """
 
 import json

@@ -9,9 +9,11 @@ using Rollcast;
 sealed class Player
 {
     public readonly Crowd Crowd;
+    readonly Frame frame;
 
     public Player(JsonNode options, Frame frame)
     {
+        this.frame = frame;
         string name = (string)options["name"], ca = (string)options["ca"];
         Crowd = new Crowd(new CrowdOptions
         {
@@ -30,12 +32,14 @@ sealed class Player
         });
         Crowd.Answered += answer =>
             frame.Answers.Add(new object[] { name, answer.Id, answer.Tick, answer.Action.ToArray() });
+        Crowd.Answered += answer => frame.Versions.Add(Crowd.Version(answer.Id));
         Crowd.Invalid += invalid =>
         {
             frame.Invalid.Add(new object[] { name, invalid.Id, invalid.Tick });
             frame.Problems.Add(invalid.Message);
         };
         Crowd.MemoryLost += ids => frame.Lost.AddRange(ids.Select(id => new object[] { name, id }));
+        Crowd.Moved += ids => frame.Moved.AddRange(ids.Select(id => new object[] { name, id }));
         Crowd.Error += error => frame.Errors.Add(error.ToString());
     }
 
@@ -50,9 +54,22 @@ sealed class Player
             "spawn" => () => Crowd.Spawn(id, seed),
             "reset" => () => Crowd.Reset(id),
             "leave" => () => Crowd.Leave(id),
+            "reward" => () => AddReward(id, (double?)op["reward"] ?? double.NaN),
             "decide" => Decision(id, op["observation"], mask),
             var other => throw new NotSupportedException(other),
         };
+    }
+
+    void AddReward(long id, double reward)
+    {
+        try
+        {
+            Crowd.AddReward(id, reward);
+        }
+        catch (ArgumentException refusal)
+        {
+            frame.Errors.Add(refusal.Message);
+        }
     }
 
     /// <summary>An array is a list of numbers, a string, or its bytes as "hex:00ff".</summary>
@@ -80,15 +97,15 @@ sealed class Player
 /// <summary>The events since the last line that was printed.</summary>
 sealed class Frame
 {
-    public readonly List<object[]> Answers = new(), Invalid = new(), Lost = new();
-    public readonly List<string> Errors = new(), Problems = new(), Log = new();
+    public readonly List<object[]> Answers = new(), Invalid = new(), Lost = new(), Moved = new();
+    public readonly List<string> Errors = new(), Problems = new(), Log = new(), Versions = new();
 
     public void Print(Dictionary<string, object> line)
     {
         var events = new Dictionary<string, System.Collections.IList>
         {
-            ["answers"] = Answers, ["invalid"] = Invalid, ["lost"] = Lost,
-            ["errors"] = Errors, ["problems"] = Problems, ["log"] = Log,
+            ["answers"] = Answers, ["invalid"] = Invalid, ["lost"] = Lost, ["moved"] = Moved,
+            ["errors"] = Errors, ["problems"] = Problems, ["log"] = Log, ["versions"] = Versions,
         };
         foreach (var (key, list) in events) line[key] = list;
         Console.WriteLine(System.Text.Json.JsonSerializer.Serialize(line));

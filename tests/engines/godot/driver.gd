@@ -47,6 +47,7 @@ func _add_crowd(options: Dictionary, arguments: PackedStringArray) -> void:
 		func(id: int, action: Variant, tick: int) -> void:
 			var flat: Variant = [action] if action is int or action is float else action
 			_line.answers.append([policy, id, tick, flat])
+			_line.versions.append(crowd.version(id))
 	)
 	crowd.invalid.connect(
 		func(id: int, tick: int, _message: String) -> void: _line.invalid.append([policy, id, tick])
@@ -55,6 +56,11 @@ func _add_crowd(options: Dictionary, arguments: PackedStringArray) -> void:
 		func(ids: PackedInt64Array) -> void:
 			for id in ids:
 				_line.lost.append([policy, id])
+	)
+	crowd.moved.connect(
+		func(ids: PackedInt64Array) -> void:
+			for id in ids:
+				_line.moved.append([policy, id])
 	)
 	crowd.failed.connect(func(message: String) -> void: _line.errors.append(message))
 	_crowds[policy] = crowd
@@ -72,6 +78,8 @@ func _apply(operations: Array) -> void:
 				crowd.reset(id)
 			"leave":
 				crowd.leave(id)
+			"reward":
+				crowd.add_reward(id, NAN if operation.reward == null else operation.reward)
 			"decide":
 				for numbers: Array in operation.observation.values():
 					while null in numbers:
@@ -87,4 +95,7 @@ func _print_line() -> void:
 
 
 static func _empty_line(tick: int) -> Dictionary:
-	return {"tick": tick, "answers": [], "invalid": [], "lost": [], "errors": [], "late": 0}
+	var line := {"tick": tick, "late": 0}
+	for key: String in ["answers", "versions", "invalid", "lost", "moved", "errors"]:
+		line[key] = []
+	return line

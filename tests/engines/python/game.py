@@ -18,19 +18,26 @@ class Crowd:
     def __init__(self, client, name, **options):
         self.name, self.agents = name, client.agents(name, 0, **options)
         self._specs = client.describe(name).observations
-        self._deciding, self._ticks = {}, {}
+        self._deciding, self._ticks, self._rewards = {}, {}, {}
 
     def apply(self, op, tick):
         if op["id"] in self._deciding:
             self._submit(tick)
         if op["op"] == "decide":
             self._deciding[op["id"]] = op
+        elif op["op"] == "reward":
+            self._rewards[op["id"]] = self._rewards.get(op["id"], 0) + op["reward"]
         elif op["op"] == "spawn":
             self.agents.join([op["id"]], seed=op["seed"])
         elif op["op"] == "reset":
-            self.agents.reset(ids=[op["id"]])
+            self.agents.reset(ids=[op["id"]], rewards=self._take_rewards([op["id"]]))
         else:
-            self.agents.leave([op["id"]])
+            self.agents.leave([op["id"]], rewards=self._take_rewards([op["id"]]))
+
+    def _take_rewards(self, ids):
+        if not self._rewards.keys().isdisjoint(ids):
+            return [self._rewards.pop(agent, 0) for agent in ids]
+        return None
 
     def poll(self, frame):
         self._submit(frame["tick"])
@@ -40,16 +47,19 @@ class Crowd:
             actions = None
             frame["errors"].append(str(error))
         frame["lost"] += [[self.name, agent] for agent in self.agents.memory_lost]
+        frame["moved"] += [[self.name, agent] for agent in self.agents.moved]
         frame["late"] += self.agents.late
         if actions is None:
             return
         ids, submissions, skipped = self.agents.answer
-        for agent, submission, action in zip(ids.tolist(), submissions, actions, strict=True):
+        rows = zip(ids.tolist(), submissions, actions, self.agents.versions, strict=True)
+        for agent, submission, action, version in rows:
             decision = [self.name, agent, self._ticks[submission]]
             if agent in skipped:
                 frame["invalid"].append(decision)
             else:
                 frame["answers"].append([*decision, action.ravel().tolist()])
+                frame["versions"].append(version)
 
     def _submit(self, tick):
         ops, self._deciding = self._deciding, {}
@@ -63,7 +73,13 @@ class Crowd:
         }
         masks = [op["mask"] for op in ops.values()]
         mask = None if None in masks else masks
-        submission = self.agents.submit(observations, ids=list(ops), mask=mask, skip_invalid=True)
+        submission = self.agents.submit(
+            observations,
+            ids=list(ops),
+            rewards=self._take_rewards(ops),
+            mask=mask,
+            skip_invalid=True,
+        )
         self._ticks[submission] = tick
 
 
@@ -80,8 +96,10 @@ def play(address, token, file, ca=False):
         frame = {
             "tick": tick,
             "answers": [],
+            "versions": [],
             "invalid": [],
             "lost": [],
+            "moved": [],
             "errors": errors,
             "late": 0,
         }
