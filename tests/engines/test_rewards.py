@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 
 import numpy as np
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 
 from tests.engines.scenario import TICKS, Scenario
 from tests.engines.scripted import scripted_server
@@ -99,13 +100,19 @@ def replay(script, policy, frames, gains):
     return ended.cumsum(axis=0).tolist()
 
 
-def totals(server, policy):
-    """Read until two readings agree, since each counter is a call of its own."""
+def counter(server, policy):
+    """A function that gives the policy's `TOTALS` since now, from one reading of the metrics."""
 
     def read():
-        return [server.metric(f"rollcast_version_{name}_total", policy=policy) for name in TOTALS]
+        sums = Counter()
+        for family in text_string_to_metric_families(server.http.get("/metrics").text):
+            for sample in family.samples:
+                if sample.labels.get("policy") == policy:
+                    sums[sample.name] += sample.value
+        return np.array([sums[f"rollcast_version_{name}_total"] for name in TOTALS])
 
-    return wait_for(lambda: (first := read()) == read() and first, 60)
+    before = read()
+    return lambda: (read() - before).tolist()
 
 
 def versions_by_agent(frames, policy):
@@ -125,21 +132,27 @@ def server(tmp_path_factory):
         yield running
 
 
+@pytest.fixture(scope="module")
+def versions(server):
+    """Two versions of the players' policy, whose states differ in width."""
+    server.upload("leavers", policies.adder())
+    files = policies.adder(), policies.adder(gain=2, memory=8)
+    return [server.upload("players", file) for file in files]
+
+
 @pytest.mark.parametrize("engine", ENGINES)
 def test_returns_are_exact_through_hand_overs_under_a_split_until_it_is_forced_to_end(
-    engine, server, tmp_path
+    engine, server, versions, tmp_path
 ):
-    players, leavers = f"{engine}-players", f"{engine}-leavers"
-    server.upload(leavers, policies.adder())
-    wide = server.upload(players, policies.adder(gain=2, memory=8))
-    narrow = server.upload(players, policies.adder())
+    players, leavers, (narrow, wide) = "players", "leavers", versions
+    players_totals, leavers_totals = counter(server, players), counter(server, leavers)
     alias, gains = f"/policies/{players}/aliases/latest", {narrow: 1, wide: 2}
     server.http.put(alias, json={"weights": {narrow: 50, wide: 50}}).raise_for_status()
     script = rewarded_game(players, leavers)
     with playing(engine, server.ws, script, tmp_path) as game:
         game.serve_everyone()
         game.run_for(2 * TICKS)  # At 60 Hz, as long as three streams may last.
-        counted = totals(server, players)
+        readings = [players_totals() for _ in range(3)]  # One may fall within a request.
         game.serve_everyone()
         split = game.frames[:]
         server.http.put(alias, json={"version": narrow, "force": True}).raise_for_status()
@@ -147,9 +160,10 @@ def test_returns_are_exact_through_hand_overs_under_a_split_until_it_is_forced_t
         game.serve_everyone()
         frames = game.frames[:]
 
-    assert min(counted) > 0
-    assert counted in replay(script, players, split, gains)
-    episodes, positive, negative = totals(server, leavers)
+    due = replay(script, players, split, gains)
+    assert min(readings[0]) > 0
+    assert any(reading in due for reading in readings), (readings, due)
+    episodes, positive, negative = leavers_totals()
     assert episodes > 0
     assert (positive, negative) == (episodes * LEAVE_RETURN, 0)
 

@@ -153,7 +153,8 @@ export class Crowd {
     this.#needOpen();
     const agent = this.#agent(id);
     if (typeof reward !== "number" || !(Math.abs(reward) <= MAX_REWARD)) {
-      throw new RollcastError(`A reward must be a finite number at most 1e30 in size, not ${typeof reward} ${reward}.`);
+      const given = `${typeof reward} ${reward}`;
+      throw new RollcastError(`A reward must be finite and at most 1e30 in size, not ${given}.`);
     }
     agent.newReward += reward;
     this.#hasRewards = true;

@@ -80,7 +80,7 @@ def play(node, server):
 
 def example(language, server):
     page = (REPOSITORY / "docs/browser.md").read_text()
-    (code,) = re.findall(rf"```{language}\n(.*?)```", page, re.DOTALL)
+    code, *_ = re.findall(rf"```{language}\n(.*?)```", page, re.DOTALL)
     return code.replace("ws://127.0.0.1:8000", server.ws)
 
 

@@ -250,7 +250,8 @@ func _handle_error(response: Response) -> void:
 func _handle_actions(response: Response) -> void:
 	var decisions := _in_flight.decisions
 	var count := decisions.size()
-	var has_columns := response.states.size() in [0, count] and response.versions.size() in [0, count]
+	var sizes := [0, count]
+	var has_columns := response.states.size() in sizes and response.versions.size() in sizes
 	if response.actions.size() != count or not has_columns:
 		_abandon("The server sent %d actions for %d agents." % [response.actions.size(), count])
 		return
@@ -355,7 +356,9 @@ func _forget(lost: Array[Agent]) -> void:
 func _warn_if_uncounted(agent: Agent) -> void:
 	if has_rewards and agent.answered_episode != 0 and not _has_warned_uncounted:
 		_has_warned_uncounted = true
-		push_warning("Rollcast: some returns may not be counted, because their agents' stream ended first.")
+		push_warning(
+			"Rollcast: some returns may not be counted, because their agents' stream ended first."
+		)
 
 
 func _on_opened() -> void:
