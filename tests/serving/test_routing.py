@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rollcast.errors import InvalidInputError, NotFoundError
-from rollcast.policy.rng import make_keys, seeds_of
+from rollcast.policy.rng import make_keys, seed_of
 from rollcast.serving.routing import Split
 from rollcast.store.aliases import Cause
 from rollcast.store.rollouts import Rollout
@@ -51,8 +51,7 @@ def test_shares_follow_the_weights_and_raising_one_moves_agents_only_to_it(weigh
 
 @given(st.integers(0, 2**64 - 1), st.integers(0, 2**64 - 1))
 def test_a_key_gives_its_seed_back(seed, agent_id):
-    seeds, ids = np.uint64([seed]), np.uint64([agent_id])
-    assert seeds_of(make_keys(seeds, ids), ids) == seeds
+    assert seed_of(make_keys(np.uint64([seed]), np.uint64([agent_id])).item(), agent_id) == seed
 
 
 async def test_a_seeded_agent_gets_one_version_however_and_wherever_it_asks(serving, old, new):

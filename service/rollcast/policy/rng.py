@@ -15,6 +15,7 @@ _ROUNDS = (
     (np.uint64(30), np.uint64(0xBF58476D1CE4E5B9)),
     (np.uint64(27), np.uint64(0x94D049BB133111EB)),
 )
+_INVERSE_ROUNDS = [(int(shift), pow(int(times), -1, 2**64)) for shift, times in _ROUNDS[::-1]]
 
 
 def make_keys(seeds: Array | None, ids: Array) -> Array:
@@ -24,9 +25,10 @@ def make_keys(seeds: Array | None, ids: Array) -> Array:
     return _mix(_mix(seeds + _GOLDEN) + ids * _GOLDEN)
 
 
-def seeds_of(keys: Array, ids: Array) -> Array:
-    """The seeds from which `make_keys` makes these keys. Every key has one, even a random key."""
-    return _unmix(_unmix(keys) - ids * _GOLDEN) - _GOLDEN
+def seed_of(key: int, agent_id: int) -> int:
+    """The seed from which `make_keys` makes this key. Every key has one, even a random key."""
+    mixed = (_unmix(key) - agent_id * int(_GOLDEN)) % 2**64
+    return (_unmix(mixed) - int(_GOLDEN)) % 2**64
 
 
 class CounterRng(NamedTuple):
@@ -54,11 +56,9 @@ def _mix(bits: Array) -> Array:
     return np.asarray(bits ^ (bits >> np.uint64(31)))
 
 
-def _unmix(bits: Array) -> Array:
-    def unshift(bits: Array, shift: np.uint64) -> Array:
-        return np.asarray(bits ^ (bits >> shift) ^ (bits >> (shift + shift)))
-
-    bits = unshift(bits, np.uint64(31))
-    for shift, multiplier in reversed(_ROUNDS):
-        bits = unshift(bits * np.uint64(pow(int(multiplier), -1, 2**64)), shift)
+def _unmix(bits: int) -> int:
+    bits ^= bits >> 31 ^ bits >> 62
+    for shift, inverse in _INVERSE_ROUNDS:
+        bits = bits * inverse % 2**64
+        bits ^= bits >> shift ^ bits >> 2 * shift
     return bits

@@ -1,6 +1,9 @@
 """Agent state as [agents, bytes] rows, so that it can be sliced, joined and sent unparsed."""
 
+import struct
 from collections.abc import Mapping
+from math import copysign, isfinite
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -49,6 +52,33 @@ def steps_in(state: Array) -> Array:
 def recording_tags(state: Array) -> Array:
     """What tells each episode's recording from others, or 0 if it is not being recorded."""
     return state[:, 28:32].view(_HALF)[:, 0]
+
+
+def has_returns_or_tags(headers: bytes) -> bool:
+    """Whether any of these headers has either. For a few, it is far quicker than NumPy."""
+    words = memoryview(headers).cast("I")
+    return any(words[5::8]) or any(words[7::8])
+
+
+class Header(NamedTuple):
+    """One agent's header, as plain numbers."""
+
+    stamp: bytes
+    key: int
+    decisions: int
+    reported_return: float
+    steps: int
+    recording_tag: int
+
+    @classmethod
+    def all_in(cls, headers: bytes) -> list[Self]:
+        return list(map(cls._make, struct.iter_unpack("<8sQIfII", headers)))
+
+    @property
+    def episode_return(self) -> float | None:
+        """None if no reward was reported. A reported sum of zero is stored with a minus sign."""
+        total = self.reported_return
+        return total + 0.0 if isfinite(total) and (total or copysign(1, total) < 0) else None
 
 
 def empty_state(count: int) -> Array:
@@ -112,12 +142,12 @@ class StateLayout:
         self.reset_in_place(state := pad_state(state, self.width), flags, ids, seeds)
         return state
 
-    def reset_in_place(self, state: Array, flags: Array, ids: Array, seeds: Array | None) -> None:
-        """`reset`, for state that has this version's width."""
+    def reset_in_place(self, state: Array, flags: Array, ids: Array, seeds: Array | None) -> bytes:
+        """`reset`, for state of this version's width. Returns the flagged rows' old headers."""
         (rows,) = flags.nonzero()
         counters = header(state)
         own = counters.take(rows, axis=0)
-        rekeyed = own[:, _VERSION] == 0
+        old, rekeyed = own.tobytes(), own[:, _VERSION] == 0
         if seeds is not None or 1 in rekeyed.tobytes():
             keys = make_keys(seeds if seeds is None or len(seeds) == 1 else seeds[rows], ids[rows])
             if seeds is not None:
@@ -128,6 +158,7 @@ class StateLayout:
         counters[rows] = own
         if self.width > HEADER_BYTES:
             state[rows, HEADER_BYTES:] = 0
+        return old
 
     def check_width(self, state: Array) -> None:
         """Refuse rows that are too short for this version, or too long and not just padded."""

@@ -1,8 +1,8 @@
 """Running the requests that wait for one policy version as one batch."""
 
 import asyncio
-from bisect import bisect_left
 from collections import deque
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import accumulate
 from time import perf_counter
@@ -14,7 +14,8 @@ from rollcast.errors import OverloadedError
 from rollcast.policy.arrays import BadRowsError
 from rollcast.policy.batch import PolicyInput, PolicyOutput
 from rollcast.policy.policy import Policy
-from rollcast.serving.episodes import Endings, add_rewards, endings_in
+from rollcast.policy.state import HEADER_BYTES
+from rollcast.serving.episodes import Ending, add_rewards, endings_in
 from rollcast.serving.metrics import ActMetrics
 from rollcast.serving.recorder import Recorder
 from rollcast.serving.state import StateTable
@@ -47,10 +48,10 @@ class BatchSlice(NamedTuple):
 
     output: PolicyOutput
     rows: slice
-    endings: Endings | None
+    endings: Sequence[Ending]
     """The item's episodes that its resets have ended."""
-    recorded: list[int]
-    """Those of `rows` that are to be recorded."""
+    recorded: Array | None
+    """Those of `rows` that are to be recorded, if any are."""
 
 
 class _Waiting(NamedTuple):
@@ -102,7 +103,11 @@ class Batcher:
         self._is_on_thread = self._was_shared = False
         self._task: asyncio.Task[None] | None = None
         self._waiting_bytes = 0
-        graph_inputs = sum(spec.example().nbytes for spec in policy.pipeline.outputs.values())
+        self._observation_bytes = {
+            preprocessed: sum(s.example().nbytes for s in policy.input_specs(preprocessed).values())
+            for preprocessed in (False, True)
+        }
+        graph_inputs = self._observation_bytes[True]
         self._row_bytes = {
             preprocessed: policy.state_layout.width + size
             for preprocessed, size in ((False, policy.pipeline.row_bytes), (True, graph_inputs))
@@ -200,14 +205,15 @@ class Batcher:
         slots = state = states[0] if is_held and len(states) == 1 else np.concatenate(states)
         if is_held:
             state = self.table.gather(slots)
-        endings: list[Endings | None] = [None] * len(items)
+        endings: list[Sequence[Ending]] = [()] * len(items)
+        starts = 0
         for index, (item, rows) in enumerate(zip(items, slices, strict=True)):
             if item.rewards is not None:
                 add_rewards(state[rows], item.rewards)
             if item.reset is not None and 1 in item.reset.tobytes():
-                own = state[rows]
-                endings[index] = endings_in(own, item.reset.nonzero()[0], item.ids, item.rewards)
-                layout.reset_in_place(own, item.reset, item.ids, item.seeds)
+                old = layout.reset_in_place(state[rows], item.reset, item.ids, item.seeds)
+                endings[index] = endings_in(old, item.reset, item.ids, item.rewards)
+                starts += len(old) // HEADER_BYTES
         if not is_held:
             layout.check_memory(state)
 
@@ -222,17 +228,18 @@ class Batcher:
             finally:
                 self._is_on_thread = False
 
-        recorded = []
+        recorded = None
         if self.recorder:
-            size = sum(array.nbytes for array in inputs[0].observations.values())
-            recorded = self.recorder.select(output.state, size // inputs[0].rows)
+            size = self._observation_bytes[inputs[0].preprocessed]
+            recorded = self.recorder.select(output.state, starts, size)
         gone = [future.done() for future in futures]
         if is_held:  # A session that has closed meanwhile has given up its slots.
             kept = ~np.repeat(gone, np.diff([0, *ends])) if any(gone) else slice(None)
             self.table.scatter(slots[kept], output.state[kept])
         for future, rows, ended in zip(futures, slices, endings, strict=True):
             if not future.done():
-                future.set_result(BatchSlice(output, rows, ended, recorded and _in(recorded, rows)))
+                own = recorded if recorded is None or len(items) == 1 else _within(recorded, rows)
+                future.set_result(BatchSlice(output, rows, ended, own))
 
     def _infer(self, inputs: list[PolicyInput], state: Array) -> PolicyOutput:
         self.last_used = began = perf_counter()
@@ -241,5 +248,6 @@ class Batcher:
         return output
 
 
-def _in(ordered: list[int], rows: slice) -> list[int]:
-    return ordered[bisect_left(ordered, rows.start) : bisect_left(ordered, rows.stop)]
+def _within(ordered: Array, rows: slice) -> Array | None:
+    first, last = ordered.searchsorted(rows.start), ordered.searchsorted(rows.stop)
+    return ordered[first:last] if last > first else None

@@ -6,22 +6,17 @@ import numpy as np
 
 from rollcast.errors import InvalidInputError
 from rollcast.policy.arrays import BadRowsError, all_finite
-from rollcast.policy.state import HEADER_BYTES, recording_tags, returns_in, steps_in
+from rollcast.policy.state import Header, has_returns_or_tags, returns_in, steps_in
 from rollcast_client.types import Array
 
 
-class Endings(NamedTuple):
-    """Episodes that have ended with a reported return, or that were being recorded."""
+class Ending(NamedTuple):
+    """An episode that has ended."""
 
-    ids: Array
-    headers: Array
-    """The start of each agent's state, from before its reset."""
-    rewards: Array | None
-    """Their last rewards."""
-
-    def select(self, rows: Array) -> "Endings":
-        rewards = None if self.rewards is None else self.rewards[rows]
-        return Endings(self.ids[rows], self.headers[rows], rewards)
+    agent_id: int
+    header: Header
+    """From before the agent's reset."""
+    last_reward: float | None
 
 
 def check_rewards(rewards: Array | None, count: int, field: str) -> Array | None:
@@ -48,16 +43,10 @@ def add_rewards(state: Array, rewards: Array, field: str = "rewards") -> None:
     np.copyto(returns_in(state), totals, where=steps_in(state) > 0)
 
 
-def has_return(state: Array) -> Array:
-    """Whether a game has reported any reward in each agent's episode."""
-    return np.asarray(returns_in(state).view(np.uint32) != 0)
-
-
-def endings_in(state: Array, rows: Array, ids: Array, rewards: Array | None) -> Endings | None:
-    """Those of these rows whose episode's end is of interest, if any are."""
-    headers = state[rows, :HEADER_BYTES]
-    (wanted,) = (returns_in(headers).view(np.uint32) | recording_tags(headers)).nonzero()
-    if not len(wanted):
-        return None
-    rows = rows[wanted]
-    return Endings(ids[rows], headers[wanted], None if rewards is None else rewards[rows])
+def endings_in(headers: bytes, rows: Array, ids: Array, rewards: Array | None) -> list[Ending]:
+    """The episodes of the agents that `rows` selects, if any has a return or a recording."""
+    if not has_returns_or_tags(headers):
+        return []
+    ended = Header.all_in(headers)
+    last_rewards = [None] * len(ended) if rewards is None else rewards[rows].tolist()
+    return list(map(Ending, ids[rows].tolist(), ended, last_rewards))

@@ -14,7 +14,7 @@ from rollcast.policy.policy import Policy
 from rollcast.policy.state import HEADER_BYTES, empty_state, pad_state, versions_in
 from rollcast.serving.batcher import Batcher, BatchItem, BatchSlice
 from rollcast.serving.cache import LoadedPolicy, PolicyCache
-from rollcast.serving.episodes import Endings, add_rewards, check_rewards, endings_in
+from rollcast.serving.episodes import Ending, add_rewards, check_rewards, endings_in
 from rollcast.serving.messages import ActRequest, ActResponse, Description, Tensor
 from rollcast.serving.monitor import PlayMonitor
 from rollcast.serving.responses import Group, merge, response_to
@@ -52,7 +52,7 @@ class InferenceHandler:
                 raise InvalidInputError("describe needs a request of its own.", field="describe")
             info = Description(loaded.ref.name, batcher.policy, self.limits)
             return ActResponse(request.tick, info=info)
-        leaving = None
+        leaving = []
         if request.leave is not None or request.leave_rewards is not None:
             leaving = _last_episodes(request, agents)
         if agents is None:
@@ -235,7 +235,7 @@ class InferenceHandler:
         elif agents is None:
             size = len(item.ids) * policy.state_layout.width
             self.limits.enforce("max_state_bytes", size, "Bytes of agent state")
-            if not loaded.split:
+            if not (loaded.split or self.cache.recorder):  # Those two act on resets.
                 return item, policy.state_layout.start(item.ids, item.seeds)
         state = _brought_or_held(brought, agents, item.ids, request.leave)
         return item._replace(reset=_either(versions_in(state) == 0, item.reset)), state
@@ -313,21 +313,22 @@ def _unchanged_batcher(
     return next((each for each in loaded.batchers if agents.are_all_in(each.table)), None)
 
 
-def _last_episodes(request: ActRequest, agents: SessionAgents | None) -> Endings | None:
+def _last_episodes(request: ActRequest, agents: SessionAgents | None) -> list[Ending]:
     """The episodes of the agents that are about to leave."""
     field, ids = "leave_rewards", request.leave
     rewards = check_rewards(request.leave_rewards, 0 if ids is None else len(ids), field)
     if rewards is not None and agents is None:
         raise InvalidInputError(f"{field} needs a stream, which holds the agents.", field=field)
     if ids is None or agents is None:
-        return None
+        return []
     state = agents.read(ids)
     if rewards is not None:
         try:
             add_rewards(state, rewards, field)
         except BadRowsError as error:  # These are no rows that `skip_invalid` could skip.
             raise InvalidInputError(str(error), field=field) from None
-    return endings_in(state, np.unique(ids, return_index=True)[1], ids, rewards)
+    rows = np.unique(ids, return_index=True)[1]
+    return endings_in(state[rows, :HEADER_BYTES].tobytes(), rows, ids, rewards)
 
 
 async def _join_and_leave(

@@ -10,7 +10,6 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 
 from rollcast.store.stats import SECONDS, Totals
-from rollcast_client.types import Array
 
 _ROWS = (1, 2, 4, 8, 16, 32, 64, 256, 1024, 4096)
 _BOUNDS = (*map(str, map(float, SECONDS)), "+Inf")
@@ -44,11 +43,11 @@ class VersionMetrics:
         self.requests[bisect_left(SECONDS, seconds)] += 1
         self.seconds += seconds
 
-    def add_returns(self, returns: Array) -> None:
-        self.episodes += len(returns)
-        self.positive_returns += float(returns.clip(min=0).sum())
-        self.negative_returns -= float(returns.clip(max=0).sum())
-        self.squared_returns += float(returns @ returns)
+    def add_return(self, total: float) -> None:
+        self.episodes += 1
+        self.positive_returns += max(total, 0)
+        self.negative_returns -= min(total, 0)
+        self.squared_returns += total**2
 
     def totals(self) -> Totals:
         return Totals(

@@ -1,13 +1,11 @@
 """Counting and recording what a request did, once all of it has succeeded."""
 
+from collections.abc import Sequence
 from time import perf_counter
 
-import numpy as np
-
-from rollcast.policy.state import returns_in, versions_in
 from rollcast.rollout.recording import EndedBy
 from rollcast.serving.batcher import Batcher, BatchItem, BatchSlice
-from rollcast.serving.episodes import Endings, has_return
+from rollcast.serving.episodes import Ending
 from rollcast.serving.metrics import ActMetrics
 from rollcast.serving.recorder import Recorder
 from rollcast_client.types import Array
@@ -32,23 +30,23 @@ class PlayMonitor:
         batcher.version_metrics.add_request(perf_counter() - began)
         batcher.version_metrics.actions += rows.stop - rows.start
         if endings and cut_short is not None:
-            is_cut = np.isin(endings.ids, cut_short)
-            self.add_endings(batcher.name, endings.select(is_cut), "moved")
-            endings = endings.select(~is_cut)
+            cut = set(cut_short.tolist())
+            self.add_endings(batcher.name, [e for e in endings if e.agent_id in cut], "moved")
+            endings = [each for each in endings if each.agent_id not in cut]
         if endings:
             self.add_endings(batcher.name, endings, "reset")
-        if recorded and self._recorder:
+        if recorded is not None and self._recorder:
             self._recorder.add_steps(
                 batcher.name, item.input, item.ids, item.rewards, output, rows.start, recorded
             )
 
-    def add_endings(self, name: str, endings: Endings, cause: EndedBy) -> None:
+    def add_endings(self, name: str, endings: Sequence[Ending], cause: EndedBy) -> None:
         """A return counts for the version that played the episode, and only if it is whole."""
-        if self._recorder:
-            self._recorder.add_endings(name, endings, cause)
-        if cause == "moved" or not len(headers := endings.headers[has_return(endings.headers)]):
-            return
-        returns, versions = returns_in(headers).astype(float), versions_in(headers)
-        for version in set(versions.tolist()):
-            if metrics := self._metrics.versions.get(f"{name}@{version:016x}"):
-                metrics.add_returns(returns[(versions == version) & np.isfinite(returns)])
+        for ending in endings:
+            header = ending.header
+            if header.recording_tag and self._recorder:
+                self._recorder.add_ending(name, ending, cause)
+            if cause == "moved" or (total := header.episode_return) is None:
+                continue
+            if metrics := self._metrics.versions.get(f"{name}@{header.stamp.hex()}"):
+                metrics.add_return(total)

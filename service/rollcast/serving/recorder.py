@@ -1,24 +1,20 @@
 """Choosing the episodes to record, and copying their steps. `RecordingWriter` does the rest."""
 
 import time
-from random import Random
 
 import numpy as np
 
 from rollcast.policy.batch import PolicyInput, PolicyOutput
-from rollcast.policy.distributions import GraphSampled
-from rollcast.policy.state import HEADER_BYTES, STEPS, header, recording_tags, steps_in
-from rollcast.rollout.recording import EndedBy, observation_column
-from rollcast.serving.episodes import Endings
+from rollcast.policy.state import header, recording_tags, steps_in
+from rollcast.rollout.recording import EndedBy
+from rollcast.serving.episodes import Ending
 from rollcast.serving.metrics import ActMetrics
-from rollcast.serving.recording_writer import Ended, RecordingWriter, Steps
+from rollcast.serving.recording_writer import ROW_OVERHEAD_BYTES, Ended, RecordingWriter, Steps
 from rollcast.settings import RecordingSettings
 from rollcast.store.recordings import RecordingStore
 from rollcast_client.types import Array
 
 _MAX_TAGS_AHEAD = 10_000
-_TWO, _LOWEST_TAGGED = np.uint64(2), np.uint64(2**32 - 2)
-_ROW_OVERHEAD_BYTES = 80
 
 
 class Recorder:
@@ -32,29 +28,30 @@ class Recorder:
         self, store: RecordingStore, settings: RecordingSettings, metrics: ActMetrics
     ) -> None:
         self.writer = RecordingWriter(store, settings, metrics)
-        self._share, self._max_bytes = settings.record, settings.max_recording_bytes
-        self._dropped, self._random = metrics.dropped_recordings, Random()
-        self._last_tag = 0
+        self._share, self._dropped = settings.record, metrics.dropped_recordings
+        self._random, self._last_tag = np.random.default_rng(), 0
+        self._to_skip = self._gap() - 1
+        """How many more episodes begin before the next one that is recorded."""
 
-    def select(self, state: Array, row_bytes: int) -> list[int]:
-        """Return the rows of a batch that has just acted whose steps are to be recorded."""
-        words = header(state)[:, STEPS]
-        # One pass finds those that are tagged and, by wrapping around, those at their first step.
-        (rows,) = (words - _TWO >= _LOWEST_TAGGED).nonzero()
-        chosen, row_bytes = list[int](), row_bytes + _ROW_OVERHEAD_BYTES
-        room = self.writer.room // row_bytes
-        for row, word in zip(rows.tolist(), words.take(rows).tolist(), strict=True):
-            if word == 1 and self._random.random() >= self._share:
-                continue
-            if word % 2**32 * row_bytes > self._max_bytes:
-                self._drop(state, row, "too_long")
-            elif self.writer.is_failing:
-                self._drop(state, row, "store")
-            elif len(chosen) < room and (word > 1 or self._start(state, row)):
-                chosen.append(row)
-            else:
-                self._drop(state, row, "backlog")
-        return chosen
+    def select(self, state: Array, starts: int, row_bytes: int) -> Array | None:
+        """The rows to record, of a batch that has just acted and has begun `starts` episodes."""
+        tags = recording_tags(state)
+        if starts > self._to_skip:
+            (starting,) = (steps_in(state) == 1).nonzero()
+            while self._to_skip < len(starting):
+                tags[starting[self._to_skip]] = self._next_tag()
+                self._to_skip += self._gap()
+            starts = len(starting)
+        self._to_skip -= starts
+        (rows,) = tags.nonzero()
+        if not len(rows):
+            return None
+        room = 0 if self.writer.is_failing else self.writer.room // (row_bytes + ROW_OVERHEAD_BYTES)
+        if len(rows) > room:
+            rows, dropped = np.split(rows, [max(room, 0)])
+            tags[dropped] = 0
+            self._count_dropped(len(dropped))
+        return rows if len(rows) else None
 
     def add_steps(
         self,
@@ -64,46 +61,48 @@ class Recorder:
         rewards: Array | None,
         output: PolicyOutput,
         start: int,
-        selected: list[int],
+        rows: Array,
     ) -> None:
-        """Copy the `selected` rows of a batch, in which one request's rows begin at `start`."""
-        rows = np.array(selected)
+        """Copy these rows of a batch, in which one request's rows begin at `start`."""
         own = rows - start if start else rows
-        columns = {
-            observation_column(key): array.take(own, axis=0)
-            for key, array in given.observations.items()
-        }
-        columns["actions"] = output.actions.take(rows, axis=0)
+        observations = {key: each.take(own, axis=0) for key, each in given.observations.items()}
+        decided = {"actions": output.actions.take(rows, axis=0)}
         if given.mask is not None:
-            columns["masks"] = given.mask.take(own, axis=0)
-        if isinstance(output.manifest.choice, GraphSampled):  # No replay can repeat its samples.
-            columns["greedy_actions"] = output.graph_outputs["action"].take(rows, axis=0)
+            decided["masks"] = given.mask.take(own, axis=0)
+        if output.manifest.choice.rule == "in_graph":  # No replay can repeat its samples.
+            decided["greedy_actions"] = output.graph_outputs["action"].take(rows, axis=0)
         steps = Steps(
             name,
-            output.state[rows, :HEADER_BYTES],
+            header(output.state).take(rows, axis=0),
             ids.take(own),
-            columns,
+            observations,
+            decided,
             None if rewards is None else rewards.take(own),
-            bool(given.sample),
+            given.sample is True,
             given.preprocessed,
             time.time(),
         )
-        self.writer.add(steps, sum(each.nbytes for each in columns.values()))
+        size = len(rows) * ROW_OVERHEAD_BYTES
+        for array in observations.values():
+            size += array.nbytes
+        self.writer.add(steps, size)
 
-    def add_endings(self, name: str, endings: Endings, cause: EndedBy) -> None:
-        (rows,) = (recording_tags(endings.headers) * (steps_in(endings.headers) > 0)).nonzero()
-        if len(rows) and self.writer.room > 0:
-            self.writer.add(Ended(name, endings.select(rows), cause), 0)
+    def add_ending(self, name: str, ending: Ending, cause: EndedBy) -> None:
+        if self.writer.room > 0:
+            self.writer.add(Ended(name, ending, cause), 0)
 
-    def _start(self, state: Array, row: int) -> bool:
-        """Tag an episode, unless there is room only for those that have begun."""
-        now = time.time_ns() // 1_000_000
-        if self.writer.is_behind or self._last_tag > now + _MAX_TAGS_AHEAD:
-            return False
+    def _gap(self) -> int:
+        """Drawing the distance to the next chosen episode costs less than a draw for each."""
+        return int(self._random.geometric(self._share))
+
+    def _next_tag(self) -> int:
+        """A new episode's tag, or 0 if there is room only for those that have begun."""
+        now, writer = time.time_ns() // 1_000_000, self.writer
+        if writer.is_behind or writer.is_failing or self._last_tag > now + _MAX_TAGS_AHEAD:
+            self._count_dropped(1)
+            return 0
         self._last_tag = max(now, self._last_tag + 1)
-        recording_tags(state)[row] = self._last_tag % 2**32 or 1
-        return True
+        return self._last_tag % 2**32 or 1
 
-    def _drop(self, state: Array, row: int, reason: str) -> None:
-        recording_tags(state)[row] = 0
-        self._dropped.labels(reason).inc()
+    def _count_dropped(self, episodes: int) -> None:
+        self._dropped.labels("store" if self.writer.is_failing else "backlog").inc(episodes)

@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from collections import defaultdict, deque
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from hashlib import sha256
@@ -12,18 +13,10 @@ from typing import NamedTuple
 import numpy as np
 
 from rollcast.errors import RollcastError, format_error
-from rollcast.policy.rng import seeds_of
-from rollcast.policy.state import (
-    KEY,
-    decisions_in,
-    header,
-    recording_tags,
-    returns_in,
-    steps_in,
-    versions_in,
-)
-from rollcast.rollout.recording import EndedBy, RecordingInfo
-from rollcast.serving.episodes import Endings, has_return
+from rollcast.policy.rng import seed_of
+from rollcast.policy.state import KEY, Header, header, recording_tags, steps_in
+from rollcast.rollout.recording import EndedBy, RecordingInfo, observation_column
+from rollcast.serving.episodes import Ending
 from rollcast.serving.metrics import ActMetrics
 from rollcast.settings import MIB, RecordingSettings
 from rollcast.store.recordings import ChunkHeader, Columns, RecordingStore, Usage
@@ -32,6 +25,7 @@ from rollcast_client.types import Array
 log = logging.getLogger(__name__)
 
 MAX_BACKLOG_BYTES = 64 * MIB
+ROW_OVERHEAD_BYTES = 80
 
 _ENTRY_OVERHEAD_BYTES = 1024
 _INTERVAL = 1
@@ -48,6 +42,7 @@ class Steps(NamedTuple):
     name: str
     headers: Array
     ids: Array
+    observations: Columns
     columns: Columns
     rewards: Array | None
     is_sampled: bool
@@ -56,10 +51,10 @@ class Steps(NamedTuple):
 
 
 class Ended(NamedTuple):
-    """Recorded episodes that have ended."""
+    """A recorded episode that has ended."""
 
     name: str
-    endings: Endings
+    ending: Ending
     cause: EndedBy
 
 
@@ -69,11 +64,12 @@ class _Unwritten:
 
     name: str
     agent_id: int
-    header: Array
-    """The agent's newest, as one row."""
+    header: Header
+    """The agent's newest."""
     layout: object = None
     preprocessed: bool = False
     parts: list[Columns] = field(default_factory=list)
+    size: int = 0
     ended_by: EndedBy | None = None
     last_reward: float | None = None
     first_at: float = field(default_factory=time.monotonic)
@@ -88,6 +84,7 @@ class RecordingWriter:
     ) -> None:
         self._store, self._metrics = store, metrics
         self._limits = Usage(settings.keep_recordings_bytes, settings.keep_recordings)
+        self._max_bytes = settings.max_recording_bytes
         self._max_age = settings.keep_recordings_days * 24 * 3600
         self._queue: deque[tuple[Steps | Ended, int]] = deque()
         self._unwritten: dict[tuple[object, ...], _Unwritten] = {}
@@ -150,56 +147,47 @@ class RecordingWriter:
             alike = defaultdict[object, list[Steps]](list)
             for entry, _ in entries:
                 if isinstance(entry, Steps):
-                    shapes = ((name, array.shape[1:]) for name, array in entry.columns.items())
-                    kinds = entry.columns["actions"].dtype, entry.headers[0, :8].tobytes()
-                    alike[entry.name, entry.preprocessed, kinds, *shapes].append(entry)
+                    version = entry.headers.item(0)
+                    shapes = (array.shape[1:] for array in entry.observations.values())
+                    alike[entry.name, version, entry.preprocessed, *shapes].append(entry)
             for layout, steps in alike.items():
                 self._add_steps(layout, steps)
             for entry, _ in entries:
                 if isinstance(entry, Ended):
-                    self._add_endings(entry)
+                    agent_id, last, reward = entry.ending
+                    episode = self._episode(entry.name, last, agent_id)
+                    episode.ended_by, episode.last_reward = entry.cause, reward
         finally:
             self._taken += sum(size for _, size in entries)
 
     def _add_steps(self, layout: object, entries: list[Steps]) -> None:
-        names, header_parts, id_parts, parts, rewards, sampled, _, times = zip(
-            *entries, strict=True
-        )
-        headers, ids = np.concatenate(header_parts), np.concatenate(id_parts)
-        counts = list(map(len, id_parts))
-        columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-        columns["step"] = steps_in(headers) - 1
-        columns["sampled"], columns["seconds"] = (
-            np.repeat(sampled, counts),
-            np.repeat(times, counts),
-        )
-        columns["rewards"] = np.full(len(ids), np.nan)
-        if reported := [each for each in rewards if each is not None]:
-            is_reported = np.repeat([each is not None for each in rewards], counts)
-            columns["rewards"][is_reported] = np.concatenate(reported)
+        headers, ids, columns = _join(entries)
+        observed = sum(array[:1].nbytes for array in entries[0].observations.values())
+        max_steps = max(1, self._max_bytes // (row_bytes := observed + ROW_OVERHEAD_BYTES))
+        if cut := np.count_nonzero(columns["step"] == max_steps):
+            self._metrics.dropped_recordings.labels("too_long").inc(int(cut))
         episodes = header(headers)[:, KEY] ^ recording_tags(headers)
         order = episodes.argsort(kind="stable")
-        for rows in np.split(order, np.flatnonzero(np.diff(episodes[order])) + 1):
-            episode = self._episode(names[0], headers[rows[-1:]], int(ids[rows[0]]), layout)
+        order = order[columns["step"][order] < max_steps]
+        groups = np.split(order, np.flatnonzero(np.diff(episodes[order])) + 1)
+        for rows in filter(len, groups):
+            (newest,) = Header.all_in(headers[rows[-1]].tobytes())
+            episode = self._episode(entries[0].name, newest, int(ids[rows[0]]), layout)
             episode.preprocessed, episode.last_at = entries[0].preprocessed, time.monotonic()
-            episode.parts.append(part := {name: each[rows] for name, each in columns.items()})
-            self._held += _size(part)
+            episode.parts.append({name: each.take(rows, axis=0) for name, each in columns.items()})
+            episode.size += (size := _ENTRY_OVERHEAD_BYTES + len(rows) * row_bytes)
+            self._held += size
 
-    def _add_endings(self, ended: Ended) -> None:
-        ids, headers, rewards = ended.endings
-        for row, agent_id in enumerate(ids.tolist()):
-            episode = self._episode(ended.name, headers[[row]], agent_id)
-            episode.ended_by = ended.cause
-            episode.last_reward = None if rewards is None else float(rewards[row])
-
-    def _episode(self, name: str, row: Array, agent_id: int, layout: object = None) -> _Unwritten:
-        key = name, int(header(row)[0, KEY]), int(recording_tags(row)[0])
+    def _episode(
+        self, name: str, newest: Header, agent_id: int, layout: object = None
+    ) -> _Unwritten:
+        key = name, newest.key, newest.recording_tag
         episode = self._unwritten.get(key)
         if episode and layout and episode.layout != layout:
             self._write(self._unwritten.pop(key))
-        episode = self._unwritten.setdefault(key, _Unwritten(name, agent_id, row, layout))
-        if steps_in(row)[0] >= steps_in(episode.header)[0]:
-            episode.header = row
+        episode = self._unwritten.setdefault(key, _Unwritten(name, agent_id, newest, layout))
+        if newest.steps >= episode.header.steps:
+            episode.header = newest
         return episode
 
     def _write_due(self, everything: bool) -> None:
@@ -218,16 +206,15 @@ class RecordingWriter:
         began, parts, dropped = time.thread_time(), episode.parts, True
         try:
             if not self.is_failing:
-                names = parts[0] if parts else ()
-                columns = {name: np.concatenate([part[name] for part in parts]) for name in names}
+                columns = _concatenate(parts) if parts else {}
                 size = self._store.add_chunk(_chunk_header(episode), columns)
-                steps = columns.get("step", ())
+                steps = columns["step"].tolist() if parts else []
                 self._usage = Usage(self._usage.size + size, self._usage.recordings + (0 in steps))
                 self._metrics.recorded_steps.inc(len(steps))
                 dropped = self._is_logged = False
         except Exception as error:
             self._fail(error)
-        self._held -= sum(map(_size, parts))
+        self._held -= episode.size
         if dropped:
             self._metrics.dropped_recordings.labels("store").inc()
         self._rest(time.thread_time() - began)
@@ -256,30 +243,42 @@ class RecordingWriter:
         self._is_logged = True
 
 
-def _size(part: Columns) -> int:
-    return _ENTRY_OVERHEAD_BYTES + sum(column.nbytes for column in part.values())
+def _join(entries: list[Steps]) -> tuple[Array, Array, Columns]:
+    """The headers, the ids and a chunk's columns, for the steps of several requests."""
+    _, headers, ids, observations, others, rewards, sampled, _, times = zip(*entries, strict=True)
+    state, counts = np.concatenate(headers).view(np.uint8), list(map(len, ids))
+    columns = {observation_column(key): each for key, each in _concatenate(observations).items()}
+    columns |= _concatenate(others) | {"step": steps_in(state) - 1}
+    columns["sampled"], columns["seconds"] = np.repeat(sampled, counts), np.repeat(times, counts)
+    columns["rewards"] = np.full(len(state), np.nan)
+    if reported := [each for each in rewards if each is not None]:
+        is_reported = np.repeat([each is not None for each in rewards], counts)
+        columns["rewards"][is_reported] = np.concatenate(reported)
+    return state, np.concatenate(ids), columns
+
+
+def _concatenate(parts: Sequence[Columns]) -> Columns:
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
 def _chunk_header(episode: _Unwritten) -> ChunkHeader:
     """All that identifies the recording is in the agent's state, so replicas agree on it."""
-    row, now = episode.header, time.time_ns() // 1_000_000
-    version, key, steps = int(versions_in(row)[0]), header(row)[:, KEY], int(steps_in(row)[0])
+    last, now = episode.header, time.time_ns() // 1_000_000
     # The tag is the low bits of a time that is near this one.
-    started = now + (int(recording_tags(row)[0]) - now + 2**31) % 2**32 - 2**31
-    first_decision = (int(decisions_in(row)[0]) - steps) % 2**32
-    digest = sha256(f"{episode.name}@{version} {key[0]} {first_decision}".encode()).hexdigest()
-    total = float(returns_in(row)[0]) + 0.0
+    started = now + (last.recording_tag - now + 2**31) % 2**32 - 2**31
+    version, first_decision = last.stamp.hex(), (last.decisions - last.steps) % 2**32
+    digest = sha256(f"{episode.name}@{version} {last.key} {first_decision}".encode()).hexdigest()
     info = RecordingInfo(
         id=f"{started:011x}{digest[:13]}",
         policy=episode.name,
-        version=f"{version:016x}",
+        version=version,
         agent_id=episode.agent_id,
-        seed=int(seeds_of(key, np.array([episode.agent_id], np.uint64))[0]),
+        seed=seed_of(last.key, episode.agent_id),
         first_decision=first_decision,
         started_at=datetime.fromtimestamp(started / 1000, UTC),
         preprocessed=episode.preprocessed,
-        steps=steps,
+        steps=last.steps,
         ended_by=episode.ended_by,
-        episode_return=total if has_return(row)[0] and np.isfinite(total) else None,
+        episode_return=last.episode_return,
     )
     return ChunkHeader(info=info, last_reward=episode.last_reward)

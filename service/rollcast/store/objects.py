@@ -75,11 +75,12 @@ class ObjectStore:
                 chunk = self._backend.get_range(key, start=at, end=min(at + _CHUNK_BYTES, end))
             yield bytes(chunk)
 
-    def put(self, key: str, content: bytes | Path) -> None:
-        """Write an object, replacing any that has this key."""
+    def put(self, key: str, content: bytes | Path, *, durable: bool = True) -> None:
+        """Write an object, replacing any that has this key. If `durable`, wait for the disk."""
         with _translate_errors():
             self._backend.put(key, content, max_concurrency=_MAX_CONCURRENT_PARTS)
-            self._sync(key)
+            if durable:
+                self._sync(key)
 
     def create(self, key: str, content: bytes) -> bool:
         """Write an object only if its key is free. Of several writers, at most one gets True."""

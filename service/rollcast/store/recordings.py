@@ -1,5 +1,6 @@
 """Recordings in the store. Each is a folder of chunks, which any replica may add to."""
 
+import json
 import re
 import secrets
 import time
@@ -7,7 +8,7 @@ import zlib
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from io import BytesIO
+from math import prod
 from pathlib import Path
 from typing import NamedTuple
 
@@ -69,13 +70,14 @@ class RecordingStore:
 
     def add_chunk(self, header: ChunkHeader, columns: Columns) -> int:
         """Store some steps, which the column `step` numbers, and return their size."""
-        info, steps, body = header.info, columns.get("step", np.zeros(0, int)), BytesIO()
-        for array in (np.array(list(columns), str), *columns.values()):
-            np.save(body, array)
-        data = header.to_bytes() + b"\n" + zlib.compress(body.getbuffer(), 1)
-        span = f"{info.steps:010}-{bool(info.ended_by):d}-{steps.min(initial=info.steps)}"
+        info, steps = header.info, columns["step"].tolist() if columns else []
+        # Not as .npy, whose headers take longer to write than all the rest.
+        layout = json.dumps([(name, each.dtype.str, each.shape) for name, each in columns.items()])
+        body = b"".join([layout.encode(), b"\n", *(each.tobytes() for each in columns.values())])
+        data = header.to_bytes() + b"\n" + zlib.compress(body, 1)
+        span = f"{info.steps:010}-{bool(info.ended_by):d}-{min(steps, default=info.steps)}"
         name = f"{span}-{len(steps)}-{secrets.token_hex(4)}.chunk"
-        self._objects.put(f"{_folder(info.id)}/{name}", data)
+        self._objects.put(f"{_folder(info.id)}/{name}", data, durable=False)
         return len(data)
 
     def describe(self, recording_id: str) -> StoredRecording:
@@ -157,7 +159,7 @@ class RecordingStore:
         """A recording exists only once its first step is stored."""
         entries = self._objects.entries(_folder(recording_id))
         chunks = {each: name for each in entries if (name := _CHUNK.fullmatch(each.key))}
-        if not any(name["first"] == "0" for name in chunks.values()):
+        if not any(name["first"] == "0" != name["count"] for name in chunks.values()):
             raise _not_found(recording_id)
         return chunks
 
@@ -178,9 +180,13 @@ class RecordingStore:
         line, _, compressed = data.partition(b"\n")
         header = ChunkHeader.parse(line, key)
         try:
-            body = BytesIO(zlib.decompress(compressed))
-            return header, {name: np.load(body) for name in np.load(body).tolist()}
-        except (zlib.error, ValueError, EOFError) as error:
+            body, columns = zlib.decompress(compressed), {}
+            start = body.index(b"\n") + 1
+            for name, dtype, shape in json.loads(body[:start]):
+                columns[name] = np.frombuffer(body, dtype, prod(shape), start).reshape(shape)
+                start += columns[name].nbytes
+            return header, columns
+        except (zlib.error, ValueError, TypeError) as error:
             raise UnreadableError(f"{key} in the store is damaged: {format_error(error)}") from None
 
 

@@ -95,7 +95,7 @@ class StatsStore:
         self._objects = objects
 
     def write(self, process: str, report: Report) -> None:
-        self._objects.put(f"{_FOLDER}/{process}.json", report.to_bytes())
+        self._objects.put(f"{_FOLDER}/{process}.json", report.to_bytes(), durable=False)
 
     def remove_old(self) -> None:
         """Delete the reports that no summary would count."""
