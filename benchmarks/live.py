@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 
 from benchmarks.act import measure_rollcast
-from benchmarks.common import make_policy, print_machine, print_table, serve_command
+from benchmarks.common import ONE_THREAD, make_policy, print_machine, print_table, serve_command
 from benchmarks.load import Target, started
 from benchmarks.traffic import Load, play, request
 from rollcast import Policy
@@ -19,6 +19,7 @@ from rollcast.store.aliases import Cause
 from rollcast.store.rollouts import Rollout
 from rollcast.store.store import Store
 from rollcast_client.v1 import policy_pb2 as pb
+from tests.support.services import S3Server
 
 # Long enough to hold the writes of open episodes, which come every 10 seconds.
 LOAD = Load("mlp", 1000, 1, 720, sampled=True, hertz=60)
@@ -28,6 +29,7 @@ CASES = {
     "plain, again": {},
     "--record 0.01": {"record": 0.01},
     "--record 0.01, writes fail": {"record": 0.01, "is_broken": True},
+    "--record 0.01, frozen bucket": {"record": 0.01, "is_frozen": True},
     "--record 1": {"record": 1},
     "rewards": {"rewards": True},
     "split 95 to 5": {"is_split": True},
@@ -74,8 +76,14 @@ def main() -> None:
             case, folder = CASES[name], Path(root, str(number))
             fill_store(folder, policy, "is_split" in case, "is_broken" in case)
             flags = ["--role", "act", "--threads", 1, "--record", case.get("record", 0)]
+            if "is_frozen" in case:
+                bucket = stack.enter_context(S3Server(folder))
+                ONE_THREAD.update(bucket.variables)
+                flags += [policy, "--data", "s3://rollcast/live"]
             command = serve_command(folder, "--preload", "mlp", *flags)
             servers[name] = stack.enter_context(started(command))
+            if "is_frozen" in case:
+                stack.enter_context(bucket.frozen())
         for _ in range(options.rounds):
             for name, server in servers.items():
                 messages, before = (

@@ -196,3 +196,17 @@ def test_recordings_need_the_render_right(recorded):
             for token in ("none", "act", "manage", "render")
         ]
         assert statuses == [401, 403, 403, 200]
+
+
+def test_a_frozen_bucket_stops_neither_a_recorded_game_nor_the_server(s3, tmp_path):
+    (file,) = policies.saved(tmp_path, npc=policies.adder())
+    flags = [f"s3://rollcast/{tmp_path.name}", file, "--record", 1, "--drain-seconds", 1]
+    with Server.acting(*flags, env=s3.environment) as server, Client(server.grpc) as client:
+        crowd = client.agents("npc", 5000)
+        crowd.act(ones(5000))
+        wait_for(lambda: server.metric("rollcast_recorded_steps_total"))
+        with s3.frozen():
+            for step in range(2, 300):
+                assert (crowd.act(ones(5000)) == step).all()
+            assert server.metric("rollcast_recordings_dropped_total", reason="backlog") > 0
+            assert server.stop(signal.SIGTERM) == 0
