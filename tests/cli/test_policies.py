@@ -38,7 +38,7 @@ def test_other_spaces_are_printed_at_an_upload_and_refused_until_forced(server, 
         assert (refused.returncode, "--force" in refused.stderr) == (1, True)
     assert f"2         {live}  canary: " in rollcast("policies", "list", *remote).stdout
     rollcast_json("policies", "promote", "shapes@canary", "--force", *remote)
-    assert "--to" in rollcast("policies", "rollback", "shapes", *remote).stdout
+    assert "add --force" in rollcast("policies", "rollback", "shapes", *remote).stdout
     assert rollcast("policies", "remove", "shapes@canary", *remote).returncode == 0
     shown = rollcast_json("policies", "show", "shapes", *remote)
     assert shown["aliases"] == shown["etags"] == {"latest": live}
@@ -97,9 +97,19 @@ def test_nothing_is_promoted_if_the_alias_moves_while_the_gate_runs(server, clie
         client.split("raced", {"canary": 1, live: 9})
 
     live = client.policy("raced")["version"]
-    with pytest.raises(PreconditionFailedError):
+    with pytest.raises(PreconditionFailedError, match=r"Somebody moved.*Passed the gate of job"):
         client.promote("raced@canary", gate={"min_mean": 0}, episodes=2, on_progress=interfere)
     assert client.policy("raced")["version"] == live
+
+
+def test_one_weight_or_an_empty_etag_moves_nothing(server, client, tmp_path):
+    live = server.upload("typed", policies.adder())
+    client.push(*policies.saved(tmp_path, typed=policies.adder(2)), alias="canary")
+    with pytest.raises(InvalidInputError, match="canary alone would get every agent"):
+        client.split("typed", {"canary": 5})
+    with pytest.raises(PreconditionFailedError):
+        client.promote("typed@canary", if_match="")
+    assert client.policy("typed")["etag"] == live
 
 
 def test_a_gate_that_cannot_judge_promotes_nothing(server, client, tmp_path):

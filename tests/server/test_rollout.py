@@ -184,7 +184,19 @@ def test_a_policy_without_an_environment_is_gated_on_agreement(recorded, tmp_pat
     failed = client.promote("npc@canary", **options)
     assert (failed["promoted"], "below the minimum of 0.9" in failed["reasons"][0]) == (False, True)
     assert recording in [job["spec"]["recording"] for job in failed["jobs"]]
-    assert client.promote("npc@canary", tolerance=0.5, **options)["policy"]["version"] == version
+    assert (
+        "too few to judge" in client.promote("npc@canary", tolerance=0.5, **options)["reasons"][0]
+    )
+    assert list(client.recordings("npc@canary")) == []
+    with Client(server.grpc, token="act") as game:
+        crowd = game.agents("npc", 1)
+        for _ in range(90):
+            crowd.act(ones())
+        game.agents("npc", 30).act(ones(30))  # Newer, and of one step each.
+    wait_for(lambda: sum(each["steps"] for each in client.recordings("npc@latest")) >= 140)
+    passed = client.promote("npc@canary", tolerance=0.5, recordings=2, **options)
+    assert [job["result"]["replay"]["steps"] for job in passed["jobs"]] == [20, 90]
+    assert passed["policy"]["version"] == version
     assert client.rollback("npc")["version"] != version
 
 

@@ -161,7 +161,7 @@ async def test_a_forced_move_ends_a_recording_and_begins_another(start):
     await serving.act(held, "adder", ones())
     endings = [(each.info.version, each.info.ended_by) for each in written(serving)]
     assert endings == [(old, "moved"), (new, None)]
-    assert [each.version for each in serving.recordings.page(9, None, f"adder@{old}")[0]] == [old]
+    assert [each.version for each in serving.recordings.page(9, None, [f"adder@{old}"])[0]] == [old]
 
 
 async def test_a_step_that_is_sent_again_counts_once_and_another_in_its_place_ends_it(start):

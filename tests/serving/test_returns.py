@@ -65,7 +65,9 @@ async def test_a_return_counts_for_the_version_that_played_it_unless_it_was_cut(
     await serving.force("adder", new)
     await serving.act(held, "adder", ones(2), rewards=[6, 7])
     await serving.act(held, "adder", ones(2), rewards=[1, 1], reset=[True, True])
-    assert (returns(serving, version), returns(serving, new)) == ([1, 4, 0], [2, 8, 0])
+    assert (returns(serving, version), returns(serving, new)) == ([1, 4, 0], [1, 7, 0])
+    await serving.act(held, "adder", ones(2), rewards=[7, 7], reset=[True, True])
+    assert returns(serving, new) == [3, 21, 0]
 
 
 async def test_a_refused_request_takes_no_reward_on_any_version(serving, version):

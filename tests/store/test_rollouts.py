@@ -4,6 +4,7 @@ import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 
 import pytest
 
@@ -139,6 +140,15 @@ def test_each_rollback_goes_one_further_back(store, versions):
     assert [back(), back()] == [[second], [first]]
     with pytest.raises(ConflictError, match="no earlier version"):
         back()
+
+
+def test_forcing_a_rollback_that_was_just_made_goes_no_further_back(store, versions):
+    first, second, _ = versions
+    rollout(store, "rollback").roll_back()
+    forced = replace(rollout(store, "rollback"), cause=Cause(action="rollback", forced=True))
+    target, (warning,) = forced.roll_back()
+    assert (target.version, "forced the last rollback" in warning) == (second, True)
+    assert forced.roll_back().target.version == first
 
 
 def test_a_store_from_before_the_history_rolls_back_by_its_uploads(

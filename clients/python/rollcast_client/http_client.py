@@ -11,7 +11,12 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlencode, urlsplit
 
-from rollcast_client.errors import InvalidInputError, RollcastError, UnavailableError
+from rollcast_client.errors import (
+    InvalidInputError,
+    PreconditionFailedError,
+    RollcastError,
+    UnavailableError,
+)
 from rollcast_client.files import atomic_write, read_file
 from rollcast_client.http_connection import HttpConnection
 from rollcast_client.promotion import Promotion
@@ -84,6 +89,12 @@ class HttpClient:
         if_match: str | None = None,
     ) -> Document:
         """Share an alias's agents between versions or aliases. `force` accepts other spaces."""
+        if len(weights) == 1 and 100 not in weights.values():
+            raise InvalidInputError(
+                f"weights: Weights are relative, so {min(weights)} alone would get every agent. "
+                f"Give the others theirs too, as in {alias}=95 canary=5.",
+                field="weights",
+            )
         body = {"weights": dict(weights), "check_spaces": not force}
         return self._json("PUT", _alias_path(name, alias), body, if_match)
 
@@ -101,7 +112,7 @@ class HttpClient:
     ) -> Document:
         """Point an alias at "name@version" or "name@alias", unless it fails `gate`.
 
-        `gate` and `fields` are a job's. For `min_agreement`, the newest `recordings` are replayed.
+        `gate` and `fields` are a job's. For `min_agreement`, that many `recordings` are replayed.
         Returns `promoted`, the `reasons` why not, the gate's `jobs`, and the alias's `policy`.
         `force` accepts other spaces.
         """
@@ -112,8 +123,18 @@ class HttpClient:
             note = f"Passed the gate of job {jobs[-1]['id']}." if jobs else ""
             body = {"version": promotion.version, "check_spaces": not force, "note": note}
             # Or it would undo what another operator did while the gate ran.
-            etag = if_match or promotion.etag
-            moved = self._json("PUT", _alias_path(promotion.name, alias), body, etag)
+            etag = promotion.etag if if_match is None else if_match
+            try:
+                moved = self._json("PUT", _alias_path(promotion.name, alias), body, etag)
+            except PreconditionFailedError as error:
+                if if_match is not None:
+                    raise
+                problem = (
+                    f"Somebody moved {promotion.name}@{alias} meanwhile, so nothing was promoted."
+                )
+                raise PreconditionFailedError(
+                    f"{problem} {note}".strip(), field=error.field
+                ) from None
         return {"promoted": not reasons, "reasons": reasons, "jobs": jobs, "policy": moved}
 
     def rollback(
@@ -134,7 +155,7 @@ class HttpClient:
         self._delete(_alias_path(name, alias))
 
     def recordings(self, policy: str | None = None) -> Iterator[Document]:
-        """Iterate over the recordings, or those of "name" or "name@version", newest first."""
+        """Iterate over the recordings, or those of a name, a version or an alias, newest first."""
         return self._pages("/recordings", "recordings", policy=policy)
 
     def download_recording(self, recording_id: str, file: str | PathLike[str]) -> None:

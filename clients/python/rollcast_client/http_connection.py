@@ -48,7 +48,10 @@ class HttpConnection:
             if error.headers.get_content_type() != "application/problem+json":
                 raise from_http(error.code, f"{self.url}: {error}", None) from None
             problem = json.load(error)
-            raise from_http(error.code, problem["detail"], problem.get("field")) from None
+            detail = problem["detail"]
+            if detail.endswith(": Not Found."):
+                detail += " The server lacks this route. Check its --role and its version."
+            raise from_http(error.code, detail, problem.get("field")) from None
         except (URLError, ConnectionError, TimeoutError, HTTPException) as error:
             is_garbled = isinstance(error, BadStatusLine) and not isinstance(error, ConnectionError)
             reason = "it does not speak HTTP" if is_garbled else getattr(error, "reason", error)

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 EPISODES = 100
 RECORDINGS = 20
 
+_MAX_CONSIDERED_RECORDINGS = 1000
+_MIN_RECORDED_STEPS = 100
 _FOR_REPLAYS = ("recording", "tolerance")
 
 
@@ -68,7 +70,7 @@ class Promotion:
         reasons: list[str] = []
         if minimum is not None:
             named = for_replays.get("recording")
-            ids = [named] if named else self._newest_recordings(recordings or RECORDINGS)
+            ids = [named] if named else self._choose_recordings(recordings or RECORDINGS)
             replays = [r["replay"] for r in run([for_replays | {"recording": i} for i in ids])]
             steps = sum(each["steps"] for each in replays)
             agreement = (steps - sum(each["differing_steps"] for each in replays)) / steps
@@ -76,6 +78,11 @@ class Promotion:
                 reasons.append(
                     f"The agreement over {steps:,} recorded steps is {agreement:.6g}, which is "
                     f"below the minimum of {minimum:g}."
+                )
+            elif steps < _MIN_RECORDED_STEPS and not named:
+                reasons.append(
+                    f"The recordings have {steps} steps, which are too few to judge by. "
+                    f"Replay more of them, to reach {_MIN_RECORDED_STEPS}."
                 )
         if on_returns:
             spec = {"episodes": EPISODES, "compare": self._rivals, "gate": on_returns} | for_play
@@ -88,12 +95,20 @@ class Promotion:
                 f"{self.name}@{self._alias} has no other version to compare {self.version} with."
             )
 
-    def _newest_recordings(self, count: int) -> list[str]:
+    def _choose_recordings(self, count: int) -> list[str]:
+        """The newest whole episodes, and then the longest others. A probe's have only one step."""
         self._check_rivals()
-        found = chain.from_iterable(islice(self._client.recordings(r), count) for r in self._rivals)
-        if not (ids := sorted((each["id"] for each in found), reverse=True)[:count]):
+        most = max(count, _MAX_CONSIDERED_RECORDINGS)
+        found = chain.from_iterable(islice(self._client.recordings(r), most) for r in self._rivals)
+        ranked = sorted(found, key=_preference, reverse=True)
+        if not (ids := [each["id"] for each in ranked[:count]]):
             raise NotFoundError(
                 f"There are no recordings of {' or '.join(self._rivals)}. "
                 "A server makes them with --record."
             )
         return ids
+
+
+def _preference(recording: "Document") -> tuple[bool, int, str]:
+    is_whole = recording["ended_by"] in ("reset", "leave")
+    return is_whole, 0 if is_whole else recording["steps"], recording["id"]

@@ -44,7 +44,7 @@ class Access:
             how = (
                 "and the one given is not it"
                 if presented and not matches
-                else "as `Authorization: Bearer …`"
+                else "as `Authorization: Bearer …`. Rollcast's clients read it from ROLLCAST_TOKEN"
             )
             raise UnauthenticatedError(f"This server needs its token, {how}.")
         if permission and permission not in self._permissions[matches[0]]:

@@ -137,7 +137,7 @@ def split(
     "--recordings",
     type=click.IntRange(1),
     metavar="N",
-    help=f"Replay so many of the newest recordings for --gate-min-agreement. [{RECORDINGS}]",
+    help=f"Replay this many recordings for --gate-min-agreement. [{RECORDINGS}]",
 )
 @_other_spaces_option
 @_if_match_option
@@ -161,7 +161,7 @@ def promote(
     """
     if ("@" in policy) == (version is not None):
         name = policy.partition("@")[0]
-        raise InvalidInputError(f"Name the version to promote once, as in {name}@canary.")
+        raise InvalidInputError(f"Name one version or alias to promote, as in {name}@canary.")
     with job_progress() as on_progress:
         outcome = server.connect().promote(
             f"{policy}@{version}" if version else policy,
@@ -205,14 +205,15 @@ def rollback(
     moved = server.connect().rollback(name, to=to, alias=alias, force=force, if_match=if_match)
     _print_move(moved, alias, as_json)
     if not (force or as_json):
-        flags = f"--to {moved['version']}" + f" --alias {alias}" * (alias != _LATEST)
-        print(f"Living agents follow at their next reset. `{flags} --force` moves them now.")
+        print("Living agents follow at their next reset. To move them now, add --force.")
 
 
 @policies.command
 @click.argument("policy", help="name, or name@alias for only that alias.")
 def remove(policy: str, server: ClientSettings) -> None:
     """Remove a policy with its versions and its history, or one of its aliases.
+
+    Its jobs and its recordings stay.
 
     Example: rollcast policies remove npc@canary
     """
@@ -250,6 +251,9 @@ def _print_gate(outcome: "Document", alias: str) -> None:
         result = Result.model_validate(job["result"] | {"gate": None}, extra="ignore")
         label = f"{result.replay.recording}: " if result.replay else ""
         print(label + as_text(report(result, result.comparisons)))
+    if replays := [job["result"]["replay"] for job in outcome["jobs"] if "replay" in job["result"]]:
+        steps, differing = (sum(r[key] for r in replays) for key in ("steps", "differing_steps"))
+        print(f"In all, it agrees on {steps - differing:,} of {steps:,} steps.")
     if not outcome["promoted"]:
         print(f"The gate failed, so {alias} has not moved.", *outcome["reasons"])
         return

@@ -32,7 +32,7 @@ recordings.command_class = ModelCommand
 
 @recordings.command("list")
 @click.option("--limit", type=click.IntRange(1), default=20, metavar="N", help="How many to list.")
-@click.option("--policy", help="List only those of this name, or of name@version.")
+@click.option("--policy", help="List only those of a name, name@version or name@alias.")
 @json_option
 def list_recordings(limit: int, policy: str | None, server: ClientSettings, as_json: bool) -> None:
     """List the newest recordings. `rollcast jobs submit --recording` replays one.
@@ -42,8 +42,11 @@ def list_recordings(limit: int, policy: str | None, server: ClientSettings, as_j
     newest = list(islice(server.connect().recordings(policy), limit))
     if as_json:
         print(json.dumps(newest, indent=2))
-    else:
+    elif newest:
         print_table([_HEADINGS, *map(_row, newest)])
+    else:
+        whose = f" of {policy}" if policy else ""
+        print(f"There are no recordings{whose}. A server makes them with --record.")
 
 
 @recordings.command

@@ -142,7 +142,7 @@ class Server:
         self._routers += [
             policy_routes(store.policies, store.stats, cache, reporter, self._access, settings),
             job_routes(service.manager, settings.limits),
-            recording_routes(store.recordings, settings.storage.data),
+            recording_routes(store.recordings, store.policies, settings.storage.data),
             page_routes(),
         ]
 

@@ -33,14 +33,24 @@ def add_rewards(state: Array, rewards: Array, field: str = "rewards") -> None:
     """Add to the agents' returns, in place. An agent that has not acted has earned nothing."""
     with np.errstate(over="ignore", invalid="ignore"):
         totals = (returns_in(state) + rewards).astype(np.float32)
-    if not all_finite(totals):
+    if not all_finite(totals) and (is_bad := _is_bad(state, rewards, totals)).any():
         raise BadRowsError(
-            ~np.isfinite(totals),
+            is_bad,
             lambda _, where: f"{field} holds a NaN or an infinity, or overflows, in {where}.",
             field,
         )
     totals[totals == 0] = -0.0  # Zero bits mean that no reward has been reported.
     np.copyto(returns_in(state), totals, where=steps_in(state) > 0)
+
+
+def _is_bad(state: Array, rewards: Array, totals: Array) -> Array:
+    is_unknown = np.isnan(returns_in(state)) & np.isfinite(rewards)
+    return np.asarray(~np.isfinite(totals) & ~is_unknown)
+
+
+def forget_returns(state: Array, flags: Array) -> None:
+    """These agents changed version within an episode, so the rest of it is no whole episode."""
+    returns_in(state)[flags] = np.nan
 
 
 def endings_in(headers: bytes, rows: Array, ids: Array, rewards: Array | None) -> list[Ending]:

@@ -14,7 +14,7 @@ from rollcast.policy.policy import Policy
 from rollcast.policy.state import HEADER_BYTES, empty_state, pad_state, versions_in
 from rollcast.serving.batcher import Batcher, BatchItem, BatchSlice
 from rollcast.serving.cache import LoadedPolicy, PolicyCache
-from rollcast.serving.episodes import Ending, add_rewards, check_rewards, endings_in
+from rollcast.serving.episodes import Ending, add_rewards, check_rewards, endings_in, forget_returns
 from rollcast.serving.messages import ActRequest, ActResponse, Description, Tensor
 from rollcast.serving.monitor import PlayMonitor
 from rollcast.serving.responses import Group, merge, response_to
@@ -146,7 +146,10 @@ class InferenceHandler:
             groups = await self._group_by_version(request, loaded, batcher, item, merged, versions)
         if state is not None and state.shape[1] < merged.shape[1]:
             _check_unpadded(np.delete(state, request.left_out, 0), groups)
-        slices = await (_submit(groups) if agents is None else self._hold(groups, agents, request))
+        if agents is None:
+            slices = await _submit(groups, cut_short)
+        else:
+            slices = await self._hold(groups, cut_short, agents, request)
         parts = []
         for group, answer in zip(groups, slices, strict=True):
             self._monitor.add_answer(group.batcher, group.item, answer, request.began, cut_short)
@@ -289,14 +292,18 @@ class InferenceHandler:
         )
 
     async def _hold(
-        self, groups: list[Group], agents: SessionAgents, request: ActRequest
+        self,
+        groups: list[Group],
+        cut_short: Array | None,
+        agents: SessionAgents,
+        request: ActRequest,
     ) -> list[BatchSlice]:
         """Run the groups, and only then let agents leave, join and move between versions."""
         leave = [] if request.leave is None else [request.leave]
         freed = agents.size_of(np.concatenate([*leave, *(group.item.ids for group in groups)]))
         needed = sum(len(group.rows) * group.batcher.table.width for group in groups)
         with self.cache.tables.budget.reserve(needed - freed):
-            slices = await _submit(groups)
+            slices = await _submit(groups, cut_short)
         if request.leave is not None:
             agents.remove(request.leave)
         for group, (output, rows, *_) in zip(groups, slices, strict=True):
@@ -398,11 +405,14 @@ def _act_alike(first: Batcher, second: Batcher) -> bool:
     return first.policy.manifest.action_space == second.policy.manifest.action_space
 
 
-async def _submit(groups: list[Group]) -> list[BatchSlice]:
+async def _submit(groups: list[Group], cut_short: Array | None) -> list[BatchSlice]:
     async def run(group: Group) -> BatchSlice:
         batcher, _, item, state = group
         if state.shape[1] != batcher.table.width:
             state = pad_state(state, batcher.table.width)
-        return await batcher.submit(item, state)
+        answer = await batcher.submit(item, state)
+        if cut_short is not None:
+            forget_returns(answer.output.state[answer.rows], np.isin(item.ids, cut_short))
+        return answer
 
     return [await run(groups[0])] if len(groups) == 1 else await asyncio.gather(*map(run, groups))

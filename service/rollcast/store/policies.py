@@ -66,9 +66,10 @@ class VersionRecord(Record):
 def check_name(name: str, field: str = "policy") -> str:
     """Return a policy's or an alias's name, or raise `InvalidInputError` if it is not valid."""
     if not _NAME.fullmatch(name):
+        hint = " Leave out the @: an alias is given by itself, as --alias." * ("@" in name)
         raise InvalidInputError(
             f"{name[:80]!r} is not a valid {field} name. Use up to 64 letters, digits, dots, "
-            "dashes and underscores, starting with a letter or a digit.",
+            f"dashes and underscores, starting with a letter or a digit.{hint}",
             field=field,
         )
     return name

@@ -6,6 +6,7 @@ import secrets
 import time
 import zlib
 from collections import Counter
+from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from math import prod
@@ -91,16 +92,19 @@ class RecordingStore:
         return StoredRecording(**dict(info) | cut, size=sum(each.size for each in chunks))
 
     def page(
-        self, limit: int, before: str | None, policy: str | None
+        self, limit: int, before: str | None, policies: Collection[str] | None
     ) -> tuple[list[StoredRecording | UnreadableRecording], str | None]:
-        """List recordings, newest first. Also return the next page's `before`, if any."""
+        """List recordings, newest first. Also return the next page's `before`, if any.
+
+        `policies` are names, or `name@version`.
+        """
         ids = [each for each in self._ids()[::-1] if not before or each < before]
         found: list[StoredRecording | UnreadableRecording] = []
         with ThreadPoolExecutor(_MAX_CONCURRENT_READS) as threads:
             for start in range(0, min(len(ids), _MAX_SCANNED), limit):
                 batch = ids[start : start + limit]
                 for last, each in zip(batch, threads.map(self._listed, batch), strict=True):
-                    if each and _is_of(each, policy):
+                    if each and _is_of(each, policies):
                         found.append(each)
                     if len(found) == limit:
                         return found, last if last != ids[-1] else None
@@ -212,10 +216,12 @@ def _unbroken_rows(columns: Columns) -> Array:
     return np.asarray(order[starts[:count]])
 
 
-def _is_of(recording: StoredRecording | UnreadableRecording, policy: str | None) -> bool:
-    if isinstance(recording, UnreadableRecording):
-        return policy is None
-    return policy in (None, recording.policy, recording.reference)
+def _is_of(
+    recording: StoredRecording | UnreadableRecording, policies: Collection[str] | None
+) -> bool:
+    if policies is None or isinstance(recording, UnreadableRecording):
+        return policies is None
+    return recording.policy in policies or recording.reference in policies
 
 
 def _folder(recording_id: str) -> str:

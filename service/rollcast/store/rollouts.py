@@ -65,8 +65,17 @@ class Rollout:
         return self._move(choose)
 
     def roll_back(self) -> Moved:
-        """End a split, or else go to the version before. Each rollback goes one further back."""
-        self.store.target(PolicyRef(self.name, self.alias))
+        """End a split, or else go to the version before. Each rollback goes one further back.
+
+        But a forced one that follows a plain one only completes it, as its operator must mean.
+        """
+        current = self.store.target(PolicyRef(self.name, self.alias))
+        changes = self.store.aliases.history(self.name).found.values()
+        last = next((change for change in changes if change.alias == self.alias), None)
+        if self.cause.forced and last and last.action == "rollback" and not last.forced:
+            target, warnings = self.point(current.version)
+            completed = "This has forced the last rollback. Repeat it to go further back."
+            return Moved(target, [*warnings, completed])
         return self._move(lambda before: Target(version=self._earlier_version(before)))
 
     def remove(self) -> None:

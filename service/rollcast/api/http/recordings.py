@@ -8,6 +8,7 @@ from fastapi import APIRouter, Query
 from fastapi.responses import StreamingResponse
 
 from rollcast.errors import UnavailableError
+from rollcast.store.policies import PolicyRef, PolicyStore
 from rollcast.store.recordings import (
     RecordingStore,
     StoredRecording,
@@ -37,9 +38,15 @@ class NpzResponse(StreamingResponse):
     media_type = "application/octet-stream"
 
 
-def recording_routes(store: RecordingStore, location: str) -> APIRouter:
+def recording_routes(store: RecordingStore, policies: PolicyStore, location: str) -> APIRouter:
     """The routes that list, download and remove recordings. `location` is the store's."""
     router, helper = APIRouter(prefix=PREFIX, tags=["recordings"]), HelperProcess()
+
+    def resolve(policy: str) -> list[str]:
+        """Recordings outlast their policy, so only an alias must exist."""
+        if "@" not in policy or (ref := PolicyRef.parse(policy)).is_version:
+            return [policy]
+        return [f"{ref.name}@{version}" for version in policies.target(ref).versions]
 
     @router.get("")
     def list_recordings(
@@ -47,8 +54,8 @@ def recording_routes(store: RecordingStore, location: str) -> APIRouter:
         before: str | None = None,
         policy: str | None = None,
     ) -> RecordingPage:
-        """Newest first. `policy` is a name, or `name@version`."""
-        recordings, last = store.page(limit, before, policy)
+        """Newest first. `policy` is a name, `name@version` or `name@alias`."""
+        recordings, last = store.page(limit, before, resolve(policy) if policy else None)
         query = {"limit": limit, "before": last} | ({"policy": policy} if policy else {})
         return RecordingPage(recordings=recordings, next=last and f"{PREFIX}?{urlencode(query)}")
 
