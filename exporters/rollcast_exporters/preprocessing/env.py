@@ -11,7 +11,8 @@ import yaml
 from rollcast.envs.backends.base import Env, EnvBackend
 from rollcast.envs.backends.gymnasium import is_mujoco
 from rollcast.envs.factory import EnvFactory, UnknownEnvironmentError
-from rollcast.envs.spaces import action_names, action_space_from_gymnasium, from_gymnasium
+from rollcast.envs.labels import action_names
+from rollcast.envs.spaces import action_space_from_gymnasium, from_gymnasium
 from rollcast.errors import InvalidInputError, MissingPackageError, RollcastError
 from rollcast.policy.recipe import (
     PadObservation,

@@ -141,7 +141,9 @@ def render(
 ) -> None:
     """Play episodes into a video, with no server.
 
+    \b
     Example: rollcast render breakout.onnx -o best.mp4 --episodes 20 --keep best --overlays score
+             rollcast render breakout.onnx -o lost.gif --around life_lost --overlays saliency
     """
     from rollcast.local import run
 
@@ -197,6 +199,9 @@ def evaluate(
 @click.argument("trace", type=PATH, help="A job's trace.")
 @click.option("--seed", "seeds", type=int, multiple=True, help="Show the episode with this seed.")
 @click.option("--policy", "policies", multiple=True, help="Show only this policy.")
+@click.option(
+    "--policy-file", "policy_files", type=PATH, multiple=True, help="Its file, for saliency."
+)
 @_watch_option
 @json_option
 def replay(

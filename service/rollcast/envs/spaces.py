@@ -1,7 +1,5 @@
-"""Converting between Gymnasium's spaces and the manifest's, and naming actions."""
+"""Converting between Gymnasium's spaces and the manifest's."""
 
-from enum import EnumType
-from math import prod
 from typing import Any
 
 import gymnasium as gym
@@ -9,37 +7,6 @@ import numpy as np
 
 from rollcast.errors import InvalidInputError
 from rollcast.policy import spaces
-
-_ACTION_NAMES = {
-    "Acrobot": ("torque -1", "no torque", "torque +1"),
-    "CartPole": ("left", "right"),
-    "LunarLander": ("nothing", "left engine", "main engine", "right engine"),
-    "MountainCar": ("left", "coast", "right"),
-}
-
-
-def action_names(env: gym.Env[Any, Any]) -> tuple[str, ...] | None:
-    """The names of an environment's discrete actions, if they are known."""
-    game: Any = env.unwrapped
-    if hasattr(game, "get_action_meanings"):
-        return tuple(game.get_action_meanings())
-    if isinstance(getattr(game, "actions", None), EnumType):
-        return tuple(action.name for action in game.actions)
-    is_discrete = isinstance(env.action_space, gym.spaces.Discrete)
-    return _ACTION_NAMES.get(env.spec.name) if env.spec and is_discrete else None
-
-
-def action_labels(env: gym.Env[Any, Any]) -> list[str]:
-    """A label for each choice of each branch, or for each element of a continuous action."""
-    space = action_space_from_gymnasium(env.action_space)
-    if isinstance(space, spaces.Box):
-        numbered = [f"a{index}" for index in range(prod(space.shape))]
-    elif len(space.branches) == 1:
-        numbered = [f"action {choice}" for choice in range(space.branches[0])]
-    else:
-        numbered = [f"a{i} = {c}" for i, n in enumerate(space.branches) for c in range(n)]
-    named = action_names(env) or ()
-    return list(named) if len(named) == len(numbered) else numbered
 
 
 def from_gymnasium(space: gym.Space[Any]) -> spaces.Space:

@@ -6,6 +6,7 @@ from typing import get_args
 from pydantic import Field
 
 from rollcast.errors import InvalidInputError
+from rollcast.local.options import validate
 from rollcast.utils.model import FrozenModel
 from rollcast.video.options import FormatName, VideoSpec
 
@@ -36,7 +37,9 @@ class VideoOutputs(FrozenModel):
             raise InvalidInputError(
                 f"The suffix of {self.output} sets the format. Use .{', .'.join(allowed)}."
             )
-        return video.model_copy(update={"format": suffix})
+        if self.poster and suffix == "png":
+            raise InvalidInputError(f"{self.output} is a row of stills, which has no --poster.")
+        return validate(VideoSpec, dict(video) | {"format": suffix})
 
 
 def video_path(target: Path, seed: int, video_count: int) -> Path:

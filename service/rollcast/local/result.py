@@ -107,7 +107,7 @@ def _video_html(path: Path, *, fits: bool) -> str:
         return _as_html(f"{path} is not shown: a result embeds at most 20 MiB of video.")
     media_type = mimetypes.guess_type(path)[0] or ""
     source = _data_url(media_type, path.read_bytes())
-    if media_type == "image/gif":
+    if media_type.startswith("image/"):
         return f'<div><img alt="The episodes" src="{source}"></div>'
     return f'<div><video controls loop muted style="max-width: 100%" src="{source}"></video></div>'
 

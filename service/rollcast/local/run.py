@@ -84,6 +84,7 @@ def replay(
     poster: AnyPath | None = None,
     seeds: Sequence[int] = (),
     policies: Sequence[str] = (),
+    policy_files: Sequence[AnyPath] = (),
     video: VideoOptions = VideoSpec(),
     allow_list: AllowList = AllowList(),
     limits: Limits = Limits(),
@@ -91,13 +92,23 @@ def replay(
 ) -> Result:
     """Record a trace's episodes into the video `output`, from their actions alone.
 
-    By default it shows the seeds that the job kept, and all of its policies side by side.
+    By default it shows the seeds that the job kept, and all of its policies side by side. The
+    overlay `saliency` needs their `policy_files`.
     """
     selected = _select_episodes(read_trace(Path(trace)), seeds, policies)
     outputs = VideoOutputs(output=output, poster=poster)
-    work = partial(rendering.replay, selected, outputs.set_format(validate(VideoSpec, video)))
-    _check_outputs([Path(trace)], outputs, TableOutputs())
-    return _run(work, outputs, TableOutputs(), allow_list, limits, callbacks)
+    loaded = [Policy.load(file) for file in policy_files]
+    versions = {policy.version for policy in selected.policies.values()}
+    for file, policy in zip(policy_files, loaded, strict=True):
+        if policy.version not in versions:
+            raise InvalidInputError(f"{file} is version {policy.version}, which did not play here.")
+    spec = outputs.set_format(validate(VideoSpec, video))
+    work = partial(rendering.replay, selected, spec, loaded=loaded)
+    _check_outputs([Path(trace), *map(Path, policy_files)], outputs, TableOutputs())
+    result = _run(work, outputs, TableOutputs(), allow_list, limits, callbacks)
+    for warning in result.warnings:
+        callbacks.on_notice(f"warning: {warning}")
+    return result
 
 
 def _select_episodes(trace: Trace, seeds: Sequence[int], names: Sequence[str]) -> Trace:

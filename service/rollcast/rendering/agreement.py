@@ -11,12 +11,14 @@ from rollcast.policy.policy import Policy
 from rollcast.policy.spaces import Box
 from rollcast.policy.state import decisions_in
 from rollcast.rendering.context import ProgressReporter, RunContext
+from rollcast.rendering.record import finish_video, label_warnings, nothing_to_show
 from rollcast.rendering.result import EpisodeResult, GateResult, Replay, Result, VideoResult
 from rollcast.rendering.spec import JobSpec
-from rollcast.rendering.validation import check_kind, check_overlay_needs
+from rollcast.rendering.validation import check_kind, check_video
 from rollcast.rollout.episode import Columns, Episode
 from rollcast.rollout.recording import Recording, RecordingInfo
 from rollcast.rollout.sources import decision_columns
+from rollcast.video.clip import choose_clip
 from rollcast.video.live_play import RecordedRenderer, RecordedView
 from rollcast.video.options import VideoSpec
 from rollcast.video.recorder import VideoRecorder
@@ -44,8 +46,12 @@ def check_replay(spec: JobSpec, info: RecordingInfo, manifests: Mapping[str, Man
                 field="policy",
             )
     if spec.video:
-        check_overlay_needs(spec.video, reward_model=False)
-        lacking = {"observation": "raw observations"} if info.preprocessed else {}
+        check_video(spec.video, reward_model=False, policy=True)
+        lacking = (
+            dict.fromkeys(("observation", "saliency"), "raw observations")
+            if info.preprocessed
+            else {}
+        )
         if info.episode_return is None:
             lacking |= dict.fromkeys(("score", "reward"), "rewards")
         for name in lacking.keys() & spec.video.overlays:
@@ -88,13 +94,11 @@ def replay_recording(
         if original:
             own = replayed if original is policy else _decide(original, recording, progress)
         sides = {
-            f"Recorded {info.version[:8]}": (
-                _episode(recording, expected, own),
-                original or policy,
-            ),
+            f"Recorded {info.version[:8]}": (_episode(recording, expected, own), original),
             f"Replayed {policy.version[:8]}": (_episode(recording, found, replayed), policy),
         }
-        videos.append(_film(recording, sides, agrees, spec.video, context))
+        videos.append(_record(recording, sides, agrees, policy.manifest, spec.video, context))
+        warnings += label_warnings(spec.video)
     agreement = float(agrees.mean())
     replay = Replay(
         recording=info.id,
@@ -177,22 +181,28 @@ def _episode(recording: Recording, actions: Array, decisions: Columns) -> Episod
     )
 
 
-def _film(
+def _record(
     recording: Recording,
-    episodes: Mapping[str, tuple[Episode, Policy]],
+    sides: Mapping[str, tuple[Episode, Policy | None]],
     agrees: Array,
+    manifest: Manifest,
     video: VideoSpec,
     context: RunContext,
 ) -> VideoResult:
     video = video.model_copy(update={"overlays": video.overlays or _DEFAULT_OVERLAYS})
-    view, path = RecordedView(recording, agrees), context.folder / f"video-0.{video.format}"
+    view = RecordedView(recording, agrees, manifest, video)
     renderers = {
-        label: RecordedRenderer(view, episode, policy.manifest, video)
-        for label, (episode, policy) in episodes.items()
+        label: RecordedRenderer(
+            view, episode, policy.manifest if policy else manifest, policy, video
+        )
+        for label, (episode, policy) in sides.items()
     }
+    seed, outlines = recording.info.seed, [each.outline for each in renderers.values()]
+    clip = choose_clip(video, outlines) if video.is_clip else None
+    if video.is_clip and not clip:
+        raise nothing_to_show(video, "the recording", outlines[0].last_step)
+    path = context.folder / f"video-0.{video.format}"
     with VideoRecorder(path, video, context.limits, context.on_frame) as recorder:
         on_steps = ProgressReporter(context, "filming", 1).add_steps
-        recorder.add(renderers, on_steps, shares_game=True)
-        info = recorder.finish()._asdict()
-    seeds = [recording.info.seed]
-    return VideoResult(url=path.name, poster=recorder.poster.name, seeds=seeds, **info)
+        recorder.add(renderers, on_steps, clip, shares_game=True)
+        return finish_video(recorder, path, [seed], {seed: clip} if clip else {})

@@ -1,14 +1,23 @@
 """A job's third stage: record episodes as videos."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
 from typing import NamedTuple
 
+from rollcast.errors import InvalidInputError
 from rollcast.rendering.context import ProgressReporter, RunContext
-from rollcast.rendering.result import Divergence, VideoResult
+from rollcast.rendering.result import ClipResult, Divergence, VideoResult
 from rollcast.rollout.episode import Episode
 from rollcast.rollout.runner import EpisodeReplayer, EpisodeSource
+from rollcast.video.canvas import missing_glyphs
+from rollcast.video.clip import Clip, Outline, choose_clip, describe_clip
 from rollcast.video.options import VideoSpec
+from rollcast.video.overlays import overlay_class
 from rollcast.video.recorder import VideoRecorder
+from rollcast.video.renderer import EpisodeRenderer
+
+_MAX_LISTED_SEEDS = 10
 
 
 class Videos(NamedTuple):
@@ -16,6 +25,7 @@ class Videos(NamedTuple):
 
     videos: list[VideoResult]
     diverged: list[Divergence]
+    warnings: list[str]
 
 
 def record(
@@ -29,23 +39,117 @@ def record(
 
     A source either replays recorded actions or runs its policy live.
     """
-    progress = ProgressReporter(context, "filming", len(seeds) * len(sources))
-    videos, diverged = [], []
-
-    def add_episode(name: str, episode: Episode) -> None:
-        progress.episodes += 1
-        on_episode(name, episode)
-        source = sources[name]
-        if isinstance(source, EpisodeReplayer) and (step := source.diverges_at(episode)):
-            diverged.append(Divergence(policy=name, seed=episode.seed, step=step))
-
-    groups = [[seed] for seed in seeds] if video.per_episode else [seeds]
-    for index, group in enumerate(groups):
-        path = context.folder / f"video-{index}.{video.format}"
+    stage = _Stage(sources, video, context, len(seeds), on_episode)
+    videos: list[VideoResult] = []
+    is_split = video.per_episode or video.format == "png"
+    for group in [[seed] for seed in seeds] if is_split else [seeds]:
+        path = context.folder / f"video-{len(videos)}.{video.format}"
         with VideoRecorder(path, video, context.limits, context.on_frame) as recorder:
-            for seed in group:
-                for name, episode in recorder.record(sources, seed, progress.add_steps).items():
-                    add_episode(name, episode)
-            info = recorder.finish()._asdict()
-        videos.append(VideoResult(url=path.name, poster=recorder.poster.name, seeds=group, **info))
-    return Videos(videos, diverged)
+            if shown := [seed for seed in group if stage.add(recorder, seed)]:
+                videos.append(finish_video(recorder, path, shown, stage.clips))
+    warnings = label_warnings(video, sources if len(sources) > 1 else ())
+    if left_out := stage.left_out:
+        listed = ", ".join(map(str, left_out[:_MAX_LISTED_SEEDS]))
+        listed += f" and {more:,} more" if (more := len(left_out[_MAX_LISTED_SEEDS:])) else ""
+        where = f"seed{'s' * (len(left_out) > 1)} {listed}"
+        if not videos:
+            raise nothing_to_show(video, where, stage.longest)
+        warnings.append(f"There is no {describe_clip(video)} on {where}, so no clip shows it.")
+    return Videos(videos, stage.diverged, warnings)
+
+
+def finish_video(
+    recorder: VideoRecorder, path: Path, seeds: list[int], clips: Mapping[int, Clip]
+) -> VideoResult:
+    """Complete a video's files, and describe it."""
+    steps = {seed: clips[seed].steps for seed in seeds if seed in clips}
+    return VideoResult(
+        url=path.name,
+        poster=recorder.poster.name,
+        seeds=seeds,
+        clips=[ClipResult(seed=s, start_step=r[0], end_step=r[-1]) for s, r in steps.items()],
+        **recorder.finish()._asdict(),
+    )
+
+
+def nothing_to_show(video: VideoSpec, where: str, last_step: int) -> InvalidInputError:
+    """The error for a clip that no episode has."""
+    field = "video.around" if video.around else "video.start_step"
+    problem = f"There is no {describe_clip(video)} on {where}. The last step is {last_step:,}."
+    return InvalidInputError(f"{field}: {problem}", field=field)
+
+
+def label_warnings(video: VideoSpec, labels: Iterable[str] = ()) -> list[str]:
+    """Say so if the font lacks characters of the user's texts."""
+    texts = (video.title or "", *video.action_names, *video.feature_names, *labels)
+    if missing := missing_glyphs("".join(texts)):
+        return [f"The video's font has no {' '.join(missing[:20])}, so it shows empty boxes."]
+    return []
+
+
+class _Stage:
+    """Adds one seed at a time to a video, and keeps what the result must say of them."""
+
+    def __init__(
+        self,
+        sources: Mapping[str, EpisodeSource],
+        video: VideoSpec,
+        context: RunContext,
+        seed_count: int,
+        on_episode: Callable[[str, Episode], None],
+    ) -> None:
+        self._sources, self._video, self._on_episode = sources, video, on_episode
+        self._progress = ProgressReporter(context, "filming", seed_count * len(sources))
+        looks_ahead = any(overlay_class(name).looks_ahead for name in video.overlays)
+        self._needs_outlines = looks_ahead or video.is_clip
+        self.clips: dict[int, Clip] = {}
+        self.diverged: list[Divergence] = []
+        self.left_out: list[int] = []
+        self.longest = 0
+
+    def add(self, recorder: VideoRecorder, seed: int) -> bool:
+        """Play a seed, and return whether there was anything to show."""
+        sources, outlines = self._sources, self._outlines(seed)
+        episodes = {name: outline.episode for name, outline in outlines.items()}
+        if self._video.is_clip:
+            self.longest = max(self.longest, next(iter(episodes.values())).steps)
+            if clip := choose_clip(self._video, list(outlines.values())):
+                self.clips[seed] = clip
+            else:
+                self.left_out.append(seed)
+                self._report(episodes, episodes, sources)
+                return False
+        if outlines:
+            sources = {name: sources[name].replayer(each) for name, each in episodes.items()}
+        with ExitStack() as envs:
+            renderers = {}
+            for name, source in sources.items():
+                env = envs.enter_context(source.env_factory.make("rgb_array"))
+                renderers[name] = EpisodeRenderer(
+                    source, env, seed, self._video, outlines.get(name)
+                )
+            shown = recorder.add(renderers, self._progress.add_steps, self.clips.get(seed))
+        self._report(episodes or shown, shown, sources)
+        return True
+
+    def _outlines(self, seed: int) -> dict[str, Outline]:
+        outlines = {}
+        for name, source in self._sources.items() if self._needs_outlines else ():
+            with source.env_factory.make("rgb_array") as env:
+                renderer = EpisodeRenderer(source, env, seed, self._video)
+                outlines[name] = renderer.outline(self._progress.add_steps)
+        return outlines
+
+    def _report(
+        self,
+        played: Mapping[str, Episode],
+        shown: Mapping[str, Episode],
+        shown_by: Mapping[str, EpisodeSource],
+    ) -> None:
+        for name, episode in played.items():
+            self._progress.episodes += 1
+            self._on_episode(name, episode)
+            for source, replayed in (self._sources[name], episode), (shown_by[name], shown[name]):
+                if isinstance(source, EpisodeReplayer) and (step := source.diverges_at(replayed)):
+                    self.diverged.append(Divergence(policy=name, seed=episode.seed, step=step))
+                    break

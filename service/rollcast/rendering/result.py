@@ -172,6 +172,14 @@ class Replay(FrozenModel):
     """In any element of a continuous action."""
 
 
+class ClipResult(FrozenModel):
+    """The steps of one episode that a clip shows, including both ends."""
+
+    seed: int
+    start_step: int
+    end_step: int
+
+
 class VideoResult(FrozenModel):
     """One of a job's videos, and the seeds that it shows."""
 
@@ -182,6 +190,7 @@ class VideoResult(FrozenModel):
     width: int
     height: int
     seconds: float
+    clips: list[ClipResult] = Field(default_factory=list, exclude_if=is_absent)
 
 
 class Divergence(FrozenModel):

@@ -15,7 +15,7 @@ from rollcast.rendering.record import Videos, record
 from rollcast.rendering.result import TRACE_FILE, EpisodeResult, Result
 from rollcast.rendering.select import select
 from rollcast.rendering.spec import JobSpec
-from rollcast.rendering.validation import check_overlay_needs, check_side_by_side, resolve_envs
+from rollcast.rendering.validation import check_side_by_side, check_video, resolve_envs
 from rollcast.rollout.episode import Episode
 from rollcast.rollout.runner import EpisodeReplayer, EpisodeRunner
 from rollcast.rollout.trace import (
@@ -69,7 +69,7 @@ def finish_job(
         episodes = collector.collect(read_parts(spec, parts, fetch))
         first = spec.variants[0].name
         kept = select(episodes, first, worst=spec.keep == "worst")
-        chosen, videos = kept[first].result, Videos([], [])
+        chosen, videos = kept[first].result, Videos([], [], [])
         if spec.video:
             replayers = {
                 name: runner.replayer(episode_from_json(kept[name].trace))
@@ -80,13 +80,22 @@ def finish_job(
         return collector.finish(videos, chosen.seed if spec.keeps_one else None, found)
 
 
-def replay(trace: Trace, video: VideoSpec, context: RunContext) -> Result:
-    """Record a trace's episodes from their actions. The result has the trace's own returns."""
+def replay(
+    trace: Trace, video: VideoSpec, context: RunContext, loaded: Iterable[Policy] = ()
+) -> Result:
+    """Record a trace's episodes from their actions. The result has the trace's own returns.
+
+    `loaded` are the files of its policies, for an overlay that needs them.
+    """
     replayers, results = {}, []
+    by_version = {policy.version: policy for policy in loaded}
     for name, policy in trace.policies.items():
         episodes = {seed: by_policy[name] for seed, by_policy in trace.episodes.items()}
         predicted = all(episode.predicted_rewards is not None for episode in episodes.values())
-        check_overlay_needs(video, reward_model=predicted)
+        file = by_version.get(policy.version or "")
+        has_policy = bool(file or (by_version and not policy.version))
+        hint = f" Give the file of {name}, version {policy.version}, with --policy-file."
+        check_video(video, hint * bool(policy.version), reward_model=predicted, policy=has_policy)
         if not policy.environment.id:
             raise InvalidInputError(
                 "This trace cannot be replayed, because a function made its environment. "
@@ -94,7 +103,7 @@ def replay(trace: Trace, video: VideoSpec, context: RunContext) -> Result:
             )
         env_factory = EnvFactory.resolve(policy.environment, context.allow_list)
         check_side_by_side(env_factory, len(trace.policies))
-        replayers[name] = EpisodeReplayer(env_factory, policy.manifest, episodes)
+        replayers[name] = EpisodeReplayer(env_factory, policy.manifest, episodes, file)
         results.append([EpisodeResult.of(name, episode) for episode in episodes.values()])
     return Result.of(results, **record(replayers, list(trace.episodes), video, context)._asdict())
 
@@ -158,7 +167,8 @@ class _ResultCollector:
         self._trace.finish(format_version=version, policies=policies, kept=kept)
         recipes = {name: policy.environment for name, policy in policies.items()}
         result = analyse(self._spec, self._results, recipes)
-        return result.model_copy(update={"kept": kept, "found": found} | videos._asdict())
+        fields = {"kept": kept, "found": found, "warnings": result.warnings + videos.warnings}
+        return result.model_copy(update=videos._asdict() | fields)
 
     def close(self) -> None:
         self._trace.close()

@@ -64,7 +64,9 @@ def report(result: Result, comparisons: Sequence[Comparison]) -> Iterator[Table 
         verdict = {None: "Kept", True: "Found", False: "Not found. The best was"}[result.found]
         yield f"{verdict} seed {kept.seed}, with a return of {kept.episode_return:g}"
     for video in result.videos:
-        yield f"{video.url}: {video.width}×{video.height}, {video.seconds:.1f} seconds"
+        length = f"{video.seconds:.1f} seconds" if video.seconds else f"{video.frames} stills"
+        steps = [f", steps {c.start_step} to {c.end_step} of seed {c.seed}" for c in video.clips]
+        yield f"{video.url}: {video.width}×{video.height}, {length}{''.join(steps)}"
     if gate := result.gate:
         yield " ".join([f"The gate {'passed' if gate.passed else 'failed'}.", *gate.reasons])
 

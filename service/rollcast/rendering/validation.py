@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from rollcast.envs.capture import FrameCapture
 from rollcast.envs.factory import EnvFactory, EnvFunction
-from rollcast.errors import InvalidInputError
+from rollcast.errors import InvalidInputError, TooLargeError
 from rollcast.policy.manifest import Kind, Manifest
 from rollcast.policy.recipe import (
     ActionDelay,
@@ -21,12 +21,13 @@ from rollcast.policy.recipe import (
 from rollcast.rendering.spec import EvalSpec, JobSpec, Variant
 from rollcast.settings import AllowList, Limits
 from rollcast.utils.process import run_in_subprocess
-from rollcast.video.layout import Layout, Size
+from rollcast.video.layout import Size, choose_layout
 from rollcast.video.options import VideoSpec
 from rollcast.video.overlays import overlay_class
 
 _EXTREME_FRAMES = (Size(800, 800), Size(800, 100), Size(100, 800))
 _PROBE_TIMEOUT = 20
+_NEEDS = {"reward_model": "a job with a reward model", "policy": "the policy's network"}
 
 _probing = threading.Lock()  # A burst of submissions must not start a process each.
 
@@ -43,8 +44,9 @@ def validate_job(
 ) -> None:
     """Refuse a job that is known to fail. `manifests` lacks only the random policy."""
     video, count = spec.video, spec.variant_count
-    may_be_too_large = video is not None and any(
-        max(Layout(video, frame, count).size) > limits.max_video_side for frame in _EXTREME_FRAMES
+    shown = [manifests.get(variant.policy) for variant in spec.variants]
+    may_be_too_large = video is not None and not all(
+        _fits(video, frame, shown, limits) for frame in _EXTREME_FRAMES
     )
     factories = resolve_envs(spec, spec.variants, manifests, allow_list)
     # Each probe starts a process, so a sweep is tried only at its first value.
@@ -64,7 +66,15 @@ def validate_job(
         if misfit:
             raise InvalidInputError(str(misfit), field=misfit.field)
         if video and frame:
-            Layout(video, frame, count).within(limits)
+            choose_layout(video, frame, shown, limits)
+
+
+def _fits(video: VideoSpec, frame: Size, manifests: list[Manifest | None], limits: Limits) -> bool:
+    try:
+        choose_layout(video, frame, manifests, limits)
+    except TooLargeError:
+        return False
+    return True
 
 
 def resolve_envs(
@@ -84,7 +94,10 @@ def resolve_envs(
         if name == spec.reward_model:
             check_kind(name, manifest, "reward_model", "reward_model")
     if spec.video:
-        check_overlay_needs(spec.video, reward_model=bool(spec.reward_model))
+        has_policy = (
+            any(name in manifests for name in spec.policies) or len(variants) < spec.variant_count
+        )
+        check_video(spec.video, reward_model=bool(spec.reward_model), policy=has_policy)
     recipes = {name: manifest.environment for name, manifest in manifests.items()}
     first_recipe = next(iter(recipes.values()), Recipe())
     env_factories = {}
@@ -102,13 +115,15 @@ def resolve_envs(
     return env_factories
 
 
-def check_overlay_needs(video: VideoSpec, **available: bool) -> None:
-    """Refuse an overlay that needs something that the job lacks. Each keyword is a `Need`."""
+def check_video(video: VideoSpec, policy_hint: str = "", **available: bool) -> None:
+    """Refuse options that do not fit the format, or need what the job lacks, as keywords say."""
+    if video.stills and video.format != "png":
+        raise InvalidInputError("video.stills: Only a png has stills.", field="video.stills")
     for name in video.overlays:
         for need in overlay_class(name).needs:
             if not available[need]:
                 raise InvalidInputError(
-                    f"The overlay {name} needs a job with a {need.replace('_', ' ')}.",
+                    f"The overlay {name} needs {_NEEDS[need]}.{policy_hint * (need == 'policy')}",
                     field="video.overlays",
                 )
 

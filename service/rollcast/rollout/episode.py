@@ -38,6 +38,8 @@ class Episode:
     predicted_rewards: Array | None = None
     info: Mapping[str, float] = field(default_factory=dict)
     """Numbers from the last step's `info`."""
+    life_lost_steps: tuple[int, ...] = ()
+    """The steps after which `info["lives"]` had fallen, counted from 1."""
 
     @property
     def columns(self) -> Columns:

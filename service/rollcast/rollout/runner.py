@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from numbers import Real
 
 import numpy as np
 
@@ -41,6 +42,8 @@ class VectorRollout:
         self.buffer = RolloutBuffer(len(envs))
         starts = [env.reset(seed=seed) for env, seed in zip(envs, seeds, strict=True)]
         self.active = ActiveEnvs(envs, *zip(*starts, strict=True))
+        self._lives = [info.get("lives") for info in self.active.infos]
+        self._life_lost_steps: list[list[int]] = [[] for _ in envs]
 
     def has_ended(self, index: int) -> bool:
         return index in self._endings
@@ -55,7 +58,8 @@ class VectorRollout:
                 f"{bad[0] + 1} of seed {self._seeds[index]}.",
                 field="env",
             )
-        return Episode(self._seeds[index], ending, final_checksum, **columns, info=info)
+        seed, lost = self._seeds[index], tuple(self._life_lost_steps[index])
+        return Episode(seed, ending, final_checksum, **columns, info=info, life_lost_steps=lost)
 
     def step(self) -> int:
         """Advance every episode that has not ended, and return how many those were."""
@@ -70,12 +74,20 @@ class VectorRollout:
         self.active = ActiveEnvs(envs, observations, infos)
         columns["rewards"] = np.array(rewards, np.float64).reshape(len(envs))
         self.buffer.append(self._indices, columns)
+        if "lives" in infos[0]:
+            self._count_lives()
         if any(resets := [info.get(RESET_AGENT, False) for info in infos]):
             for source in self._sources:
                 source.reset(np.array(resets))
         if any(terminated) or any(truncated) or self.buffer.steps == self._max_steps:
             self._remove_ended(terminated, truncated)
         return len(envs)
+
+    def _count_lives(self) -> None:
+        for index, info in zip(self._indices, self.active.infos, strict=True):
+            before, self._lives[index] = self._lives[index], (lives := info.get("lives"))
+            if isinstance(before, Real) and isinstance(lives, Real) and lives < before:
+                self._life_lost_steps[index].append(self.buffer.steps)
 
     def _remove_ended(self, terminated: Sequence[bool], truncated: Sequence[bool]) -> None:
         remaining = []
@@ -186,7 +198,9 @@ class EpisodeRunner:
 
     def replayer(self, episode: Episode) -> "EpisodeReplayer":
         """A source that repeats one of this runner's episodes."""
-        return EpisodeReplayer(self.env_factory, self.manifest, {episode.seed: episode})
+        return EpisodeReplayer(
+            self.env_factory, self.manifest, {episode.seed: episode}, self.policy
+        )
 
 
 @dataclass(frozen=True)
@@ -197,11 +211,17 @@ class EpisodeReplayer:
     manifest: Manifest | None
     episodes: Mapping[int, Episode]
     """By seed."""
+    policy: Policy | None = None
+    """It chooses no action here, but an overlay may need it."""
 
     def start(self, envs: Sequence[Env], seeds: Sequence[int]) -> VectorRollout:
         """Begin to replay the episode of one seed, in one environment."""
         (episode,) = (self.episodes[seed] for seed in seeds)
         return VectorRollout([RecordedSource(episode)], envs, seeds, episode.steps)
+
+    def replayer(self, episode: Episode) -> "EpisodeReplayer":
+        """A source that repeats one episode, as this one replayed it."""
+        return replace(self, episodes={episode.seed: episode})
 
     def diverges_at(self, replayed: Episode) -> int | None:
         """The step by which a replay differed from the recorded episode, if it did."""

@@ -15,6 +15,7 @@ from rollcast.errors import InvalidInputError, format_error, from_validation
 from rollcast.policy.manifest import Manifest
 from rollcast.policy.recipe import Recipe
 from rollcast.rollout.episode import Episode
+from rollcast.rollout.events import find_events
 from rollcast.rollout.runner import EpisodeRunner
 from rollcast.utils.model import FrozenModel
 from rollcast_client.files import read_file
@@ -118,6 +119,7 @@ def _to_document(policy: str, episode: Episode) -> dict[str, Any]:
         "trajectory_sha256": episode.trajectory_sha256,
         "fingerprint": episode.final_obs_checksum,
         "action_dtype": episode.actions.dtype.name,
+        "events": [event._asdict() for event in find_events(episode)],
     }
     for name, column in episode.columns.items():
         stored = column.astype(float).round(_DECIMALS) if name in _ROUNDED else column
@@ -144,4 +146,7 @@ def _episode(each: dict[str, Any]) -> Episode:
         raise ValueError(f"the columns of seed {each['seed']} are empty or differ in length")
     info = {key: float(number) for key, number in each.get("info", {}).items()}
     checksum = float(each["fingerprint"])
-    return Episode(int(each["seed"]), each["ended_by"], checksum, **columns, info=info)
+    events = each.get("events", ())
+    lost = tuple(int(event["step"]) for event in events if event["kind"] == "life_lost")
+    seed, ending = int(each["seed"]), each["ended_by"]
+    return Episode(seed, ending, checksum, **columns, info=info, life_lost_steps=lost)

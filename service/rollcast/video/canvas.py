@@ -1,54 +1,89 @@
-"""Drawing text, lines and images on a frame."""
+"""Drawing text, lines and images on a frame, in a theme's colours."""
 
 from functools import lru_cache
+from pathlib import Path
 from typing import Literal
 
 import cv2
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from rollcast.video.options import ThemeName
 from rollcast_client.types import Array
 
-Colour = tuple[int, int, int]
+Colour = Literal[
+    "background", "surface", "track", "faint", "muted", "text",
+    "blue", "blue_bar", "green", "amber", "amber_bar", "red",
+]  # fmt: skip
 
-BACKGROUND: Colour = (17, 20, 26)
-SURFACE: Colour = (27, 31, 40)
-TRACK: Colour = (42, 48, 61)
-FAINT: Colour = (80, 91, 112)
-MUTED: Colour = (154, 164, 182)
-FOREGROUND: Colour = (240, 243, 248)
-BLUE: Colour = (86, 164, 255)
-DEEP_BLUE: Colour = (36, 108, 208)
-GREEN: Colour = (78, 206, 148)
-AMBER: Colour = (250, 184, 72)
+THEMES: dict[ThemeName, dict[Colour, tuple[int, int, int]]] = {
+    "dark": {
+        "background": (17, 20, 26),
+        "surface": (27, 31, 40),
+        "track": (42, 48, 61),
+        "faint": (80, 91, 112),
+        "muted": (154, 164, 182),
+        "text": (240, 243, 248),
+        "blue": (86, 164, 255),
+        "blue_bar": (36, 108, 208),
+        "green": (78, 206, 148),
+        "amber": (250, 184, 72),
+        "amber_bar": (176, 100, 16),
+        "red": (255, 106, 106),
+    },
+    "light": {
+        "background": (255, 255, 255),
+        "surface": (245, 246, 248),
+        "track": (228, 231, 236),
+        "faint": (184, 191, 203),
+        "muted": (86, 95, 110),
+        "text": (20, 24, 31),
+        "blue": (21, 96, 200),
+        "blue_bar": (132, 182, 248),
+        "green": (16, 132, 84),
+        "amber": (186, 104, 0),
+        "amber_bar": (250, 184, 96),
+        "red": (204, 36, 44),
+    },
+}
 
+_FONT = Path(__file__).parent / "font/Roboto-Regular.ttf"
 _SUBPIXEL_BITS = 4
+_MIN_TEXT_SIZE = 9
+_ALIGNMENTS = {"left": 0, "centre": 0.5, "right": 1}
 
 
 class Canvas:
     """Draws in place on part of a frame. Lengths are in points, which `zoom` turns into pixels."""
 
-    def __init__(self, pixels: Array, zoom: float) -> None:
-        self._pixels, self._zoom = pixels, zoom
+    def __init__(self, pixels: Array, zoom: float, theme: ThemeName) -> None:
+        self._pixels, self._zoom, self._theme = pixels, zoom, theme
         self.height, self.width = (side / zoom for side in pixels.shape[:2])
 
     def region(self, x: float, y: float, width: float, height: float) -> "Canvas":
         """A canvas for a rectangle within this one."""
-        left, top, right, bottom = (round(n * self._zoom) for n in (x, y, x + width, y + height))
-        return Canvas(self._pixels[top:bottom, left:right], self._zoom)
+        edges = (x, y, x + width, y + height)
+        left, top, right, bottom = (max(0, round(edge * self._zoom)) for edge in edges)
+        return Canvas(self._pixels[top:bottom, left:right], self._zoom, self._theme)
+
+    def inset(self, x: float, y: float) -> "Canvas":
+        return self.region(x, y, self.width - 2 * x, self.height - 2 * y)
 
     def fill(self, colour: Colour) -> None:
         if self._pixels.size:
-            cv2.rectangle(self._pixels, (0, 0), self._pixels.shape[1::-1], colour, cv2.FILLED)
+            rgb = THEMES[self._theme][colour]
+            cv2.rectangle(self._pixels, (0, 0), self._pixels.shape[1::-1], rgb, cv2.FILLED)
 
     def line(self, xs: Array, ys: Array, colour: Colour) -> None:
         points = np.column_stack([xs, ys]) * (self._zoom * 2**_SUBPIXEL_BITS)
         lines, thickness = [points.astype(np.int32)], max(1, int(self._zoom))
-        cv2.polylines(self._pixels, lines, False, colour, thickness, cv2.LINE_AA, _SUBPIXEL_BITS)
+        rgb = THEMES[self._theme][colour]
+        cv2.polylines(self._pixels, lines, False, rgb, thickness, cv2.LINE_AA, _SUBPIXEL_BITS)
 
     def image(self, image: Array) -> None:
         """Draw an image as large as it fits."""
-        fit(image, self._pixels)
+        if self._pixels.size:
+            fit(image, self._pixels)
 
     def text_width(self, text: str, size: float) -> float:
         return len(_text_mask(text, round(size * self._zoom))[0]) / self._zoom
@@ -58,17 +93,30 @@ class Canvas:
         x: float,
         middle: float,
         text: str,
-        colour: Colour = FOREGROUND,
+        colour: Colour = "text",
         size: float = 12,
-        align: Literal["left", "right"] = "left",
+        align: Literal["left", "centre", "right"] = "left",
     ) -> None:
         """Draw one line of text, centred on the height `middle`. What does not fit is cut off."""
         coverage = _text_mask(text, round(size * self._zoom))
         height, width = coverage.shape[:2]
-        left = max(0, round(x * self._zoom) - (width if align == "right" else 0))
+        left = max(0, round(x * self._zoom - _ALIGNMENTS[align] * width))
         top = max(0, round(middle * self._zoom - height / 2))
         under = self._pixels[top : top + height, left : left + width]
-        under[...] = under + coverage[: under.shape[0], : under.shape[1]] * (colour - under)
+        rgb = THEMES[self._theme][colour]
+        under[...] = under + coverage[: under.shape[0], : under.shape[1]] * (rgb - under)
+
+    def caption(self, text: str, size: float, align: Literal["left", "centre"] = "left") -> None:
+        """Draw a user's text across the canvas. A long one shrinks, and then is cut short."""
+        while size > _MIN_TEXT_SIZE and self.text_width(text, size) > self.width:
+            size -= 1
+        while len(text) > 1 and self.text_width(text, size) > self.width:
+            text = text[:-2] + "…"
+        self.text(_ALIGNMENTS[align] * self.width, self.height / 2, text, size=size, align=align)
+
+
+def blank_image(width: int, height: int, theme: ThemeName) -> Array:
+    return np.full((height, width, 3), THEMES[theme]["background"], np.uint8)
 
 
 def fit(image: Array, target: Array) -> None:
@@ -92,6 +140,14 @@ def format_number(number: float) -> str:
     return f"{number:z,.0f}" if abs(number) >= 1000 else f"{number:z.2f}"
 
 
+def missing_glyphs(text: str) -> str:
+    """The characters of `text` that the font draws as an empty box."""
+    box = _text_mask("\U0010ffff", 24)
+    return "".join(
+        each for each in dict.fromkeys(text) if np.array_equal(_text_mask(each, 24), box)
+    )
+
+
 @lru_cache(2048)
 def _text_mask(text: str, size: int) -> Array:
     """How much of each pixel the text covers. FreeType is slow, and most texts come again."""
@@ -102,5 +158,5 @@ def _text_mask(text: str, size: int) -> Array:
 
 
 @lru_cache(16)
-def _font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
-    return ImageFont.load_default(size)
+def _font(size: int) -> ImageFont.FreeTypeFont:
+    return ImageFont.truetype(_FONT, size, layout_engine=ImageFont.Layout.BASIC)

@@ -1,99 +1,39 @@
 """Recording episodes, live or replayed, into one video file."""
 
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Protocol
 
-from rollcast.envs.backends.base import Env
-from rollcast.envs.capture import CapturedFrame, FrameCapture
-from rollcast.envs.spaces import action_labels
-from rollcast.rollout.episode import Columns, Episode
-from rollcast.rollout.runner import EpisodeSource
+from rollcast.rollout.episode import Episode
 from rollcast.rollout.trace import EpisodeWriter, episode_to_json
 from rollcast.settings import Limits
+from rollcast.video.clip import Clip
 from rollcast.video.compositor import AnnotatedFrame, Compositor
 from rollcast.video.encoder import Encoder, VideoInfo
-from rollcast.video.layout import Layout, Size
+from rollcast.video.layout import Layout, choose_layout
 from rollcast.video.options import VideoSpec
-from rollcast.video.overlays import overlay_class
-from rollcast.video.overlays.base import Step
-from rollcast.video.timing import FrameTimer, TimedFrame, synchronize
+from rollcast.video.renderer import OnSteps, Renderer
+from rollcast.video.strip import Strip
+from rollcast.video.timing import FrameTimer, TimedFrame, synchronize, within
 from rollcast_client.types import Array
 
-TIMELINE_FORMAT_VERSION = 1
-
-Track = Iterator[TimedFrame[AnnotatedFrame]]
+# In format 2, a step that is not shown has no time.
+WHOLE_TIMELINE_FORMAT, CLIP_TIMELINE_FORMAT = 1, 2
+_SECONDS_PER_STILL = 1
 
 FrameCallback = Callable[[Array, float], None]
 """Receives each of a video's frames, and the seconds that it lasts."""
 
-
-class Renderer(Protocol):
-    """One policy's part of a video."""
-
-    frame_size: Size
-    fps: float
-    action_labels: list[str]
-
-    @property
-    def episode(self) -> Episode:
-        """It is known once the frames have run out."""
-
-    def frames(self, on_steps: Callable[[int], None]) -> Track: ...
-
-
-class EpisodeRenderer:
-    """Runs one episode in `env`, and yields its frames as it goes."""
-
-    def __init__(self, source: EpisodeSource, env: Env, seed: int, video: VideoSpec) -> None:
-        self._video = video
-        self._capture = FrameCapture(env, "step" if video.pause else video.capture)
-        self.rollout = source.start([env], [seed])
-        self._pending = self._capture.drain()
-        self._overlays = {
-            name: overlay_class(name)(env, seed, source.manifest) for name in video.overlays
-        }
-        self.frame_size, self.fps = Size.of(self._pending[0].image), self._capture.fps
-        self.action_labels = action_labels(env)
-
-    @property
-    def episode(self) -> Episode:
-        return self.rollout.episode(0)
-
-    def frames(self, on_steps: Callable[[int], None]) -> Track:
-        """Show each decision from the frame that it was made on, until the next is made."""
-        step = self._observe(0, reward=0)
-        while not step.is_last:
-            on_steps(self.rollout.step())
-            history = self.rollout.buffer.read(0, step.number + 1)
-            *shown, newest = self._pending + self._capture.drain()
-            yield from (self._annotate(frame, step, history) for frame in shown)
-            self._pending = [newest]
-            step = self._observe(step.number + 1, history["rewards"][-1])
-        yield self._annotate(newest, step, history)
-
-    def _observe(self, number: int, reward: float) -> Step:
-        _, (observation,), (info,) = self.rollout.active
-        step = Step(number, observation, reward, info, self.rollout.has_ended(0))
-        for overlay in self._overlays.values():
-            overlay.observe(step)
-        return step
-
-    def _annotate(
-        self, frame: CapturedFrame, step: Step, history: Columns
-    ) -> TimedFrame[AnnotatedFrame]:
-        rate = self._video.fixed_rate
-        seconds = 1 / rate if rate else frame.seconds / self._video.speed
-        annotated = AnnotatedFrame(frame.image, step.number, self._overlays, history)
-        return TimedFrame(annotated, seconds)
+_Frames = Iterator[TimedFrame[list[AnnotatedFrame]]]
 
 
 class VideoRecorder(ExitStack):
     """Writes a video to `path`, and beside it its poster (PNG) and its timeline (JSON).
 
-    The timeline holds each episode's steps, and when the video shows them. Use the recorder as a
-    context manager, and call `finish` within the block.
+    The timeline holds each episode's steps, and when the video shows them. A strip holds one
+    episode, and is its own poster. Use the recorder as a context manager, and call `finish` within
+    the block.
     """
 
     def __init__(
@@ -104,59 +44,75 @@ class VideoRecorder(ExitStack):
         self._path, self._video, self._limits, self._on_frame = path, video, limits, on_frame
         self._timeline = self.enter_context(closing(EpisodeWriter(path.with_suffix(".json"))))
         self._layout: Layout | None = None
-
-    def record(
-        self, sources: Mapping[str, EpisodeSource], seed: int, on_steps: Callable[[int], None]
-    ) -> dict[str, Episode]:
-        """Append each source's episode of `seed`, side by side, and return the episodes."""
-        with ExitStack() as envs:
-            renderers = {}
-            for name, source in sources.items():
-                env = envs.enter_context(source.env_factory.make("rgb_array"))
-                renderers[name] = EpisodeRenderer(source, env, seed, self._video)
-            return self.add(renderers, on_steps)
+        self._strip: Strip | None = None
 
     def add(
         self,
         renderers: Mapping[str, Renderer],
-        on_steps: Callable[[int], None],
+        on_steps: OnSteps,
+        clip: Clip | None,
         shares_game: bool = False,
     ) -> dict[str, Episode]:
         """Append the renderers' frames, side by side, and return their episodes."""
-        self._layout = self._layout or self._open(list(renderers.values()), shares_game)
-        tracks = [renderer.frames(on_steps) for renderer in renderers.values()]
-        step_times, episodes = self._encode(tracks, Compositor(self._layout, renderers)), {}
+        self._layout = self._layout or self._open(list(renderers.values()), clip, shares_game)
+        frames = synchronize([each.frames(on_steps, clip) for each in renderers.values()])
+        compositor = Compositor(self._layout, self._video, renderers)
+        step_times: list[dict[int, float]] = [{} for _ in renderers]
+        if self._strip and clip:
+            self._add_stills(self._strip, frames, clip, compositor)
+        else:
+            shown = within(frames, clip.windows, self._timer.skip) if clip else frames
+            self._encode(shown, compositor, step_times)
+        deque(frames, maxlen=0)  # The rest is played too, so that a replay is checked to its end.
+        episodes = {}
         for (name, renderer), times in zip(renderers.items(), step_times, strict=True):
             episodes[name] = episode = renderer.episode
-            labels = renderer.action_labels
+            seconds = [times.get(step) for step in range(episode.steps + 1)]
+            labels = renderer.context.names.actions
             self._timeline.append(
-                episode_to_json(name, episode, seconds=times, action_names=labels)
+                episode_to_json(name, episode, seconds=seconds, action_names=labels)
             )
         return episodes
 
     def finish(self) -> VideoInfo:
-        """Complete the three files."""
-        self._timeline.finish(format_version=TIMELINE_FORMAT_VERSION)
-        return self._encoder.finish(self.poster)
+        """Complete the files."""
+        is_clip = self._video.is_clip
+        self._timeline.finish(
+            format_version=CLIP_TIMELINE_FORMAT if is_clip else WHOLE_TIMELINE_FORMAT
+        )
+        return self._strip.save(self._path) if self._strip else self._encoder.finish(self.poster)
 
-    def _open(self, renderers: list[Renderer], shares_game: bool) -> Layout:
-        """Start the video. Its size and rate are only known once a game has been rendered."""
-        first = renderers[0]
-        layout = Layout(self._video, first.frame_size, len(renderers), shares_game)
-        layout.within(self._limits)
-        self._timer = FrameTimer(self._video, first.fps)
-        encoder = Encoder(self._path, self._video.format, self._timer.rate)
-        self._encoder = self.enter_context(closing(encoder))
+    def _open(self, renderers: list[Renderer], clip: Clip | None, shares_game: bool) -> Layout:
+        """Start the file. Its size and rate are only known once a game has been rendered."""
+        first, video = renderers[0], self._video
+        manifests = [renderer.context.manifest for renderer in renderers]
+        layout = choose_layout(video, first.frame_size, manifests, self._limits, shares_game)
+        if video.format == "png" and clip:
+            self._strip = Strip(video, layout, len(clip.windows), self._limits)
+        else:
+            self._timer = FrameTimer(video, first.fps)
+            encoder = Encoder(self._path, video.format, self._timer.rate)
+            self._encoder = self.enter_context(closing(encoder))
         return layout
 
-    def _encode(self, tracks: list[Track], compositor: Compositor) -> list[list[float]]:
-        """Encode the tracks to their ends, and return when each of their steps is first shown."""
-        step_times: list[list[float]] = [[] for _ in tracks]
-        for frames, ticks in self._timer.resample(synchronize(tracks)):
-            for frame, times in zip(frames, step_times, strict=True):
-                times += [round(self._encoder.seconds, 3)] * (frame.step + 1 - len(times))
-            image = compositor.compose(frames)
+    def _add_stills(
+        self, strip: Strip, frames: _Frames, clip: Clip, compositor: Compositor
+    ) -> None:
+        for shown, _ in within(frames, clip.windows):
+            strip.add(image := compositor.compose(shown), shown[0].step)
+            if self._on_frame:
+                self._on_frame(image, _SECONDS_PER_STILL)
+
+    def _encode(
+        self, frames: _Frames, compositor: Compositor, step_times: list[dict[int, float]]
+    ) -> None:
+        """Encode the frames, and note when each policy's steps are first shown."""
+        for shown, ticks in self._timer.resample(frames):
+            for frame, times in zip(shown, step_times, strict=True):
+                unseen = frame.step if self._video.is_clip else 0
+                for step in range(next(reversed(times), unseen - 1) + 1, frame.step + 1):
+                    times[step] = round(self._encoder.seconds, 3)
+            image = compositor.compose(shown)
             self._encoder.add(image, ticks)
             if self._on_frame:
                 self._on_frame(image, float(ticks / self._timer.rate))
-        return step_times

@@ -1,6 +1,6 @@
 """How long each frame is shown."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from fractions import Fraction
 from math import ceil
 from typing import Generic, NamedTuple, TypeVar
@@ -11,7 +11,8 @@ from rollcast.video.options import VideoSpec
 Frame = TypeVar("Frame")
 
 _SCREEN_HERTZ = 60
-_EPSILON = 1e-9
+EPSILON = 1e-6
+"""Times that differ by less, in seconds, differ only by rounding."""
 
 
 class TimedFrame(NamedTuple, Generic[Frame]):
@@ -19,6 +20,21 @@ class TimedFrame(NamedTuple, Generic[Frame]):
 
     frame: Frame
     seconds: float
+
+
+class Window(NamedTuple):
+    """A stretch of a video, in seconds."""
+
+    start: float
+    stop: float
+
+
+def drops_frames(spec: VideoSpec, simulator_fps: float) -> bool:
+    """Whether a viewer would miss some of the simulator's frames. FFV1 is left exact."""
+    max_rate = GIF_RATE / GIF_MIN_TICKS if spec.format == "gif" else _SCREEN_HERTZ
+    is_too_fast = round(spec.fixed_rate or simulator_fps * spec.speed) > max_rate
+    is_sparse = spec.capture == "step" or spec.pause is not None or spec.format == "png"
+    return spec.format != "mkv" and (is_too_fast or is_sparse)
 
 
 class FrameTimer:
@@ -45,10 +61,14 @@ class FrameTimer:
             self._ticks += self._min_ticks
             yield frame, self._min_ticks
         # As copies, because some players and converters ignore one long frame's duration.
-        copies = ceil(self._hold / max(seconds, 1 / _SCREEN_HERTZ) - _EPSILON)
+        copies = ceil(self._hold / max(seconds, 1 / _SCREEN_HERTZ) - EPSILON)
         for _ in range(copies):
             if ticks := self._advance(self._hold / copies):
                 yield frame, ticks
+
+    def skip(self, seconds: float) -> None:
+        """Pass a frame that a clip leaves out, so that it drops those that the whole video does."""
+        self._advance(seconds)
 
     def _advance(self, seconds: float) -> int:
         self._seconds += seconds
@@ -57,6 +77,25 @@ class FrameTimer:
             return 0
         self._ticks += ticks
         return ticks
+
+
+def within(
+    frames: Iterator[TimedFrame[Frame]],
+    windows: Iterable[Window],
+    on_skip: Callable[[float], None] = lambda seconds: None,
+) -> Iterator[TimedFrame[Frame]]:
+    """Yield the frames that begin in the windows, and read none past the last of those.
+
+    A frame's panels change once the next is read, so the caller must draw it before that.
+    """
+    elapsed = 0.0
+    for start, stop in windows:
+        while elapsed < stop - EPSILON and (timed := next(frames, None)):
+            if elapsed > start - EPSILON:
+                yield timed
+            else:
+                on_skip(timed.seconds)
+            elapsed += timed.seconds
 
 
 def synchronize(tracks: Sequence[Iterator[TimedFrame[Frame]]]) -> Iterator[TimedFrame[list[Frame]]]:
@@ -69,7 +108,7 @@ def synchronize(tracks: Sequence[Iterator[TimedFrame[Frame]]]) -> Iterator[Timed
         yield TimedFrame(frames.copy(), seconds)
         for index in list(seconds_left):
             seconds_left[index] -= seconds
-            if seconds_left[index] > _EPSILON:
+            if seconds_left[index] > EPSILON:
                 continue
             if following := next(tracks[index], None):
                 frames[index], seconds_left[index] = following

@@ -26,6 +26,7 @@ class AtariBackend(EnvBackend):
     """Atari 2600 games, through ale-py."""
 
     max_envs = 8
+    flickers = True
 
     def resolve_id(self, env_id: str) -> str | None:
         return env_id if id_settings(env_id) else None

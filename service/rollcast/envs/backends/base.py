@@ -37,6 +37,8 @@ class EnvBackend(ABC):
 
     max_envs = 64
     """How many of its environments may be open in one process."""
+    flickers = False
+    """Whether its games may draw an object only on every other frame."""
 
     @abstractmethod
     def resolve_id(self, env_id: str) -> str | None:

@@ -29,6 +29,7 @@ class RetroBackend(EnvBackend):
     """The games whose ROMs stable-retro has imported."""
 
     max_envs = 1  # A process has room for one emulator.
+    flickers = True
 
     def resolve_id(self, env_id: str) -> str | None:
         if not (parts := _ID.fullmatch(env_id)):

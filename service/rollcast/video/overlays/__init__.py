@@ -18,6 +18,8 @@ OVERLAYS = {
     "predicted_reward": "rollcast.video.overlays.graphs:PredictedRewardOverlay",
     "observation": "rollcast.video.overlays.observation:ObservationOverlay",
     "mission": "rollcast.video.overlays.text:MissionOverlay",
+    "saliency": "rollcast.video.overlays.saliency:SaliencyOverlay",
+    "events": "rollcast.video.overlays.events:EventsOverlay",
 }
 
 

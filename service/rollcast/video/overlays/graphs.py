@@ -3,17 +3,7 @@
 import numpy as np
 
 from rollcast.rollout.episode import Columns
-from rollcast.video.canvas import (
-    AMBER,
-    BLUE,
-    FAINT,
-    GREEN,
-    MUTED,
-    TRACK,
-    Canvas,
-    Colour,
-    format_number,
-)
+from rollcast.video.canvas import Canvas, Colour, format_number
 from rollcast.video.overlays.base import Overlay, draw_heading, draw_placeholder
 from rollcast_client.types import Array
 
@@ -25,14 +15,14 @@ class ValueOverlay(Overlay):
     """The policy's estimate of each state's value."""
 
     def draw(self, canvas: Canvas, history: Columns) -> None:
-        _draw_graph(canvas, "Value", history.get("values"), BLUE)
+        _draw_graph(canvas, "Value", history.get("values"), "blue")
 
 
 class RewardOverlay(Overlay):
     """The rewards that have been received so far."""
 
     def draw(self, canvas: Canvas, history: Columns) -> None:
-        _draw_graph(canvas, "Reward", history["rewards"][: self.step.number], GREEN)
+        _draw_graph(canvas, "Reward", history["rewards"][: self.step.number], "green")
 
 
 class PredictedRewardOverlay(Overlay):
@@ -41,7 +31,7 @@ class PredictedRewardOverlay(Overlay):
     needs = ("reward_model",)
 
     def draw(self, canvas: Canvas, history: Columns) -> None:
-        _draw_graph(canvas, "Predicted reward", history.get("predicted_rewards"), AMBER)
+        _draw_graph(canvas, "Predicted reward", history.get("predicted_rewards"), "amber")
 
 
 def _draw_graph(canvas: Canvas, title: str, series: Array | None, colour: Colour) -> None:
@@ -62,8 +52,8 @@ def _draw_graph(canvas: Canvas, title: str, series: Array | None, colour: Colour
     if top + _TICK_SIZE < zero < bottom - _TICK_SIZE:
         ticks[0] = zero
     for tick, y in ticks.items():
-        body.text(_AXIS_WIDTH - 4, y, format_number(tick), MUTED, _TICK_SIZE, "right")
-        body.region(_AXIS_WIDTH, y, body.width, 1).fill(FAINT if tick == 0 else TRACK)
+        body.text(_AXIS_WIDTH - 4, y, format_number(tick), "muted", _TICK_SIZE, "right")
+        body.region(_AXIS_WIDTH, y, body.width, 1).fill("faint" if tick == 0 else "track")
     recent = series[-_STEPS_SHOWN:]
     xs = np.linspace(_AXIS_WIDTH, body.width - 1, _STEPS_SHOWN)[: len(recent)]
     body.line(xs, zero - recent * points_per_unit, colour)

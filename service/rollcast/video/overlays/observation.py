@@ -4,15 +4,21 @@ from math import prod
 
 import numpy as np
 
-from rollcast.envs.backends.base import RESET_AGENT, Env
+from rollcast.envs.backends.base import RESET_AGENT
 from rollcast.policy.arrays import conform_all
-from rollcast.policy.manifest import Manifest
 from rollcast.policy.pipeline import Pipeline
 from rollcast.rollout.episode import Columns
 from rollcast.rollout.sources import stack_observations
-from rollcast.video.canvas import MUTED, Canvas
-from rollcast.video.observations import as_rgb, draw_bars, newest_frame
-from rollcast.video.overlays.base import Overlay, Step, draw_heading, draw_placeholder
+from rollcast.video.bars import draw_rows, draw_upright_bars, row_capacity, signed_rows
+from rollcast.video.canvas import Canvas
+from rollcast.video.observations import as_rgb, newest_frame
+from rollcast.video.overlays.base import (
+    EpisodeContext,
+    Overlay,
+    Step,
+    draw_heading,
+    draw_placeholder,
+)
 
 
 class ObservationOverlay(Overlay):
@@ -21,10 +27,11 @@ class ObservationOverlay(Overlay):
     It runs the manifest's pipeline itself, so a replay shows it without the policy.
     """
 
-    min_height = 120
+    min_height = 136
 
-    def __init__(self, env: Env, seed: int, manifest: Manifest | None) -> None:
-        super().__init__(env, seed, manifest)
+    def __init__(self, context: EpisodeContext) -> None:
+        super().__init__(context)
+        manifest = context.manifest
         self._pipeline = manifest and Pipeline(manifest.observation_space, manifest.pipeline)
 
     def observe(self, step: Step) -> None:
@@ -38,7 +45,7 @@ class ObservationOverlay(Overlay):
         inputs = pipeline(batch, self._steps, self._stacks)
         self._steps += 1
         name = max(pipeline.outputs, key=lambda name: prod(pipeline.outputs[name].shape))
-        stack = pipeline.stacks.get(name)
+        stack, self._labels = pipeline.stacks.get(name), self.context.names.features.get(name, ())
         self._input, self._frames = inputs[name][0], 1 + stack.shape[0] if stack else 1
 
     def draw(self, canvas: Canvas, history: Columns) -> None:
@@ -47,9 +54,13 @@ class ObservationOverlay(Overlay):
         elif self._input.ndim in (2, 3):
             image = newest_frame(self._input, self._frames)
             size = f"{image.shape[1]} x {image.shape[0]}"
-            draw_heading(canvas, "Observation", size, MUTED).image(as_rgb(image))
+            draw_heading(canvas, "Observation", size).image(as_rgb(image))
         else:
-            body = draw_heading(canvas, "Observation", f"{self._input.size:,} numbers", MUTED)
+            body = draw_heading(canvas, "Observation", f"{self._input.size:,} numbers")
             numbers = self._input.ravel().astype(float)
             # Squashed, because their scales differ by orders of magnitude.
-            draw_bars(body, numbers / (1 + abs(numbers)))
+            lengths = numbers / (1 + abs(numbers))
+            if len(self._labels) == len(numbers) <= row_capacity(body):
+                draw_rows(body, signed_rows(self._labels, numbers, lengths))
+            else:
+                draw_upright_bars(body, lengths)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from rollcast.rollout.episode import Columns
-from rollcast.video.canvas import MUTED, Canvas, format_number
+from rollcast.video.canvas import Canvas, format_number
 from rollcast.video.overlays.base import Overlay, Step, draw_heading, draw_placeholder
 
 _MISSION_SIZES = (15, 13, 11, 9)
@@ -26,13 +26,13 @@ class ScoreOverlay(Overlay):
         self._lives = lives if has_lives else None
 
     def draw(self, canvas: Canvas, history: Columns) -> None:
-        canvas.text(0, 8, "Score", MUTED)
+        canvas.text(0, 8, "Score", "muted")
         canvas.text(0, 31, format_number(self._score).removesuffix(".00"), size=24)
-        lines = [f"seed {self.seed}", f"step {self.step.number:,}"]
+        lines = [f"seed {self.context.seed}", f"step {self.step.number:,}"]
         if self._lives is not None:
             lines.append(f"lives {self._lives}")
         for row, line in enumerate(lines):
-            canvas.text(canvas.width, 8 + 15 * row, line, MUTED, align="right")
+            canvas.text(canvas.width, 8 + 15 * row, line, "muted", align="right")
 
 
 class MissionOverlay(Overlay):
@@ -42,7 +42,7 @@ class MissionOverlay(Overlay):
 
     def observe(self, step: Step) -> None:
         if not step.is_last:
-            self._mission = getattr(self.env.unwrapped, "mission", None)
+            self._mission = getattr(self.context.env.unwrapped, "mission", None)
             if isinstance(step.observation, Mapping):
                 self._mission = step.observation.get("mission", self._mission)
 

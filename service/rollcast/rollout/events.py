@@ -1,0 +1,60 @@
+"""The moments of an episode that are worth a look."""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from rollcast.rollout.episode import Episode
+from rollcast_client.types import Array
+
+EventKind = Literal["life_lost", "reward", "value_drop", "end"]
+
+_OUTLIER_DEVIATIONS = 10
+_DROP_STEPS, _DROP_SHARE = 5, 0.5
+
+
+class Event(NamedTuple):
+    """Something that had happened once `step` decisions were made."""
+
+    kind: EventKind
+    step: int
+
+
+def find_events(episode: Episode) -> list[Event]:
+    """An episode's events, in the order of their steps."""
+    is_marked = _notable_rewards(episode.rewards)
+    events = [Event("life_lost", step) for step in episode.life_lost_steps]
+    events += [Event("reward", step + 1) for step in np.flatnonzero(is_marked).tolist()]
+    if episode.values is not None:
+        drops = _value_drops(episode.values, is_marked & (episode.rewards > 0))
+        events += [Event("value_drop", step) for step in drops]
+    return sorted([*events, Event("end", episode.steps)], key=lambda event: event.step)
+
+
+def _notable_rewards(rewards: Array) -> Array:
+    """Every sparse reward. Where most steps have one, only those far from the usual."""
+    if 2 * np.count_nonzero(rewards) <= len(rewards) + 1:
+        return np.asarray(rewards != 0)
+    deviations = np.abs(rewards - np.median(rewards))
+    return np.asarray(deviations > _OUTLIER_DEVIATIONS * np.median(deviations))
+
+
+def _value_drops(values: Array, is_paid: Array) -> list[int]:
+    """The steepest step of each stretch in which the value lost half of its usual size.
+
+    A value also falls when the reward that it expected is paid, which is no bad news.
+    """
+    if not np.isfinite(values).all():
+        return []
+    falls = np.where(is_paid[:-1], 0, -np.diff(values))
+    low, high = np.percentile(values, [25, 75])
+    threshold = _DROP_SHARE * max(np.median(np.abs(values)), high - low)
+    windows = sliding_window_view(np.pad(falls, (_DROP_STEPS, 0)), _DROP_STEPS)
+    ends = np.flatnonzero(windows.sum(1) > threshold)
+    steps = []
+    for stretch in np.split(ends, np.flatnonzero(np.diff(ends) > _DROP_STEPS) + 1):
+        if len(stretch):
+            first = max(0, stretch[0] - _DROP_STEPS)
+            steps.append(int(first + falls[first : stretch[-1]].argmax()) + 1)
+    return steps

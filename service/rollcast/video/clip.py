@@ -1,0 +1,92 @@
+"""Choosing the parts of an episode that a clip or a strip shows."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from rollcast.rollout.episode import Episode
+from rollcast.rollout.events import Event, find_events
+from rollcast.video.options import VideoSpec
+from rollcast.video.timing import EPSILON, Window
+
+DEFAULT_STILLS = 6
+_DEFAULT_SECONDS_AROUND = 2.5
+# Some simulators animate as they render: LunarLander's exhaust fades over 7 frames.
+_WARM_UP_STEPS = 8
+
+
+class Outline(NamedTuple):
+    """A whole episode, known before any of it is drawn.
+
+    Each list has the time at which each step begins, and then the time at which the last ends.
+    """
+
+    episode: Episode
+    simulated_seconds: Sequence[float]
+    video_seconds: Sequence[float]
+
+    @property
+    def last_step(self) -> int:
+        return len(self.video_seconds) - 2
+
+    @property
+    def events(self) -> list[Event]:
+        """A recording has no frame after its last decision, so its last events move up by one."""
+        return [Event(kind, min(step, self.last_step)) for kind, step in find_events(self.episode)]
+
+
+class Clip(NamedTuple):
+    """The first policy's steps that are shown, and their times in the whole episode's video."""
+
+    steps: range
+    windows: list[Window]
+
+    def steps_to_render(self, outline: Outline) -> set[int]:
+        """The steps of one policy's episode whose frames are needed."""
+        needed: set[int] = set()
+        for start, stop in self.windows:
+            first, last = (
+                min(bisect_right(outline.video_seconds, time) - 1, outline.last_step)
+                for time in (start, stop)
+            )
+            needed.update(range(max(0, first - _WARM_UP_STEPS), last + 1))
+        return needed
+
+
+def choose_clip(video: VideoSpec, outlines: Sequence[Outline]) -> Clip | None:
+    """Choose by the first policy's steps and events. None means that it has nothing to show."""
+    first = outlines[0]
+    last_step, times = first.last_step, first.video_seconds
+    end_step = last_step if video.end_step is None else min(video.end_step, last_step)
+    steps = range(video.start_step or 0, end_step + 1)
+    if video.around:
+        event = next((e for e in first.events if e.kind == video.around and e.step in steps), None)
+        if event is None:
+            return None
+        steps = _steps_around(event.step, first, video.around_seconds or _DEFAULT_SECONDS_AROUND)
+    if not steps:
+        return None
+    if video.format == "png":
+        shown = np.linspace(steps[0], steps[-1], min(video.stills or DEFAULT_STILLS, len(steps)))
+        starts = [times[round(step)] for step in shown.tolist()]
+        return Clip(steps, [Window(start, start + 4 * EPSILON) for start in starts])
+    is_open_ended = video.end_step is None and not video.around
+    stop = max(each.video_seconds[-1] for each in outlines) if is_open_ended else times[steps.stop]
+    return Clip(steps, [Window(times[steps.start], stop)])
+
+
+def _steps_around(step: int, outline: Outline, seconds: float) -> range:
+    starts = outline.simulated_seconds[:-1]
+    before, after = starts[step] - seconds - EPSILON, starts[step] + seconds + EPSILON
+    return range(bisect_left(starts, before), bisect_right(starts, after))
+
+
+def describe_clip(video: VideoSpec) -> str:
+    """What an episode must have to be shown."""
+    if not video.around:
+        return f"step {video.start_step}"
+    limits = {"from": video.start_step, "up to": video.end_step}
+    where = "".join(f" {word} step {step}" for word, step in limits.items() if step is not None)
+    return f"{video.around} event{where}"
