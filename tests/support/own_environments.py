@@ -78,6 +78,45 @@ class Lottery(Flicker):
         return self.observation_space.sample(), reward, True, False, {}
 
 
+class Spot(Anything):
+    """Its observation is its frame: noise, or one plain colour."""
+
+    metadata = Flicker.metadata
+
+    def __init__(self, render_mode=None, steps=3, pattern="noise"):
+        super().__init__(spaces.Box(0, 255, (90, 120, 3), np.uint8), spaces.Discrete(2))
+        self.render_mode, self.length, self.pattern = render_mode, steps, pattern
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.next_frame(), {}
+
+    def step(self, action):
+        self.steps += 1
+        return self.next_frame(), float(action), self.steps == self.length, False, {}
+
+    def next_frame(self):
+        is_noise = self.pattern == "noise"
+        self.frame = self.np_random.integers(0, 256, (90, 120, 3), np.uint8) * is_noise
+        return self.frame
+
+    def render(self):
+        return self.frame
+
+
+class Drift(Flicker):
+    """Fits the `adder` policy, and pays its action."""
+
+    def __init__(self, render_mode=None):
+        super().__init__(render_mode)
+        self.observation_space = spaces.Box(-1, 1, (1,))
+        self.action_space = spaces.Box(-np.inf, np.inf, (1,))
+
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, float(action[0]), *rest
+
+
 class Bonus(gym.RewardWrapper):
     """Adds `amount` to every reward."""
 
@@ -91,3 +130,5 @@ class Bonus(gym.RewardWrapper):
 
 gym.register("Flicker-v0", Flicker)
 gym.register("Lottery-v0", Lottery)
+gym.register("Spot-v0", Spot)
+gym.register("Drift-v0", Drift)

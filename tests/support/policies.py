@@ -71,6 +71,41 @@ def adder(gain=1.0, memory=1):
     )
 
 
+def linear(weights, env=None, **manifest):
+    """Its logits are its flattened input times `weights`."""
+    shape, element = manifest.pop("input", ((len(weights),), "float"))
+    return build(
+        f"""({element}[n,{",".join(map(str, shape))}] observation)
+            => (int64[n] action, float[n,2] logits) {{
+            numbers = Cast<to=1>(observation)
+            flat = Flatten(numbers)
+            logits = MatMul(flat, weights)
+            action = ArgMax<axis=1, keepdims=0>(logits)
+        }}""",
+        {"weights": weights},
+        **{
+            "observation_space": {"type": "box", "shape": shape},
+            "action_space": {"type": "discrete", "n": 2},
+            "choice": {"rule": "softmax"},
+            "environment": {"id": env},
+        }
+        | manifest,
+    )
+
+
+def watcher(weights=None, transforms=(), **arguments):
+    """Plays Spot. Its second logit is the sum of its preprocessed frame times `weights`."""
+    weights = np.ones((90, 120, 3), np.float32) if weights is None else weights
+    is_scaled = any(step["step"] == "scale" for step in transforms)
+    return linear(
+        np.outer(weights, np.float32([0, 1])),
+        input=(weights.shape, "float" if is_scaled else "uint8"),
+        observation_space={"type": "box", "shape": [90, 120, 3], "dtype": "uint8"},
+        pipeline=[{"steps": transforms}],
+        environment={"id": "Spot-v0", "arguments": arguments},
+    )
+
+
 def self_sampling():
     """Draws its samples in the graph, as Unity's ML-Agents files do."""
     return build(

@@ -8,9 +8,9 @@ import pytest
 
 from rollcast import make_env
 from rollcast.rollout.trace import read_trace
-from rollcast.video import canvas
-from rollcast.video.canvas import Canvas
-from rollcast.video.layout import Layout, Size
+from rollcast.settings import Limits
+from rollcast.video.canvas import THEMES
+from rollcast.video.layout import Size, choose_layout
 from rollcast.video.options import OverlayName, VideoSpec
 from rollcast.video.overlays import OVERLAYS, overlay_class
 from rollcast.video.overlays.base import Overlay
@@ -20,7 +20,7 @@ from tests.support.processes import REPOSITORY
 from tests.support.videos import decode
 
 EVERY = get_args(OverlayName)
-LOSSLESS = {"format": "mkv"}
+LOSSLESS = {"format": "mkv", "scale": 1}
 ATARI, POLE = Size(160, 210), Size(600, 400)
 
 NEW_OVERLAY = """
@@ -43,21 +43,8 @@ main()
 """
 
 
-@pytest.fixture
-def written(monkeypatch):
-    """Every text that is drawn, in order."""
-    texts, draw = [], Canvas.text
-
-    def record(self, x, y, text, *args, **options):
-        texts.append(text)
-        draw(self, x, y, text, *args, **options)
-
-    monkeypatch.setattr(Canvas, "text", record)
-    return texts
-
-
 def panels(video, options, frame, name):
-    rect = Layout(VideoSpec(**options), frame, 1).panels[name]
+    rect = choose_layout(VideoSpec(**options), frame, [None], Limits()).panels[name]
     return [rect.crop(each) for each in video.images]
 
 
@@ -83,6 +70,7 @@ def test_a_new_overlay_takes_one_class_and_one_line(tmp_path):
 
     def command(*flags):
         flags += ("--allow-module", "tests.support.own_environments", "--overlays", "shade")
+        flags += ("--scale", "1")
         arguments = ["render", tmp_path / "test.onnx", "-o", tmp_path / "a.mkv", *flags]
         program = [sys.executable, tmp_path / "shade.py", *arguments]
         return subprocess.run(program, capture_output=True, text=True, cwd=REPOSITORY)
@@ -137,7 +125,7 @@ def test_the_actions_panel_names_the_actions_and_marks_the_chosen_one(tmp_path, 
     _, video = render(tmp_path, policies.atari(), max_steps=30, video=options)
     actions = read_trace(tmp_path / "trace.json").episodes[0]["test"].actions
     drawn = panels(video, options, ATARI, "actions")[:-1]
-    heights = [np.median(where(panel, canvas.DEEP_BLUE)[:, 0]) // 1 for panel in drawn]
+    heights = [np.median(where(panel, THEMES["dark"]["blue_bar"])[:, 0]) // 1 for panel in drawn]
     rows = np.round((np.array(heights) - min(heights)) / np.ptp(heights) * 3)
     assert rows.tolist() == actions.tolist()
     assert {"NOOP", "FIRE", "RIGHT", "LEFT", "0.25", "probability"} <= set(written)
@@ -148,7 +136,7 @@ def test_a_graph_follows_its_series(tmp_path, written):
     options = LOSSLESS | {"overlays": ["predicted_reward"]}
     _, video = render(tmp_path, files, reward_model="reward", video=options)
     last = panels(video, options, Size(51, 33), "predicted_reward")[-1].astype(int)
-    curve = np.argwhere(np.abs(last - canvas.AMBER).max(-1)[:, :150] < 60)
+    curve = np.argwhere(np.abs(last - THEMES["dark"]["amber"]).max(-1)[:, :150] < 60)
     assert np.corrcoef(curve.T)[0, 1] < -0.9  # It rises to the right.
     assert written[-4:-2] == ["Predicted reward", "10.00"]
 
@@ -176,7 +164,7 @@ def test_policies_play_side_by_side_on_one_seed_under_their_names(tmp_path, writ
     assert written == ["test", "random"]
     _, left = render(tmp_path, files, **spec, video=LOSSLESS)
     _, right = render(tmp_path, **RANDOM_POLE, **spec, video=LOSSLESS)
-    layout = Layout(VideoSpec(), POLE, 2)
+    layout = choose_layout(VideoSpec(), POLE, [None] * 2, Limits())
     games = [[layout.game.crop(tile.crop(each)) for each in both.images] for tile in layout.tiles]
     assert right.frames < left.frames
     waiting = [right.images[-1]] * (left.frames - right.frames)
@@ -186,11 +174,14 @@ def test_policies_play_side_by_side_on_one_seed_under_their_names(tmp_path, writ
 @pytest.mark.parametrize("policy_count", [1, 2, 3, 4])
 @pytest.mark.parametrize("frame", [Size(1, 1), ATARI, POLE, Size(640, 641)])
 def test_no_two_parts_of_a_layout_overlap(frame, policy_count):
-    layout = Layout(VideoSpec(overlays=EVERY), frame, policy_count)
+    manifests = [policies.load(policies.atari()).manifest] * policy_count
+    spec = VideoSpec(overlays=EVERY, title="A title")
+    layout = choose_layout(spec, frame, manifests, Limits(max_video_side=9000))
     covered = np.zeros(layout.size[::-1], int)
     parts = [layout.game, layout.label, *layout.panels.values()]
     for tile in layout.tiles:
         for rect in parts:
             rect.crop(tile.crop(covered))[...] += 1
     assert covered.max() == 1
+    assert not layout.title.crop(covered).any()
     assert covered.sum() == policy_count * sum(rect.width * rect.height for rect in parts)

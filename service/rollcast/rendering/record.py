@@ -39,7 +39,7 @@ def record(
 
     A source either replays recorded actions or runs its policy live.
     """
-    stage = _Stage(sources, video, context, len(seeds), on_episode)
+    stage = _RecordStage(sources, video, context, len(seeds), on_episode)
     videos: list[VideoResult] = []
     is_split = video.per_episode or video.format == "png"
     for group in [[seed] for seed in seeds] if is_split else [seeds]:
@@ -87,7 +87,7 @@ def label_warnings(video: VideoSpec, labels: Iterable[str] = ()) -> list[str]:
     return []
 
 
-class _Stage:
+class _RecordStage:
     """Adds one seed at a time to a video, and keeps what the result must say of them."""
 
     def __init__(
@@ -110,6 +110,7 @@ class _Stage:
     def add(self, recorder: VideoRecorder, seed: int) -> bool:
         """Play a seed, and return whether there was anything to show."""
         sources, outlines = self._sources, self._outlines(seed)
+        clip = None
         episodes = {name: outline.episode for name, outline in outlines.items()}
         if self._video.is_clip:
             self.longest = max(self.longest, next(iter(episodes.values())).steps)
@@ -120,7 +121,10 @@ class _Stage:
                 self._report(episodes, episodes, sources)
                 return False
         if outlines:
-            sources = {name: sources[name].replayer(each) for name, each in episodes.items()}
+            sources = {
+                name: sources[name].replayer(clip.episode_to_replay(each) if clip else each.episode)
+                for name, each in outlines.items()
+            }
         with ExitStack() as envs:
             renderers = {}
             for name, source in sources.items():
@@ -128,7 +132,7 @@ class _Stage:
                 renderers[name] = EpisodeRenderer(
                     source, env, seed, self._video, outlines.get(name)
                 )
-            shown = recorder.add(renderers, self._progress.add_steps, self.clips.get(seed))
+            shown = recorder.add(renderers, self._progress.add_steps, clip)
         self._report(episodes or shown, shown, sources)
         return True
 

@@ -59,6 +59,11 @@ class Episode:
         table = np.column_stack([self.actions.reshape(self.steps, -1), self.rewards])
         return hashlib.sha256(table.astype("<f8").tobytes()).hexdigest()
 
+    def first(self, steps: int, obs_checksum: float) -> "Episode":
+        """This episode as `max_steps` would have cut it, given that observation's checksum."""
+        columns = {name: column[:steps] for name, column in self.columns.items()}
+        return Episode(self.seed, "max_steps", obs_checksum, **columns, info={}, life_lost_steps=())
+
     def diverges_at(self, replayed: "Episode") -> int | None:
         """The step by which a replay differs by more than rounding, or None if it does not."""
         shared = min(self.steps, replayed.steps)

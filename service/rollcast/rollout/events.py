@@ -11,7 +11,7 @@ from rollcast_client.types import Array
 EventKind = Literal["life_lost", "reward", "value_drop", "end"]
 
 _OUTLIER_DEVIATIONS = 10
-_DROP_STEPS, _DROP_SHARE = 5, 0.5
+_DROP_STEPS, _SHARE_OF_SIZE, _SHARE_OF_RANGE = 5, 0.5, 0.2
 
 
 class Event(NamedTuple):
@@ -41,15 +41,14 @@ def _notable_rewards(rewards: Array) -> Array:
 
 
 def _value_drops(values: Array, is_paid: Array) -> list[int]:
-    """The steepest step of each stretch in which the value lost half of its usual size.
+    """The steepest step of each stretch in which the value fell far and fast.
 
     A value also falls when the reward that it expected is paid, which is no bad news.
     """
     if not np.isfinite(values).all():
         return []
     falls = np.where(is_paid[:-1], 0, -np.diff(values))
-    low, high = np.percentile(values, [25, 75])
-    threshold = _DROP_SHARE * max(np.median(np.abs(values)), high - low)
+    threshold = max(_SHARE_OF_SIZE * np.median(np.abs(values)), _SHARE_OF_RANGE * np.ptp(values))
     windows = sliding_window_view(np.pad(falls, (_DROP_STEPS, 0)), _DROP_STEPS)
     ends = np.flatnonzero(windows.sum(1) > threshold)
     steps = []

@@ -49,19 +49,20 @@ def draw_rows(canvas: Canvas, rows: Sequence[Row], max_columns: int = 1) -> None
     columns = ceil(len(shown) / max_lines)
     lines = ceil(len(shown) / columns)
     width, height = (canvas.width + _GAP) / columns, min(canvas.height / lines, _MAX_ROW)
-    gap = _GAP if height > 16 else 1
+    gap, size = (_GAP, 12) if height > 17 else (1, 10)
     for index, row in enumerate(shown):
         column, line = divmod(index, lines)
-        _draw_row(canvas.region(column * width, line * height, width - _GAP, height - gap), row)
+        cell = canvas.region(column * width, line * height, width - _GAP, height - gap)
+        _draw_row(cell, row, size)
 
 
-def _draw_row(canvas: Canvas, row: Row) -> None:
+def _draw_row(canvas: Canvas, row: Row, size: int) -> None:
     canvas.fill("surface" if row.is_struck else "track")
     start, end = (_MARK + share * (canvas.width - _MARK) for share in row.bar)
     canvas.region(start, 0, end - start, canvas.height).fill(row.colour)
     if row.is_marked:
         canvas.region(0, 0, _MARK, canvas.height).fill("text")
-    size, middle = 12 if canvas.height > 15 else 10, canvas.height / 2
+    middle = canvas.height / 2
     colour: Colour = "muted" if row.is_struck else "text"
     canvas.text(_MARK + 4, middle, row.label, colour, size)
     if row.is_struck:

@@ -1,7 +1,7 @@
 """Choosing the parts of an episode that a clip or a strip shows."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +26,8 @@ class Outline(NamedTuple):
     episode: Episode
     simulated_seconds: Sequence[float]
     video_seconds: Sequence[float]
+    obs_checksums: Mapping[int, float] = {}
+    """Those of a few steps, at which a replay can stop and still be checked."""
 
     @property
     def last_step(self) -> int:
@@ -53,6 +55,15 @@ class Clip(NamedTuple):
             )
             needed.update(range(max(0, first - _WARM_UP_STEPS), last + 1))
         return needed
+
+    def episode_to_replay(self, outline: Outline) -> Episode:
+        """As little of one policy's episode as holds the clip."""
+        last = max(self.steps_to_render(outline))
+        stop = next((step for step in outline.obs_checksums if step > last), outline.last_step)
+        is_cut = stop < outline.last_step
+        return (
+            outline.episode.first(stop, outline.obs_checksums[stop]) if is_cut else outline.episode
+        )
 
 
 def choose_clip(video: VideoSpec, outlines: Sequence[Outline]) -> Clip | None:

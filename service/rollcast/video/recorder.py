@@ -63,10 +63,11 @@ class VideoRecorder(ExitStack):
         else:
             shown = within(frames, clip.windows, self._timer.skip) if clip else frames
             self._encode(shown, compositor, step_times)
-        deque(frames, maxlen=0)  # The rest is played too, so that a replay is checked to its end.
+        deque(frames, maxlen=0)  # The rest is played too, so that a replay can be checked.
         episodes = {}
         for (name, renderer), times in zip(renderers.items(), step_times, strict=True):
-            episodes[name] = episode = renderer.episode
+            episodes[name], outline = renderer.episode, renderer.context.outline
+            episode = outline.episode if outline else renderer.episode
             seconds = [times.get(step) for step in range(episode.steps + 1)]
             labels = renderer.context.names.actions
             self._timeline.append(

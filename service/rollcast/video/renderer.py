@@ -6,7 +6,7 @@ from typing import Protocol
 
 from rollcast.envs.backends.base import Env
 from rollcast.envs.capture import CapturedFrame, FrameCapture, simulator_fps
-from rollcast.rollout.episode import Columns, Episode
+from rollcast.rollout.episode import Columns, Episode, checksum
 from rollcast.rollout.runner import EpisodeSource
 from rollcast.video.clip import Clip, Outline
 from rollcast.video.compositor import AnnotatedFrame
@@ -19,6 +19,8 @@ from rollcast.video.timing import TimedFrame, drops_frames
 
 Track = Iterator[TimedFrame[AnnotatedFrame]]
 OnSteps = Callable[[int], None]
+
+_CHECKSUM_INTERVAL = 100
 
 
 class Renderer(Protocol):
@@ -72,11 +74,15 @@ class EpisodeRenderer:
 
     def outline(self, on_steps: OnSteps) -> Outline:
         """Play the episode to its end, and render none of it."""
-        simulated, shown = [0.0], [0.0]
-        for _, _, frames in self._play(on_steps, ()):
+        simulated, shown, checksums = [0.0], [0.0], {}
+        for step, _, frames in self._play(on_steps, ()):
+            if (step + 1) % _CHECKSUM_INTERVAL == 0:  # The environment is a step ahead.
+                checksums[step + 1] = checksum(self._rollout.active.observations[0])
             simulated.append(sum(frame.seconds for frame in frames))
             shown.append(sum(map(self._duration, frames)))
-        return Outline(self.episode, list(accumulate(simulated)), list(accumulate(shown)))
+        return Outline(
+            self.episode, list(accumulate(simulated)), list(accumulate(shown)), checksums
+        )
 
     def _play(
         self, on_steps: OnSteps, rendered: Collection[int] | None

@@ -16,10 +16,11 @@ _MARKS: dict[str, tuple[str, Colour, int]] = {
 """Each kind's name, colour and height. The heights tell them apart in a print without colour."""
 
 _AXIS_Y, _END_MARGIN, _MIN_TICK_GAP, _TEXT_SIZE = 34, 4, 60, 10
+_MAX_SECONDS = 30
 
 
 class EventsOverlay(Overlay):
-    """The whole episode's simulated time, with a mark for each event and a cursor for now."""
+    """Simulated time, with a mark for each event and a cursor. A long episode scrolls."""
 
     looks_ahead = True
     min_height = 64
@@ -35,28 +36,31 @@ class EventsOverlay(Overlay):
     def draw(self, canvas: Canvas, history: Columns) -> None:
         assert self.context.outline, "an overlay that looks ahead is given one"
         times = self.context.outline.simulated_seconds[:-1]
-        scale = (canvas.width - _END_MARGIN) / (times[-1] or 1)
-        now = times[self.step.number]
-        canvas.region(0, _AXIS_Y, canvas.width - _END_MARGIN, 2).fill("faint")
-        canvas.region(0, _AXIS_Y, now * scale, 2).fill("blue")
-        _draw_ticks(canvas, scale)
-        right = canvas.width
+        now, span = times[self.step.number], min(times[-1], _MAX_SECONDS) or 1
+        start = max(0, min(now - span / 2, times[-1] - span))
+        width = canvas.width - _END_MARGIN
+        scale, right = width / span, canvas.width
+        canvas.region(0, _AXIS_Y, width, 2).fill("faint")
+        canvas.region(0, _AXIS_Y, (now - start) * scale, 2).fill("blue")
+        _draw_ticks(canvas, start, scale)
         for kind, (name, colour, height) in reversed(_MARKS.items()):
-            places = {round(times[step] * scale) for each, step in self._events if each == kind}
+            places = [(times[step] - start) * scale for each, step in self._events if each == kind]
             for x in places:
-                canvas.region(x, _AXIS_Y - height, 2, height).fill(colour)
+                if 0 <= round(x) <= width + 1:
+                    canvas.region(x, _AXIS_Y - height, 2, height).fill(colour)
             if places:
                 canvas.text(right, 6, name, colour, _TEXT_SIZE, "right")
                 right -= canvas.text_width(name, _TEXT_SIZE) + 10
-        canvas.region(now * scale - 1, _AXIS_Y - 4, 4, 10).fill("text")
+        canvas.region((now - start) * scale - 1, _AXIS_Y - 4, 4, 10).fill("text")
         canvas.text(0, 6, f"{now:.1f} s", "muted")
 
 
-def _draw_ticks(canvas: Canvas, points_per_second: float) -> None:
-    least = _MIN_TICK_GAP / points_per_second
-    power = 10.0 ** floor(log10(least))
-    interval = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= least)
-    for tick in range(ceil((canvas.width - _MIN_TICK_GAP / 2) / (interval * points_per_second))):
-        x = tick * interval * points_per_second
+def _draw_ticks(canvas: Canvas, start: float, points_per_second: float) -> None:
+    shortest = _MIN_TICK_GAP / points_per_second
+    power = 10.0 ** floor(log10(shortest))
+    interval = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= shortest)
+    stop = start + (canvas.width - _MIN_TICK_GAP / 3) / points_per_second
+    for tick in range(ceil(start / interval), ceil(stop / interval)):
+        x = (tick * interval - start) * points_per_second
         canvas.region(x, _AXIS_Y + 2, 1, 3).fill("faint")
         canvas.text(x, _AXIS_Y + 12, f"{tick * interval:g} s", "muted", _TEXT_SIZE, "centre")
