@@ -22,7 +22,7 @@ def cpu_seconds() -> float:
 
 def pong_job(steps: int, **video: str) -> dict:
     """An untrained agent takes over 700 decisions to lose, so every episode reaches its cap."""
-    video |= {"capture": "step"}
+    video |= {"capture": "step", "deflicker": "off"}  # The same frames as the peer's.
     return {"policy": "cnn", "episodes": steps // 500, "max_steps": 500, "video": video}
 
 

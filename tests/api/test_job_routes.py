@@ -68,6 +68,17 @@ def test_a_job_has_a_poster_and_tables_and_a_video_for_each_episode(server):
     assert [row["policy"] for row in summary] == ["cartpole", "random"]
 
 
+def test_a_job_makes_a_strip_with_saliency_and_a_timeline_with_events(server):
+    job = server.run(**SHORT, video={"format": "png", "stills": 2, "overlays": ["saliency"]})
+    (video,) = job["result"]["videos"]
+    strip = server.http.get(video["url"])
+    assert (strip.headers["content-type"], job["spec"]["video"]["enlarge"]) == ("image/png", True)
+    assert Image.open(io.BytesIO(strip.content)).size == (video["width"], video["height"])
+    assert server.http.get(video["poster"]).content == strip.content
+    (episode,) = server.http.get(f"/render-jobs/{job['id']}/timelines/0").json()["episodes"]
+    assert episode["events"] == [{"kind": "end", "step": 20}]
+
+
 def test_an_uploaded_reward_model_runs_beside_the_policy(server):
     server.upload("judge", policies.reward_model())
     job = server.run(**SHORT, reward_model="judge", video={"overlays": ["predicted_reward"]})

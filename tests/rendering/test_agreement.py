@@ -13,10 +13,11 @@ from rollcast.rendering.agreement import replay_recording
 from rollcast.rendering.context import RunContext
 from rollcast.rendering.spec import JobSpec
 from rollcast.rollout.recording import Recording, RecordingInfo
-from rollcast.video.canvas import AMBER
+from rollcast.video.canvas import THEMES
 from tests.support import policies
 from tests.support.videos import decode, shows_motion
 
+AMBER = THEMES["dark"]["amber"]
 ECHO, ADDER = policies.load(policies.echo()), policies.load(policies.adder())
 SWAPPED = policies.load(policies.echo(pipeline=[{"steps": [{"step": "zero", "indices": [3]}]}]))
 PICKS = np.float32(np.eye(4)[[0, 1, 3, 2, 3]])
@@ -74,6 +75,18 @@ def test_the_video_shows_each_step_at_its_pace_with_both_versions_and_marks_diff
     assert new["probabilities"][2] == [0.25] * 4
     panels = [image[28:, 420:] for image in video.images]
     assert [np.array_equal(each[:, :240], each[:, 248:]) for each in panels[:3]] == [1, 1, 0]
+
+
+def test_a_recording_has_clips_strips_and_saliency(tmp_path):
+    recording, video = recorded(ECHO, PICKS), {"format": "mkv", "overlays": "saliency,events"}
+    whole = decode(tmp_path / replay(tmp_path, recording, ECHO, SWAPPED, video=video).videos[0].url)
+    clip = video | {"around": "end", "around_seconds": 0.2}
+    (part,) = replay(tmp_path, recording, ECHO, SWAPPED, video=clip).videos
+    np.testing.assert_array_equal(decode(tmp_path / part.url).images, whole.images[2:])
+    (strip,) = replay(tmp_path, recording, None, SWAPPED, video=video | {"format": "png"}).videos
+    assert strip.frames == len(PICKS)
+    with pytest.raises(InvalidInputError, match="no life_lost event on the recording"):
+        replay(tmp_path, recording, ECHO, SWAPPED, video={"around": "life_lost"})
 
 
 def test_the_video_of_an_image_policy_shows_the_frames_even_without_the_recorded_file(tmp_path):

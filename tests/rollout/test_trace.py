@@ -25,6 +25,7 @@ def test_the_document_is_strict_json_with_exact_rewards_and_rounded_values(tmp_p
         "trajectory_sha256": episode.trajectory_sha256,
         "fingerprint": 0.5,
         "action_dtype": "int64",
+        "events": [{"kind": "end", "step": 2}],
         "actions": [0, 1],
         "rewards": [1 / 3, 1 / 3],
         "values": [0.33333, None],

@@ -95,6 +95,16 @@ def test_the_game_fills_most_of_the_picture_unless_a_size_is_given(frame, overla
         assert choose_layout(spec, frame, [None], Limits()).game[2:] == frame
 
 
+@pytest.mark.parametrize(
+    "size", [{}, {"scale": 1}, {"scale": 2}, {"width": 90}, {"enlarge": False}]
+)
+def test_a_request_and_a_jobs_spec_both_keep_the_choice_of_size(size):
+    spec = VideoSpec(overlays="score", **size)
+    assert spec.enlarge == (not size)
+    assert VideoSpec(**spec.as_request()) == spec == VideoSpec(**spec.model_dump())
+    assert "enlarge" not in spec.as_request()
+
+
 def test_the_chosen_scale_keeps_within_the_limit():
     spec, limits = VideoSpec(overlays="score"), Limits(max_video_side=500)
     assert choose_layout(spec, Size(160, 210), [None], limits).size == (400, 210)

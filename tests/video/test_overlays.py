@@ -24,7 +24,11 @@ LOSSLESS = {"format": "mkv", "scale": 1}
 ATARI, POLE = Size(160, 210), Size(600, 400)
 
 NEW_OVERLAY = """
+import numpy as np
 from rollcast.video.overlays import OVERLAYS
+
+OVERLAYS["shade"] = "__main__:ShadeOverlay"
+
 from rollcast.video.overlays.base import Overlay
 
 
@@ -32,10 +36,8 @@ class ShadeOverlay(Overlay):
     needs = ("reward_model",)
 
     def draw(self, canvas, history):
-        canvas.fill((self.step.number, len(history["predicted_rewards"]), 0))
+        canvas.image(np.uint8([[[self.step.number, len(history["predicted_rewards"]), 0]]]))
 
-
-OVERLAYS["shade"] = "__main__:ShadeOverlay"
 
 from rollcast.cli.main import main
 
@@ -96,7 +98,7 @@ def test_the_score_panel_counts_the_raw_score_the_steps_and_the_lives(tmp_path, 
     result = run(tmp_path, policies.atari(), seed=1, video={"overlays": ["score"]})
     (episode,) = result.episodes
     assert episode.episode_return > 0
-    assert written[1:6] == ["Score", "0", "seed 1", "step 0", "lives 5"]
+    assert written[:5] == ["Score", "0", "seed 1", "step 0", "lives 5"]
     assert written[-4:] == [
         f"{episode.episode_return:g}",
         "seed 1",

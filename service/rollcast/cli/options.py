@@ -18,7 +18,7 @@ from rollcast.utils.model import FromFlag
 Function = Callable[..., None]
 PATH = click.Path(path_type=Path)
 
-_MAX_LISTED_CHOICES = 4
+_MAX_LISTED_CHOICES = 5
 _LAST_SECTIONS = {"checkpoints": 1, "allow_list": 2, "limits": 3}
 _SHORT_FLAGS = {"output": ["-o"]}
 

@@ -109,7 +109,7 @@ def submit(
         compare=compare,
         **({"groups": _parse_groups(groups)} if groups else {}),
         reward_model=reward_model,
-        video=None if no_video else video.model_dump(mode="json", exclude_defaults=True),
+        video=None if no_video else video.as_request(),
     )
     if wait or output:
         _follow_job(client, job["id"], output, as_json)

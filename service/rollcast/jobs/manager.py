@@ -57,8 +57,9 @@ class JobManager:
         versions = self._validate(spec)
         job_id = self._jobs.claim(key, new_job_id()) if key else new_job_id()
         document = spec.model_dump(mode="json")
-        if spec.video and spec.video.scale is None:  # An older worker would refuse null.
-            del document["video"]["scale"]
+        if (video := spec.video) and video.enlarge and video.overlays:
+            # An older worker would refuse `enlarge`, and having no size says the same.
+            del document["video"]["enlarge"], document["video"]["scale"]
         record = JobRecord(id=job_id, spec=document, versions=versions, key=key)
         if not self._jobs.create(record):
             return self._idempotent_replay(job_id, spec)

@@ -65,7 +65,7 @@ class Layout:
         self.placements = {name: overlay_class(name).placement(known) for name in spec.overlays}
         in_columns = self._placed("column")
         unzoomed = _UNZOOMED_HEIGHT
-        if spec.scale is None:  # A larger game must make room for the panels, not enlarge them.
+        if spec.enlarge:  # A larger game must make room for the panels, not enlarge them.
             unzoomed = max(unzoomed, sum(overlay_class(name).min_height + 2 for name in in_columns))
         self.zoom = max(1, game.height / unzoomed)
         top = self.pixels(LABEL_HEIGHT) if len(manifests) > 1 else 0
@@ -152,13 +152,13 @@ def choose_layout(
 ) -> Layout:
     """Lay out a video, or refuse it if it is too large, naming the option at fault.
 
-    Without a size, the game gets the lowest scale at which it fills most of the picture.
+    With `enlarge`, the game gets the lowest scale at which it fills most of the picture.
     """
-    layout = Layout(spec, _game_size(spec, frame, spec.scale or 1), manifests, shares_game)
+    layout = Layout(spec, _game_size(spec, frame, spec.scale), manifests, shares_game)
     field = "video.scale"
     if spec.is_fitted:
         field = "video.width" if (spec.width or 0) >= (spec.height or 0) else "video.height"
-    elif spec.scale is None and not shares_game:
+    elif spec.enlarge and not shares_game:
         for scale in count(2):
             if layout.game_share >= _WANTED_GAME_SHARE:
                 break

@@ -58,9 +58,7 @@ class VideoSpec(FrozenModel):
         CommaSeparated,
         AfterValidator(lambda names: tuple(dict.fromkeys(names))),
     ] = Field((), description=f"Panels beside the game: {', '.join(OVERLAYS)}.")
-    scale: Count | None = Field(
-        None, description="Enlarge by this whole number. By default 1, or more beside overlays."
-    )
+    scale: Count = Field(1, description="Enlarge by this whole number, keeping pixels crisp.")
     width: Count | None = Field(None, description="Fit the game to this many pixels across.")
     height: Count | None = Field(None, description="Fit the game to this many pixels down.")
     speed: Annotated[float, Field(ge=0.01, le=1000), NotBool] = Field(
@@ -76,6 +74,11 @@ class VideoSpec(FrozenModel):
         0, description="Stay on each episode's last frame for this many seconds."
     )
     # A job is stored without the newer fields that it does not use, so that older workers run it.
+    enlarge: bool = Field(
+        False,
+        description="Make the game fill most of the picture. With overlays and no size, it does.",
+        exclude_if=lambda is_on: not is_on,
+    )
     start_step: _Step | None = Field(
         None, description="The first step to show.", exclude_if=is_absent
     )
@@ -111,16 +114,17 @@ class VideoSpec(FrozenModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _scale_is_1_without_overlays(cls, values: Any) -> Any:
-        if isinstance(values, dict) and not values.get("overlays") and values.get("scale") is None:
-            return values | {"scale": 1}
+    def _overlays_enlarge_the_game(cls, values: Any) -> Any:
+        if isinstance(values, dict) and values.get("overlays"):
+            has_size = any(values.get(name) is not None for name in ("scale", "width", "height"))
+            return {"enlarge": not has_size} | values
         return values
 
     @model_validator(mode="after")
     def _options_agree(self) -> Self:
         timings = {"speed": self.speed != 1, "fps": self.fps, "pause": self.pause}
-        is_scaled = self.scale not in (None, 1)
-        sizes = {"scale": is_scaled, "width" if self.width else "height": self.is_fitted}
+        sizes = {"scale": self.scale != 1, "width" if self.width else "height": self.is_fitted}
+        sizes["enlarge"] = self.enlarge
         for exclusive in (timings, sizes):
             if len(given := [name for name, is_set in exclusive.items() if is_set]) > 1:
                 raise InvalidInputError(f"cannot be set together with {given[0]}", field=given[1])
@@ -136,6 +140,13 @@ class VideoSpec(FrozenModel):
         if self.around_seconds and not self.around:
             raise InvalidInputError("needs an event in around", field="around_seconds")
         return self
+
+    def as_request(self) -> dict[str, Any]:
+        """The fields that differ from their defaults, for a server of any release."""
+        fields = self.model_dump(mode="json", exclude_defaults=True)
+        if self.overlays and not fields.pop("enlarge", False):
+            fields["scale"] = self.scale
+        return fields
 
     @property
     def is_clip(self) -> bool:
