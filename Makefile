@@ -5,6 +5,7 @@ TRITON_VENV := .venv-triton
 TRITONCLIENT_VENV := .venv-tritonclient
 OLDEST_VENV := .venv-lower-bounds
 LANDER ?= $(ROLLCAST_TEST_CHECKPOINTS)/sb3/dqn/LunarLander-v2_1/LunarLander-v2.zip
+BREAKOUT ?= $(ROLLCAST_TEST_CHECKPOINTS)/published/atari/ikostrikov-a2c-breakout
 BASELINE ?= 18ada30
 BASELINE_VENV := .venv-baseline-$(BASELINE)
 BIN := $(VENV)/bin
@@ -50,6 +51,7 @@ benchmark: $(VENV)/installed $(TRITON_VENV)/installed $(BASELINE_VENV)/installed
 	$(BIN)/python -m benchmarks.act $(TRITON_VENV) --baseline $(BASELINE_VENV)/bin/rollcast
 	$(BIN)/python -m benchmarks.live
 	$(BIN)/python -m benchmarks.render
+	$(BIN)/python -m benchmarks.saliency $(BREAKOUT)
 	$(BIN)/python -m benchmarks.recovery
 	$(BIN)/python -m benchmarks.jobs $(LANDER)
 

@@ -11,6 +11,7 @@ import pytest
 from rollcast.v1 import policy_pb2 as pb
 from rollcast.v1.policy_pb2_grpc import PolicyServiceStub
 from tests.compatibility.released import FORMAT_1, changes
+from tests.support.jobs import run
 from tests.support.processes import REPOSITORY, rollcast_json
 
 TICKS = json.loads((FORMAT_1 / "states.json").read_text())
@@ -85,3 +86,9 @@ def test_the_command_writes_the_same_trace(tmp_path):
     video = ["-o", tmp_path / "pole.mp4", "--width", 60]
     rollcast_json("render", policy, *video, "--max-steps", 5, "--trace", trace)
     assert changes(stored("trace.json", first), json.loads(trace.read_text())) == []
+
+
+def test_a_clip_writes_the_same_timeline(tmp_path):
+    second, clip = FORMAT_1.with_name("format-2"), {"start_step": 2, "end_step": 3}
+    run(tmp_path, (second / "pole.onnx").read_bytes(), max_steps=5, video=clip)
+    assert changes(stored("clip-timeline.json", second), stored("video-0.json", tmp_path)) == []

@@ -64,7 +64,8 @@ def report(result: Result, comparisons: Sequence[Comparison]) -> Iterator[Table 
         verdict = {None: "Kept", True: "Found", False: "Not found. The best was"}[result.found]
         yield f"{verdict} seed {kept.seed}, with a return of {kept.episode_return:g}"
     for video in result.videos:
-        length = f"{video.seconds:.1f} seconds" if video.seconds else f"{video.frames} stills"
+        stills = f"{video.frames} still{'s' * (video.frames > 1)}"
+        length = f"{video.seconds:.1f} seconds" if video.seconds else stills
         steps = [f", steps {c.start_step} to {c.end_step} of seed {c.seed}" for c in video.clips]
         yield f"{video.url}: {video.width}×{video.height}, {length}{''.join(steps)}"
     if gate := result.gate:
