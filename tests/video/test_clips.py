@@ -70,7 +70,13 @@ def test_a_drop_in_value_is_one_event_at_its_steepest_step():
 
 
 @pytest.mark.parametrize(
-    "values", [[100, 100.5, 99.2, 100] * 5, np.linspace(5, 0, 40).tolist(), [np.nan] * 20]
+    "values",
+    [
+        [100, 100.5, 99.2, 100] * 5,
+        [0.3, 0.1, 0.4, 0.2] * 5,
+        np.linspace(5, 0, 40).tolist(),
+        [np.nan] * 20,
+    ],
 )
 def test_noise_and_a_slow_fall_are_no_drop(values):
     assert events_of([0] * len(values), values) == []

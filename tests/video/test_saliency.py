@@ -78,6 +78,15 @@ def test_the_peak_is_on_the_patch_that_decides_in_the_frames_own_coordinates(
     assert result.episodes == evaluate(tmp_path, data).episodes
 
 
+def test_a_coarse_pixel_of_the_network_heats_all_that_it_covers():
+    weights = np.zeros((6, 8, 1), np.float32)
+    weights[2, 5] = 1
+    frame = np.zeros((90, 120, 3), np.uint8)
+    frame[30:45, 75:90] = 255
+    coarse = policies.watcher(weights, [GRAY, {"step": "resize", "height": 6, "width": 8}])
+    np.testing.assert_array_equal(scores(coarse, frame)[1].image > 0, frame[..., 0] > 0)
+
+
 def test_the_heat_map_is_a_copy_and_the_game_stays_as_it_was(tmp_path):
     data = policies.watcher()
     _, bare = render(tmp_path, data, video={"format": "mkv"})

@@ -85,8 +85,10 @@ class Occlusion:
         shape = self._pipeline.observations[key].shape
         height, width = shape[1:] if is_channels_first(shape) else shape[:2]
         side = ceil(max(height, width) / _CELLS_PER_SIDE)
+        declared = next(each for each in self._policy.manifest.pipeline if key in each.keys)
+        tall, wide = (max(side, ceil(each)) for each in _pixel_size(declared, height, width))
         ys, xs = np.ogrid[:height, :width]
-        self._cells = cells = ys // side * ceil(width / side) + xs // side
+        self._cells = cells = ys // tall * ceil(width / wide) + xs // wide
         self._cell_count = int(cells.max()) + 1
         is_last = len(shape) == 3 and not is_channels_first(shape)
         return np.broadcast_to(cells[..., None] if is_last else cells, shape)
@@ -146,6 +148,19 @@ class Occlusion:
             outputs = self._policy.session.run(batch, with_value=False)
             scores[chosen] = _distances(outputs, self._policy.manifest, inputs.get(MASK))
         return np.nan_to_num(scores, posinf=0)
+
+
+def _pixel_size(declared: InputPipeline, height: int, width: int) -> tuple[float, float]:
+    """How much of the raw image one of the network's pixels covers. No cell can be smaller."""
+    tall = wide = 1.0
+    for step in declared.steps:
+        if isinstance(step, transforms.Crop):
+            height = len(range(height)[step.top : step.bottom])
+            width = len(range(width)[step.left : step.right])
+        elif isinstance(step, transforms.Resize):
+            tall, wide = tall * height / step.height, wide * width / step.width
+            height, width = step.height, step.width
+    return tall, wide
 
 
 def _batches(items: list[int], size: int) -> Iterator[list[int]]:

@@ -45,10 +45,14 @@ def _value_drops(values: Array, is_paid: Array) -> list[int]:
 
     A value also falls when the reward that it expected is paid, which is no bad news.
     """
-    if not np.isfinite(values).all():
+    if len(values) < 2 or not np.isfinite(values).all():
         return []
     falls = np.where(is_paid[:-1], 0, -np.diff(values))
-    threshold = max(_SHARE_OF_SIZE * np.median(np.abs(values)), _SHARE_OF_RANGE * np.ptp(values))
+    threshold = max(
+        _SHARE_OF_SIZE * np.median(np.abs(values)),
+        _SHARE_OF_RANGE * np.ptp(values),
+        _OUTLIER_DEVIATIONS * np.median(np.abs(falls)),
+    )
     windows = sliding_window_view(np.pad(falls, (_DROP_STEPS, 0)), _DROP_STEPS)
     ends = np.flatnonzero(windows.sum(1) > threshold)
     steps = []

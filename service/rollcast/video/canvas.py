@@ -58,13 +58,14 @@ class Canvas:
 
     def __init__(self, pixels: Array, zoom: float, theme: ThemeName) -> None:
         self._pixels, self._zoom, self._theme = pixels, zoom, theme
-        self.height, self.width = (side / zoom for side in pixels.shape[:2])
+        self.height, self.width = pixels.shape[0] / zoom, pixels.shape[1] / zoom
 
     def region(self, x: float, y: float, width: float, height: float) -> "Canvas":
         """A canvas for a rectangle within this one."""
-        edges = (x, y, x + width, y + height)
-        left, top, right, bottom = (max(0, round(edge * self._zoom)) for edge in edges)
-        return Canvas(self._pixels[top:bottom, left:right], self._zoom, self._theme)
+        zoom = self._zoom
+        rows = slice(max(0, round(y * zoom)), max(0, round((y + height) * zoom)))
+        columns = slice(max(0, round(x * zoom)), max(0, round((x + width) * zoom)))
+        return Canvas(self._pixels[rows, columns], zoom, self._theme)
 
     def inset(self, x: float, y: float) -> "Canvas":
         return self.region(x, y, self.width - 2 * x, self.height - 2 * y)
