@@ -23,6 +23,7 @@ OLDEST_TESTS := tests/envs tests/policy tests/rendering tests/rollout tests/vide
 	lower-bounds-install lower-bounds-quick tritonclient constraints
 
 # Its own environment, so that trying Rollcast does not wait for torch.
+# For other ports: make demo ROLLCAST_HTTP_PORT=8080 ROLLCAST_GRPC_PORT=50052
 demo: $(DEMO_VENV)/installed
 	$(DEMO_VENV)/bin/rollcast demo
 
@@ -93,8 +94,9 @@ $(VENV)/installed: pyproject.toml constraints.txt
 	touch $@
 
 $(DEMO_VENV)/installed: pyproject.toml constraints.txt
+	@echo "Installing Rollcast into $(DEMO_VENV). Later starts skip this step."
 	$(PYTHON) -m venv $(DEMO_VENV)
-	$(DEMO_VENV)/bin/pip install --quiet -c constraints.txt -e .
+	$(DEMO_VENV)/bin/pip install -c constraints.txt -e .
 	touch $@
 
 # The oldest releases have wheels for the oldest Python, so PYTHON must be 3.11.

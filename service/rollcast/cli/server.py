@@ -10,7 +10,7 @@ import click
 from pydantic import Field
 
 from rollcast.cli.options import PATH, ModelCommand, json_option
-from rollcast.errors import InvalidInputError, RollcastError
+from rollcast.errors import InvalidInputError, NotFoundError, RollcastError, UnavailableError
 from rollcast.rendering.spec import JobSpec
 from rollcast.settings import AllowList, Limits, LogSettings, Port, Settings, StorageSettings
 from rollcast.utils.logs import start_logging
@@ -18,10 +18,13 @@ from rollcast.utils.model import FrozenModel
 from rollcast.utils.system import reuse_message_buffers
 
 if TYPE_CHECKING:
+    from rollcast.jobs.manager import JobManager
+    from rollcast.jobs.views import Job
     from rollcast.server.server import Server
 
 _BUNDLED = Path(__file__).parent.parent / "bundled"
-_DEMO_VIDEO = {"scale": 2, "overlays": ["score", "actions", "value"]}
+_PORT_VARIABLES = {"--grpc-port": "ROLLCAST_GRPC_PORT", "--http-port": "ROLLCAST_HTTP_PORT"}
+_DEMO_VIDEO = {"scale": 2, "overlays": ["score", "actions", "value", "events"]}
 # The first is short, so that there is soon something to watch.
 _DEMO_JOBS = (
     {"policy": "pong", "max_steps": 1500, "video": _DEMO_VIDEO},
@@ -54,7 +57,17 @@ def demo(settings: Settings, as_json: bool) -> None:
 
     Example: rollcast demo --http-port 8080
     """
-    _run_server(settings, sorted(_BUNDLED.glob("*.onnx")), as_json, _run_demo_jobs)
+    if not as_json:
+        variables = " and ".join(_PORT_VARIABLES.values())
+        print(f"Starting the demo. {variables} choose its ports.", flush=True)
+    try:
+        _run_server(settings, sorted(_BUNDLED.glob("*.onnx")), as_json, _run_demo_jobs)
+    except UnavailableError as error:
+        # `make demo` passes on variables, but no flags.
+        for flag, variable in _PORT_VARIABLES.items():
+            if flag in str(error):
+                raise UnavailableError(f"{error} With make, set {variable} instead.") from None
+        raise
 
 
 @click.command(cls=ModelCommand)
@@ -117,12 +130,30 @@ async def _run_demo_jobs(server: "Server", as_json: bool) -> None:
     if game and not as_json:
         print(f"Play   {game}", flush=True)
     specs = map(JobSpec.model_validate, _DEMO_JOBS)
-    job, *_ = [await asyncio.to_thread(manager.submit, spec) for spec in specs]
-    while job.status in ("queued", "running"):
-        await asyncio.sleep(0.2)
-        job = await asyncio.to_thread(manager.get, job.id)
+    job, *_ = [await asyncio.to_thread(_submit_once, manager, spec) for spec in specs]
+    if job.status != "succeeded" and not as_json:
+        print("A first video is being made. Its address will appear here.", flush=True)
+    try:
+        while job.status in ("queued", "running"):
+            await asyncio.sleep(0.2)
+            job = await asyncio.to_thread(manager.get, job.id)
+    except NotFoundError:  # It was removed on the page.
+        pass
     if job.status == "failed":
         raise RollcastError(f"The first job failed: {job.error}")
+    if job.status != "succeeded":
+        click.echo("The first job was stopped, so it has no video.", err=True)
+        return
     video, page = f"{server.http}/render-jobs/{job.id}/video", f"{server.http}/#/jobs/{job.id}"
     text = f"Video  {video}\nWatch  {page}"
     print(json.dumps({"video": video, "play": game}) if as_json else text, flush=True)
+
+
+def _submit_once(manager: "JobManager", spec: JobSpec) -> "Job":
+    """Find the job that an earlier start made, or submit it. One without a result is replaced."""
+    key = f"demo {spec.model_dump_json(exclude_unset=True)}"
+    job = manager.submit(spec, key)
+    if job.status in ("failed", "cancelled"):
+        manager.remove(job.id)
+        return manager.submit(spec, key)
+    return job
