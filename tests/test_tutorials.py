@@ -1,6 +1,5 @@
-"""The tutorials, block by block. What a command prints must be what its page shows, but for numbers."""
+"""The tutorials, block by block. A command must print what its page shows, apart from numbers."""
 
-import json
 import os
 import re
 import signal
@@ -132,14 +131,15 @@ def test_a_chart_leads_to_a_gated_rollout_and_back(tmp_path):
             reader.follow(until="policies show")
 
             client = HttpClient(api, token=reader.variables["ROLLCAST_TOKEN"])
-            weak, good = (Policy.load(tmp_path / f"work/{n}.onnx").version for n in ("weak", "good"))
+            weak, good = (
+                Policy.load(tmp_path / f"work/{n}.onnx").version for n in ("weak", "good")
+            )
 
             def reported():
                 versions = client.stats("npc")["versions"]
                 return sum(each["actions"] for each in versions.values()) == 100 * 600 and versions
 
             traffic = wait_for(reported)
-            print(json.dumps(traffic))
             assert traffic[good]["mean_return"] > 5 * traffic[weak]["mean_return"]
             assert traffic[good]["errors"] == traffic[weak]["errors"] == 0
             reader.follow(until="rollback")

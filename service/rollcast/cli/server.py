@@ -27,7 +27,7 @@ _PORT_VARIABLES = {"--grpc-port": "ROLLCAST_GRPC_PORT", "--http-port": "ROLLCAST
 _DEMO_VIDEO = {"scale": 2, "overlays": ["score", "actions", "value", "events"]}
 # The first is short, so that there is soon something to watch.
 _DEMO_JOBS = (
-    {"policy": "pong", "max_steps": 1500, "video": _DEMO_VIDEO},
+    {"policy": "pong", "max_steps": 900, "video": _DEMO_VIDEO},
     {"policy": "cartpole", "compare": ["random"], "episodes": 20, "keep": "best"},
 )
 
