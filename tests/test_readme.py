@@ -8,11 +8,13 @@ from pathlib import Path
 
 from stable_baselines3 import PPO
 
+from tests.support import policies
 from tests.support.processes import REPOSITORY, free_port, wait_for
 from tests.support.services import Service, accepts
 from tests.support.videos import decode, shows_motion
 
-PAGES = [REPOSITORY / "README.md", *REPOSITORY.glob("docs/*.md")]
+DOCS = REPOSITORY / "docs"
+PAGES = [REPOSITORY / "README.md", *DOCS.glob("*.md")]
 
 
 def test_the_examples_go_from_a_checkpoint_to_an_action_and_videos(tmp_path):
@@ -38,6 +40,19 @@ def test_the_examples_go_from_a_checkpoint_to_an_action_and_videos(tmp_path):
         assert b'"actions":[' in shell(remote)
     videos = re.findall(r"-o (\S+\.mp4)", local + remote)
     assert [shows_motion(decode(tmp_path / name).images) for name in videos] == [True, True]
+
+
+def test_the_overlay_in_the_contributors_guide_draws_its_count(tmp_path):
+    (code,) = re.findall(r"```python\n(.*?)```", (DOCS / "contributing.md").read_text(), re.DOTALL)
+    script = f"""
+from rollcast.video.overlays import OVERLAYS
+OVERLAYS["hits"] = "__main__:HitsOverlay"
+{code}
+from rollcast.cli.main import main
+main()"""
+    flags = ["-o", video := tmp_path / "hits.mkv", "--max-steps=2", "--overlays=hits", "--scale=1"]
+    subprocess.run([sys.executable, "-c", script, "render", policies.CARTPOLE, *flags], check=True)
+    assert len({image[:, 600:].tobytes() for image in decode(video).images}) == 3
 
 
 def anchor_of(heading):

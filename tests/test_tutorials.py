@@ -85,14 +85,18 @@ class Reader:
         return done.stdout
 
 
+def shows_heat(image):
+    """Above the time axis, only a heat map has warm colours."""
+    red, _, blue = image[: len(image) // 2].astype(int).T
+    return bool((red - blue > 150).any())
+
+
 def test_a_checkpoint_becomes_a_clip_with_saliency(tmp_path):
     Reader("docs/tutorial-video.md", tmp_path).follow()
     whole, clip = decode(tmp_path / "catch.mp4"), decode(tmp_path / "why.gif")
     assert shows_motion(whole.images)
     assert clip.seconds < whole.seconds / 3
-    # The game and the panels are blue and gray, so only the heat map has warm colours.
-    red, _, blue = clip.images[0][:, : clip.images[0].shape[1] * 2 // 3].astype(int).T
-    assert (red - blue > 150).any()
+    assert (shows_heat(clip.images[0]), shows_heat(whole.images[0])) == (True, False)
 
 
 def test_a_policy_moves_characters_in_godot(tmp_path):
