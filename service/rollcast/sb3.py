@@ -81,7 +81,7 @@ class RollcastCallback(BaseCallback):
                 self.logger.record(f"rollcast/{key}", number)
         if self._video is not None:
             output = file.with_suffix(f".{self._video.get('format', 'mp4')}")
-            poster = None if output.suffix == ".gif" else output.with_suffix(".png")
+            poster = None if output.suffix in (".gif", ".png") else output.with_suffix(".png")
             playing = {key: each for key, each in options.items() if key not in _NOT_FOR_VIDEO}
             filmed = render(policy, output, poster=poster, video=self._video, **playing)
             self._log_video(filmed.videos[0], step)

@@ -40,6 +40,13 @@ def test_submitting_with_an_output_waits_and_its_suffix_sets_the_format(cli, at)
     assert (failed.returncode, "does not fit the policy" in failed.stderr) == (1, True)
 
 
+def test_an_output_for_a_job_without_a_video_gets_a_warning(cli, at, tmp_path):
+    done = cli("jobs", "submit", "cartpole", "--max-steps", 5, "--no-video", "-o", "a.mp4", *at)
+    assert done.returncode == 0
+    assert "The job made no video, so a.mp4 was not written." in done.stderr
+    assert not (tmp_path / "a.mp4").exists()
+
+
 def test_a_pushed_policy_can_be_compared(cli, at):
     assert cli("push", policies.CARTPOLE, "--name", "copy", *at).stdout.startswith("copy@")
     flags = ["--compare", "random", "--no-video", "--follow"]

@@ -146,6 +146,14 @@ def test_alerts_and_dashboard_pass_promtool_and_name_only_metrics_that_exist(tmp
     assert named <= set(re.findall(r"^\w+", exposed, re.MULTILINE))
 
 
+def test_the_dashboard_finds_an_install_of_only_act_servers(tmp_path):
+    variables = json.loads((CHART / "files/dashboard.json").read_text())["templating"]["list"]
+    (query,) = (each["query"] for each in variables if each["name"] == "namespace")
+    with Server.acting(tmp_path, policies.CARTPOLE) as server:
+        exposed = re.findall(r"^\w+", server.http.get("/metrics").text, re.MULTILINE)
+    assert set(re.findall(r"rollcast_\w+", query)) & set(exposed)
+
+
 def test_a_roles_volume_or_mount_replaces_the_shared_one_of_its_name_or_path():
     volume, mount = {"name": "envs", "emptyDir": {}}, {"name": "envs", "mountPath": "/envs"}
     own = json.dumps({"extraVolumes": [volume], "extraVolumeMounts": [mount]})

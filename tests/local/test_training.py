@@ -131,6 +131,13 @@ def test_the_callback_reaches_tensorboard_and_leaves_training_as_it_was(model, e
     )
 
 
+def test_the_callback_can_make_a_row_of_stills(tmp_path):
+    callback = RollcastCallback(tmp_path, episodes=1, max_steps=10, video={"format": "png"})
+    PPO("MlpPolicy", "CartPole-v1", seed=0).learn(0, callback=callback)
+    with Image.open(tmp_path / "step_0.png") as strip:
+        assert strip.width > 2 * strip.height
+
+
 def test_the_callback_refuses_the_folder_of_another_run(tmp_path):
     (tmp_path / "step_600.onnx").touch()
     with pytest.raises(rollcast.RollcastError, match=r"step_600\.onnx is from another training"):

@@ -214,7 +214,9 @@ def _follow_job(client: "HttpClient", job_id: str, output: Path | None, as_json:
     if job["result"] is None:
         raise RollcastError(f"The job {job_id} ended as {job['status']}. {job['error'] or ''}")
     videos = job["result"]["videos"]
-    if output:
+    if output and not videos:
+        print_warnings([f"The job made no video, so {output} was not written."])
+    elif output:
         for n, video in enumerate(videos):
             video["url"] = str(video_path(output, video["seeds"][0], len(videos)))
             client.download(job_id, video["url"], f"videos/{n}")
