@@ -63,8 +63,10 @@ def test_a_message_one_byte_too_large(server, address):
 
 def test_a_message_that_grpc_itself_refuses(server):
     (replica,) = Replicas(server.grpc, None, False, is_async=False).all
+    stream = Stream(replica)
+    stream.send(pb.ActRequest(packed_reset=bytes(2 * MESSAGE_BYTES)))
     with pytest.raises(TooLargeError, match="--max-message-bytes"):
-        Stream(replica).exchange(pb.ActRequest(packed_reset=bytes(2 * MESSAGE_BYTES)), 60)
+        raise stream.receive(60)
     replica.close()
 
 

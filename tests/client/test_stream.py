@@ -1,11 +1,9 @@
 import asyncio
-import re
 import socket
 from contextlib import closing
 
 import pytest
 
-from rollcast_client.errors import UnavailableError
 from rollcast_client.replicas import Replicas
 from rollcast_client.stream import AsyncStream, Stream
 from rollcast_client.v1 import policy_pb2 as pb
@@ -18,14 +16,12 @@ def silent_address(request):
         yield f"{request.param}127.0.0.1:{listener.getsockname()[1]}"
 
 
-def times_out(address):
-    return pytest.raises(UnavailableError, match=re.escape(f"from Rollcast at {address}."))
-
-
 def test_a_blocking_stream_times_out(silent_address):
     (replica,) = Replicas(silent_address, None, False, is_async=False).all
-    with closing(replica), times_out(silent_address):
-        Stream(replica).exchange(pb.ActRequest(), 0.05)
+    with closing(replica):
+        stream = Stream(replica)
+        stream.send(pb.ActRequest())
+        assert stream.receive(0.05) is None
 
 
 def test_an_asyncio_stream_times_out_even_while_it_is_writing(silent_address):

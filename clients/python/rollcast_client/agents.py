@@ -47,7 +47,7 @@ class VectorAgent(AgentBatchState):
         rows = self._table.rows_of(ids)
         decisions = self._decisions(rows, observations, mask, preprocessed, skip_invalid)
         if not (count := len(decisions.ids)):
-            return self._act_for_nobody(rows)
+            return self._act_on_no_rows(rows)
         flags = None if reset is None else as_flags(reset, count)
         return self._act(decisions, flags, as_rewards(rewards, count))
 
@@ -134,7 +134,7 @@ class AsyncVectorAgent(AgentBatchState):
         rows = self._table.rows_of(ids)
         decisions = self._decisions(rows, observations, mask, preprocessed, skip_invalid)
         if not (count := len(decisions.ids)):
-            return self._act_for_nobody(rows)
+            return self._act_on_no_rows(rows)
         flags = None if reset is None else as_flags(reset, count)
         return await self._act(decisions, flags, as_rewards(rewards, count))
 

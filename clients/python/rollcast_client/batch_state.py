@@ -19,7 +19,7 @@ Ids = Sequence[int] | Array
 
 
 class Answer(NamedTuple):
-    """Whose actions `act` or `poll` has returned."""
+    """The agents whose actions `act` or `poll` has just returned."""
 
     ids: Array
     """The agent of each row."""
@@ -32,7 +32,7 @@ class Answer(NamedTuple):
 
 
 class Flight(NamedTuple):
-    """The request that is under way. What happens to its agents meanwhile waits for the next."""
+    """The request in flight. Changes to its agents meanwhile go with the next request."""
 
     decisions: Decisions
     reset: Array | None
@@ -105,7 +105,7 @@ class AgentBatchState(ABC):
     """
 
     answer: Answer | None
-    """Whose actions the last answer held."""
+    """Which agents the last actions were for."""
 
     def __init__(self, count: int, ids: Ids | None, seed: Seeds) -> None:
         if count < 0:
@@ -252,7 +252,7 @@ class AgentBatchState(ABC):
             ids, serials, as_named_arrays(observations), mask, preprocessed, skip_invalid
         )
 
-    def _act_for_nobody(self, rows: Rows) -> Array:
+    def _act_on_no_rows(self, rows: Rows) -> Array:
         if rows is ALL:
             raise InvalidInputError("There are no agents. Let one join first.", field="agent_ids")
         self.answer = Answer(self._table.ids[:0], None, {})
@@ -306,15 +306,13 @@ class AgentBatchState(ABC):
 
     def _commit(self, flight: Flight, result: Result, location: int) -> Array:
         """End the flight with its answer, and return the actions that the caller is to get."""
-        decisions, (actions, state, outputs, version, skipped, versions, _) = (
-            flight.decisions,
-            result,
-        )
+        decisions = flight.decisions
+        actions, state, outputs, version, skipped, versions, _ = result
         rows, present = self._table.find(decisions.serials)
         self._flight = None
         delivered: Array = actions.copy()
         if skipped:
-            self._commit_around_skipped(flight, result, location, delivered)
+            self._commit_with_skipped(flight, result, location, delivered)
         elif present is ALL:
             self._table.record(rows, actions, state, location)
         else:
@@ -341,7 +339,7 @@ class AgentBatchState(ABC):
                 len(ids),
             )
 
-    def _commit_around_skipped(
+    def _commit_with_skipped(
         self, flight: Flight, result: Result, location: int, delivered: Array
     ) -> None:
         """Record the good rows. The skipped ones get their fallback, and keep what was pending."""

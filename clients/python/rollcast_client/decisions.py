@@ -51,7 +51,10 @@ class Decisions(NamedTuple):
 
     @property
     def layout(self) -> Hashable:
-        """Equal for decisions that can share a request, so that a bad one spoils no other."""
+        """A key that is equal for decisions that can share a request.
+
+        A wrong shape or dtype then fails only its own request.
+        """
         arrays = frozenset((name, _layout(array)) for name, array in self.observations.items())
         return arrays, _layout(self.mask), self.preprocessed, self.skip_invalid
 

@@ -55,7 +55,7 @@ class HttpClient:
         """Upload a policy file, by default under its stem, and point `alias` at it."""
         route, data = _policy_path(name or Path(file).stem), read_file(Path(file))
         if alias != "latest":
-            self._check_stages()
+            self._require_alias_uploads()
             route += f"?{urlencode({'alias': alias})}"
         return self._json("PUT", route, data)
 
@@ -210,8 +210,8 @@ class HttpClient:
         """Save one of a job's files. `part` is its route, such as "videos/1" or "trace"."""
         self._download(f"{_job_path(job_id)}/{quote(part)}", file)
 
-    def _check_stages(self) -> None:
-        """An older server would ignore the alias, and put the upload live."""
+    def _require_alias_uploads(self) -> None:
+        """Refuse an older server, which would ignore the alias and put the upload live."""
         if "/policies/{name}/history" not in self._json("GET", "/openapi.json")["paths"]:
             raise RollcastError(f"{self._url} is too old to upload to an alias. Upgrade it.")
 

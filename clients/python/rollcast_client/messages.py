@@ -69,7 +69,7 @@ class RequestBuilder:
             write_tensor(request.observations[name], batch)
         if decisions.mask is not None:
             write_tensor(request.mask, decisions.mask)
-        reset = self._write_arrivals(request, flight)
+        reset = self._write_state_and_seeds(request, flight)
         if reset is not None and np.count_nonzero(reset):
             if is_packed:
                 request.packed_reset = reset.tobytes()
@@ -96,7 +96,7 @@ class RequestBuilder:
         )
         return max(1, min(fitting, info.max_agents))
 
-    def _write_arrivals(self, request: pb.ActRequest, flight: Flight) -> Array | None:
+    def _write_state_and_seeds(self, request: pb.ActRequest, flight: Flight) -> Array | None:
         """Add the state or seeds of the agents that the stream lacks, and return who is reset."""
         table, count, reset = self._table, len(flight.decisions.ids), flight.reset
         rows, present = table.find(flight.decisions.serials)

@@ -18,7 +18,7 @@ _FOR_REPLAYS = ("recording", "tolerance")
 
 
 class Promotion:
-    """One version on its way to an alias. See `HttpClient.promote`."""
+    """The gate that a version must pass before an alias moves. See `HttpClient.promote`."""
 
     def __init__(self, client: "HttpClient", policy: str, alias: str) -> None:
         self._client, self._alias, candidate = client, alias, client.policy(policy)
@@ -30,7 +30,7 @@ class Promotion:
             current = client.policy(f"{self.name}@{alias}")
             self.etag = current.get("etag")
             live = [current["version"], *current.get("splits", {}).get(alias, ())]
-        self._rivals = [f"{self.name}@{v}" for v in dict.fromkeys(live) if v != self.version]
+        self._baselines = [f"{self.name}@{v}" for v in dict.fromkeys(live) if v != self.version]
 
     def judge(
         self,
@@ -53,7 +53,7 @@ class Promotion:
             needed = "min_agreement" if is_for_replays else "min_mean or max_regression"
             raise InvalidInputError(f"{field}: needs a gate with {needed}", field=field)
         if "max_regression" in on_returns:
-            self._check_rivals()
+            self._require_baselines()
 
         def run(specs: list[dict[str, Any]]) -> "list[Document]":
             policy, results = f"{self.name}@{self.version}", []
@@ -85,30 +85,32 @@ class Promotion:
                     f"Replay more of them, to reach {_MIN_RECORDED_STEPS}."
                 )
         if on_returns:
-            spec = {"episodes": EPISODES, "compare": self._rivals, "gate": on_returns} | for_play
+            spec = {"episodes": EPISODES, "compare": self._baselines, "gate": on_returns} | for_play
             reasons += run([spec])[0]["gate"]["reasons"]
         return reasons
 
-    def _check_rivals(self) -> None:
-        if not self._rivals:
+    def _require_baselines(self) -> None:
+        if not self._baselines:
             raise InvalidInputError(
                 f"{self.name}@{self._alias} has no other version to compare {self.version} with."
             )
 
     def _choose_recordings(self, count: int) -> list[str]:
-        """The newest whole episodes, and then the longest others. A probe's have only one step."""
-        self._check_rivals()
-        most = max(count, _MAX_CONSIDERED_RECORDINGS)
-        found = chain.from_iterable(islice(self._client.recordings(r), most) for r in self._rivals)
-        ranked = sorted(found, key=_preference, reverse=True)
+        """Prefer the newest whole episodes, then the longest: a health check records one step."""
+        self._require_baselines()
+        limit = max(count, _MAX_CONSIDERED_RECORDINGS)
+        found = chain.from_iterable(
+            islice(self._client.recordings(r), limit) for r in self._baselines
+        )
+        ranked = sorted(found, key=_replay_priority, reverse=True)
         if not (ids := [each["id"] for each in ranked[:count]]):
             raise NotFoundError(
-                f"There are no recordings of {' or '.join(self._rivals)}. "
+                f"There are no recordings of {' or '.join(self._baselines)}. "
                 "A server makes them with --record."
             )
         return ids
 
 
-def _preference(recording: "Document") -> tuple[bool, int, str]:
+def _replay_priority(recording: "Document") -> tuple[bool, int, str]:
     is_whole = recording["ended_by"] in ("reset", "leave")
     return is_whole, 0 if is_whole else recording["steps"], recording["id"]

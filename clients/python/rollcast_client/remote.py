@@ -40,11 +40,11 @@ class RemoteVectorAgent(Session[Stream], VectorAgent):
         self.close_all([self])
 
     @staticmethod
-    def close_all(crowds: Iterable["RemoteVectorAgent"]) -> None:
-        """Close them, and wait up to a second in all for their last returns to be counted."""
+    def close_all(vectors: Iterable["RemoteVectorAgent"]) -> None:
+        """Close them all, and wait up to 1 second in total for their returns to be counted."""
         deadline = time.monotonic() + _MAX_CLOSE_SECONDS
-        in_flight_last = sorted(crowds, key=lambda crowd: crowd._is_sent)
-        sent = [crowd._finish_flight_and_close(deadline) for crowd in in_flight_last]
+        in_flight_last = sorted(vectors, key=lambda each: each._is_sent)
+        sent = [each._finish_flight_and_close(deadline) for each in in_flight_last]
         for stream, count in filter(None, sent):
             _check_counted(stream.receive(max(deadline - time.monotonic(), 0)), count)
             stream.close()
@@ -105,9 +105,8 @@ class RemoteVectorAgent(Session[Stream], VectorAgent):
             self._silent_seconds, self._polled_at = 0, time.monotonic()
             try:
                 self._send(self._flight)
-            except (
-                Exception
-            ) as error:  # This poll may have an answer to return, so the next raises.
+            except Exception as error:
+                # This poll may have an answer to return, so the next one raises.
                 self._cancel()
                 self._send_error = error
 
@@ -140,7 +139,7 @@ class RemoteVectorAgent(Session[Stream], VectorAgent):
                 self._back_off()
             return None
         except Exception as error:
-            if (is_refused := self._with_refused_state(error)).any():
+            if (is_refused := self._flag_refused_state(error)).any():
                 self._restart(is_refused, "This server does not have their version of the policy.")
                 return None
             self._cancel()
@@ -154,7 +153,7 @@ class RemoteVectorAgent(Session[Stream], VectorAgent):
         self._backoff = min(max(2 * self._backoff, _MIN_BACKOFF), _MAX_BACKOFF)
         self._retry_at = time.monotonic() + self._backoff * random.SystemRandom().uniform(0.5, 1)
 
-    def _with_refused_state(self, error: Exception) -> Array:
+    def _flag_refused_state(self, error: Exception) -> Array:
         """Flag the agents that brought state which, sent again, would fail every request."""
         table = self._table
         flags = np.zeros(len(table), bool)

@@ -22,7 +22,7 @@ _ONE_SERVER = re.compile(r"wss?://.*|(localhost|[\d.]+|\[.*\])(:\d+)?")
 
 
 class Replica(Protocol):
-    """One address. A call that may succeed when it is tried again raises `UnavailableError`."""
+    """The server at one address. A call that is worth retrying raises `UnavailableError`."""
 
     address: str
 
@@ -82,7 +82,10 @@ class Replicas:
             self._avoided_until[replica] = time.monotonic() + _AVOIDED_SECONDS
 
     def waits(self, timeout: float) -> Iterator[float]:
-        """Yield the seconds to wait at each attempt: few, until all but one have been silent."""
+        """Yield the seconds to wait at each attempt.
+
+        The waits are short until all replicas but one have been silent, and then `timeout`.
+        """
         others, short = self._others, min(timeout / (self._others + 1), _MAX_SHORT_WAIT)
         while others:
             began = time.monotonic()

@@ -32,7 +32,7 @@ _STREAM_ENDED = "The stream that held their agents has ended."
 
 
 class Wait(NamedTuple):
-    """Asks `act` to wait for the stream's next event, or else to sleep."""
+    """A pause that `act` must make: until the stream's next event, or else a plain sleep."""
 
     seconds: float
     for_event: bool = True
@@ -42,7 +42,10 @@ Steps = Generator[Wait | Array, StreamEvent | None, None]
 
 
 class Session(AgentBatchState, Generic[AnyStream]):
-    """Sends flights and applies what comes back. Subclasses do the waiting."""
+    """The stream of a remote vector agent, which sends each request and applies its response.
+
+    Subclasses do the waiting.
+    """
 
     _stream_type: type[AnyStream]
 
@@ -56,10 +59,8 @@ class Session(AgentBatchState, Generic[AnyStream]):
         timeout: float,
     ) -> None:
         super().__init__(count, ids, seed)
-        self._requests, self._action_spec = (
-            RequestBuilder(options, self._table),
-            options.info.action,
-        )
+        self._requests = RequestBuilder(options, self._table)
+        self._action_spec = options.info.action
         self._replicas, self._turns = replicas, cycle(replicas.round_robin())
         self._timeout = timeout
         self._stream: AnyStream | None = None
@@ -185,7 +186,7 @@ class Session(AgentBatchState, Generic[AnyStream]):
                 self._send(flight)
                 event = yield from self._wait(Wait(wait))
                 if event is None:
-                    failure = self._pass_over_silent_server()
+                    failure = self._give_up_on_stream()
                     continue
                 try:
                     actions = self._apply(event)
@@ -265,7 +266,7 @@ class Session(AgentBatchState, Generic[AnyStream]):
             goes_on[table.find(self._flight.decisions.serials[pending & RESET != 0])[0]] = False
         return bool(goes_on.any())
 
-    def _pass_over_silent_server(self) -> UnavailableError:
+    def _give_up_on_stream(self) -> UnavailableError:
         assert self._stream
         address = self._stream.address
         if self._only_server_has_state():

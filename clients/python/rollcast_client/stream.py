@@ -43,13 +43,6 @@ class Stream:
         except Empty:
             return None
 
-    def exchange(self, request: pb.ActRequest, timeout: float) -> pb.ActResponse:
-        """Send a request, and wait up to `timeout` seconds for the next response."""
-        self.send(request)
-        if isinstance(event := self.receive(timeout), pb.ActResponse):
-            return event
-        raise event or no_answer(self.address)
-
     @staticmethod
     def _read(replica: Replica, requests: "SimpleQueue[pb.ActRequest | None]", emit: _Emit) -> None:
         try:

@@ -59,7 +59,7 @@ class AgentTable:
     def __init__(self, ids: Array, seed: Seeds) -> None:
         self._set_ids(ids.copy())
         self.serials: Array = np.arange(len(ids))
-        """Never used twice, unlike an id, so they find an agent's row after others have left."""
+        """A number per agent that, unlike an id, is never reused. It finds a row that has moved."""
         self._next_serial = len(ids)
         self.reseed(ALL, seed)
         self.clear()
@@ -83,7 +83,9 @@ class AgentTable:
         all_ids = as_ids(len(self) + count, np.concatenate([self.ids, joining]))
         seeds = as_seeds(self._shared_seed if seed is None else seed, count)
         if not _are_one_seed(seeds, self._seeds):
-            self._seeds = np.concatenate([_each(self._seeds, len(self)), _each(seeds, count)])
+            self._seeds = np.concatenate(
+                [_per_agent(self._seeds, len(self)), _per_agent(seeds, count)]
+            )
         for name, default in _COLUMNS.items():
             setattr(self, name, np.concatenate([getattr(self, name), np.full(count, default)]))
         self.state = _with_more_rows(self.state, count)
@@ -119,7 +121,7 @@ class AgentTable:
             self._seeds = as_seeds(seed, len(self))
             self._shared_seed = seed if isinstance(seed, Integral) else None
         else:
-            seeds = _each(self._seeds, len(self)).copy()
+            seeds = _per_agent(self._seeds, len(self)).copy()
             seeds[rows] = as_seeds(seed, len(rows))
             self._seeds = seeds
 
@@ -214,5 +216,5 @@ def _are_one_seed(first: Array | None, second: Array | None) -> bool:
     return len(first) == len(second) == 1 and bool(first[0] == second[0])
 
 
-def _each(seeds: Array | None, count: int) -> Array:
+def _per_agent(seeds: Array | None, count: int) -> Array:
     return np.broadcast_to(np.uint64(secrets.randbits(64)) if seeds is None else seeds, count)

@@ -86,7 +86,7 @@ class WebSocketReplica:
                 socket.transport.abort()
 
     def close(self) -> None:
-        """Only streams have connections."""
+        """Do nothing, because each stream closes its own connection."""
 
     async def close_async(self) -> None:
         await asyncio.sleep(0)  # Streams that were just closed let go of their sockets.
