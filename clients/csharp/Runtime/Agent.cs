@@ -11,7 +11,7 @@ namespace Rollcast
         public bool IsWaiting, WasCountedLate, HasMask;
         public long Tick, Episode;
 
-        /// <summary>What it carries from the moment when it becomes its agent's current one.</summary>
+        /// <summary>The reward to send with it, set when it becomes its agent's current decision.</summary>
         public double Reward;
 
         /// <summary>Why this does not fit the policy, or else null. The server checks the values.</summary>
@@ -30,7 +30,7 @@ namespace Rollcast
         }
     }
 
-    /// <summary>One life of an id, from Spawn to Leave.</summary>
+    /// <summary>What a crowd knows of one agent, from Spawn to Leave.</summary>
     sealed class Agent
     {
         public readonly long Id, Seed;
@@ -68,7 +68,7 @@ namespace Rollcast
             }
         }
 
-        public ReadOnlySpan<byte> StateToBring => IsHeld ? default : State;
+        public ReadOnlySpan<byte> StateToSend => IsHeld ? default : State;
         public bool NeedsReset => Current.Episode != AnsweredEpisode;
 
         /// <summary>The sum of the rewards that no server has taken.</summary>

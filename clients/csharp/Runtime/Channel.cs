@@ -49,7 +49,7 @@ namespace Rollcast
             _ = Task.Run(socket.Abort);
         }
 
-        /// <summary>Says goodbye if the server takes that in time, and frees the socket.</summary>
+        /// <summary>Sends a close frame, gives the server 1 second, and frees the socket.</summary>
         public async Task Close()
         {
             Enqueue(null);
@@ -58,7 +58,7 @@ namespace Rollcast
             socket.Dispose();
         }
 
-        /// <summary>Hands on each message, until the one with `draining`, which it returns.</summary>
+        /// <summary>Passes each message to the callback, until one has `draining`. It returns that one.</summary>
         public async Task<Message> ReceiveUntilDraining(Action<Message> received)
         {
             for (var message = pool.Take(); ;)

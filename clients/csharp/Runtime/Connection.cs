@@ -87,7 +87,7 @@ namespace Rollcast
             }
         }
 
-        /// <summary>Runs one stream. True if it was of use and then handed its agents over.</summary>
+        /// <summary>Runs one stream. True if it answered at least once and then handed its agents over.</summary>
         async Task<bool> Serve(Channel channel, Uri uri)
         {
             bool hasAnswered = false;

@@ -57,7 +57,7 @@ namespace Rollcast
         /// <summary>The number of decisions that had no answer by the poll after their own.</summary>
         public long Late { get; private set; }
 
-        /// <summary>Null until the server has described the policy.</summary>
+        /// <summary>The policy's shapes and types, or null until the server has described it.</summary>
         public PolicyInfo? Info => session.Info;
 
         /// <summary>Whether the last poll had a stream that takes decisions.</summary>
@@ -225,7 +225,7 @@ namespace Rollcast
             }
             else if (report.Error is CrowdError error)
             {
-                if (error.MayPass) RaiseOrLog(Interrupted, error.Message);
+                if (error.IsRetryable) RaiseOrLog(Interrupted, error.Message);
                 else RaiseOrLog(Error, error);
             }
             else if (report.MemoryLost is long[] lost)

@@ -31,8 +31,8 @@ namespace Rollcast
         {
             double count = type == DataType.Bool ? 2 : Math.Pow(256, type.Size());
             bool isSigned = type is DataType.Int8 or DataType.Int16 or DataType.Int32 or DataType.Int64;
-            double least = isSigned ? -count / 2 : 0;
-            return number == Math.Floor(number) && number >= least && number < least + count;
+            double minimum = isSigned ? -count / 2 : 0;
+            return number == Math.Floor(number) && number >= minimum && number < minimum + count;
         }
 
         public static double Get(this DataType type, ReadOnlySpan<byte> array, int index)

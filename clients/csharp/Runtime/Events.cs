@@ -16,7 +16,7 @@ namespace Rollcast
         /// <summary>The tick in which the observation was submitted.</summary>
         public long Tick { get; }
 
-        /// <summary>Flat, with discrete choices as whole numbers. The next answer overwrites it.</summary>
+        /// <summary>The flat action, with discrete choices as whole numbers. The next answer overwrites it.</summary>
         public ReadOnlySpan<float> Action => action;
     }
 
@@ -40,7 +40,7 @@ namespace Rollcast
     public sealed class CrowdError
     {
         internal CrowdError(string code, string message, string field = "", string reason = "") =>
-            (Code, Message, Field, MayPass) =
+            (Code, Message, Field, IsRetryable) =
                 (code, message, field, code == "UNAVAILABLE" || reason == "OVERLOADED");
 
         /// <summary>The name of a gRPC status, such as UNAUTHENTICATED or NOT_FOUND.</summary>
@@ -51,7 +51,7 @@ namespace Rollcast
         /// <summary>The field of the request that is at fault, or else empty.</summary>
         public string Field { get; }
 
-        internal bool MayPass { get; }
+        internal bool IsRetryable { get; }
 
         public override string ToString() => $"{Code}: {Message}";
     }

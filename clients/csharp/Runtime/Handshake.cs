@@ -9,7 +9,7 @@ using System.Text.RegularExpressions;
 
 namespace Rollcast
 {
-    /// <summary>What opening a socket takes: its address, token and trust, and why it failed.</summary>
+    /// <summary>Sets a socket's address, token and CA certificate, and explains a failure to open it.</summary>
     static class Handshake
     {
         const string ServerAuthentication = "1.3.6.1.5.5.7.3.1";

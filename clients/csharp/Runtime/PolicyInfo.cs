@@ -30,7 +30,7 @@ namespace Rollcast
         public string Name { get; } = "";
         public DataType Type { get; }
 
-        /// <summary>It has no agent axis. -1 means any length.</summary>
+        /// <summary>The shape, without an agent axis. -1 means any length.</summary>
         public IReadOnlyList<int> Shape { get; }
 
         /// <summary>The number of elements, or -1 for any.</summary>
@@ -76,7 +76,7 @@ namespace Rollcast
         public TensorSpec Action { get; }
         public IReadOnlyList<string> ActionNames { get; }
 
-        /// <summary>Null if the policy takes no mask.</summary>
+        /// <summary>The action mask's type and shape, or null if the policy takes none.</summary>
         public TensorSpec? Mask { get; }
 
         public bool MaskIsOptional { get; }

@@ -15,7 +15,7 @@ namespace Rollcast
         public int Length { get; set; }
         public Memory<byte> Content => bytes.AsMemory(0, Length);
 
-        /// <summary>The room after the content, which is at least this large.</summary>
+        /// <summary>The room after the content, which is at minimum this large.</summary>
         public Memory<byte> Reserve(int count)
         {
             if (bytes.Length - Length < count)

@@ -179,12 +179,12 @@ namespace Rollcast
         void WriteState(Message message)
         {
             int width = 0;
-            foreach (var agent in Rows) width = Math.Max(width, agent.StateToBring.Length);
+            foreach (var agent in Rows) width = Math.Max(width, agent.StateToSend.Length);
             if (width == 0) return;
             var data = AddMatrix(message, 8, DataType.UInt8, width);
             data.Clear();
             for (int row = 0; row < Rows.Count; row++)
-                Rows[row].StateToBring.CopyTo(data.Slice(row * width));
+                Rows[row].StateToSend.CopyTo(data.Slice(row * width));
         }
 
         /// <summary>Adds a tensor of [rows, width] bytes, which the caller must fill.</summary>

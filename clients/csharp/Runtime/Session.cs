@@ -133,7 +133,7 @@ namespace Rollcast
             {
                 if (!agent.Advance()) continue;
                 string? problem = agent.Current.Problem(policy);
-                if (problem == null && Request.RowBytes(agent, policy) + agent.StateToBring.Length > capacity)
+                if (problem == null && Request.RowBytes(agent, policy) + agent.StateToSend.Length > capacity)
                     problem = $"It does not fit the server's limit of {policy.MaxMessageBytes} bytes per message.";
                 if (problem != null)
                 {
@@ -142,7 +142,7 @@ namespace Rollcast
                     continue;
                 }
                 deciding.Add(agent);
-                stateWidth = Math.Max(stateWidth, agent.StateToBring.Length);
+                stateWidth = Math.Max(stateWidth, agent.StateToSend.Length);
             }
             foreach (var agent in deciding)
             {
@@ -241,14 +241,14 @@ namespace Rollcast
         {
             foreach (var agent in request.Leaves) leaving[agent.Id] = agent;
             retryAt = clock.Elapsed + backoff.Next();
-            if (error.MayPass || request.IsDescribe) ReportOnce(error);
+            if (error.IsRetryable || request.IsDescribe) ReportOnce(error);
             else Reports.Enqueue(new Report { Error = error });
-            if (error.MayPass) return;
+            if (error.IsRetryable) return;
             isDescribed = false;
             foreach (var agent in request.Rows) agent.DropCurrent();
             // State of a version that the server no longer has would be refused for ever.
             if (error.Field == "state")
-                LoseMemory(request.Rows.Where(agent => !agent.HasLeft && !agent.StateToBring.IsEmpty));
+                LoseMemory(request.Rows.Where(agent => !agent.HasLeft && !agent.StateToSend.IsEmpty));
         }
 
         void Reject(Agent agent, string problem)

@@ -9,7 +9,8 @@ import { checkMask, checkObservation, copyNumbers, copyObservation } from "./obs
 import { checkFits, split } from "./split.js";
 
 const MAX_AUTO_STATE_BYTES = 256 * 1024;
-const TIMEOUT_WITH_MEMORY_AT_STAKE = 30_000;
+// How long a silent server is given if reconnecting would lose memory, in milliseconds.
+const MAX_SILENCE = 30_000;
 // After a longer gap between polls it was the game that paused, and an answer may be unread.
 const MAX_POLL_GAP = 1000;
 // A server sums rewards as float32, and would refuse one that overflows each time it was sent again.
@@ -254,8 +255,8 @@ export class Crowd {
     }
     const [{ policy, mode, keepState }, info] = [this.#options, this.#info];
     const all = this.#takeDecisions().flatMap((decision) => this.#row(decision) ?? []);
-    const isAffordable = all.length * info.stateBytes <= MAX_AUTO_STATE_BYTES;
-    const returnState = keepState === "auto" ? isAffordable : keepState;
+    const isSmall = all.length * info.stateBytes <= MAX_AUTO_STATE_BYTES;
+    const returnState = keepState === "auto" ? isSmall : keepState;
     const notHeld = [...this.#leaving.values()].filter((agent) => !agent.isHeld);
     for (const { id } of notHeld) this.#leaving.delete(id);
     this.#warnIfUncounted(notHeld);
@@ -404,8 +405,8 @@ export class Crowd {
     this.#silence = isWaiting ? this.#silence + Math.min(now - this.#lastPoll, MAX_POLL_GAP) : 0;
     this.#lastPoll = now;
     if (this.#silence <= this.#options.timeout) return;
-    const isAtStake = [...this.#agents.values()].some((agent) => agent.wouldLoseMemory);
-    if (isAtStake && this.#silence <= TIMEOUT_WITH_MEMORY_AT_STAKE) return;
+    const wouldLoseMemory = [...this.#agents.values()].some((agent) => agent.wouldLoseMemory);
+    if (wouldLoseMemory && this.#silence <= MAX_SILENCE) return;
     this.#connection.drop();
     this.#takeEvents();
   }

@@ -54,9 +54,9 @@ const MAX_REWARD := 1e30
 @export var auto_poll := true
 
 @export_group("Connection")
-## A token that is set in the inspector is saved in the scene.
+## The server's token. One that is set in the inspector is saved in the scene.
 @export var token := ""
-## Trusted for wss:// in place of the system's authorities. A web export ignores it.
+## A CA certificate to trust for wss://, in place of the system's. A web export ignores it.
 @export var ca_certificate: X509Certificate
 ## How long a silent server is given. If reconnecting would lose memory, it gets 30 seconds.
 @export_range(0.1, 30.0, 0.1, "or_greater", "suffix:s") var timeout := 5.0

@@ -11,7 +11,7 @@ var observations := {}
 var mask: Variant = null
 var has_mask: bool
 var was_late := false
-## What it carries from the moment when it is first put in a request.
+## The reward to send with it, set when it is first put in a request.
 var reward := 0.0
 
 

@@ -22,11 +22,11 @@ var is_draining: bool
 ## The state of every agent that a draining stream held, by id.
 var drained := {}
 
-## It is empty unless the request was refused.
+## The name of a gRPC status if the request was refused, or else empty.
 var error_code: String
 var error_message: String
 var error_field: String
-var error_may_pass: bool
+var is_retryable: bool
 
 
 func _init(bytes: PackedByteArray) -> void:
@@ -56,7 +56,7 @@ func _init(bytes: PackedByteArray) -> void:
 	error_code = error.text(1)
 	error_message = error.text(2)
 	error_field = error.text(3)
-	error_may_pass = error_code == "UNAVAILABLE" or error.text(4) == "OVERLOADED"
+	is_retryable = error_code == "UNAVAILABLE" or error.text(4) == "OVERLOADED"
 
 
 static func _decode_actions(tensor: Protobuf.Reader) -> Array:

@@ -216,7 +216,7 @@ func _handle_info(response: Response) -> void:
 	_is_describing = false
 	if not response.info:
 		_backoff.fail()
-		if not response.error_may_pass:
+		if not response.is_retryable:
 			_fail_once('Cannot use the policy "%s". %s' % [policy, response.error_message])
 		return
 	var is_new := info == null or info.version != response.info.version
@@ -232,7 +232,7 @@ func _handle_error(response: Response) -> void:
 	_in_flight = null
 	_leaving.append_array(request.leave)
 	_backoff.fail()
-	if response.error_may_pass:
+	if response.is_retryable:
 		_unanswered = request.decisions + _unanswered
 		return
 	_needs_info = true
