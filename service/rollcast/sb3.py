@@ -1,4 +1,4 @@
-"""A Stable-Baselines3 callback that evaluates and films a model while it trains."""
+"""A Stable-Baselines3 callback that evaluates a model, with videos, while it trains."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -24,7 +24,7 @@ _LOGGED = ("mean", "std", "iqm", "mean_steps", "success_rate")
 
 
 class RollcastCallback(BaseCallback):
-    """Exports, evaluates and films the model every `every` timesteps, and when training ends.
+    """Exports, evaluates and renders the model every `every` timesteps, and when training ends.
 
     The policy files and videos go into `folder`, and the numbers to the model's logger, under
     `rollcast/`. The video shows the first seed, and `video=None` makes none. `settings` are those
@@ -51,7 +51,7 @@ class RollcastCallback(BaseCallback):
         """Each evaluation, by its timestep."""
 
     def _on_training_start(self) -> None:
-        """Evaluating at once shows a mistake in the keywords before hours of training."""
+        """Evaluate at once, so that a mistake in the keywords shows before hours of training."""
         for file in self._folder.glob("step_*.onnx"):
             if (training_step(file) or 0) > self.model.num_timesteps:
                 raise InvalidInputError(
@@ -83,8 +83,8 @@ class RollcastCallback(BaseCallback):
             output = file.with_suffix(f".{self._video.get('format', 'mp4')}")
             poster = None if output.suffix in (".gif", ".png") else output.with_suffix(".png")
             playing = {key: each for key, each in options.items() if key not in _NOT_FOR_VIDEO}
-            filmed = render(policy, output, poster=poster, video=self._video, **playing)
-            self._log_video(filmed.videos[0], step)
+            rendered = render(policy, output, poster=poster, video=self._video, **playing)
+            self._log_video(rendered.videos[0], step)
         self.logger.dump(step)
 
     def _log_video(self, video: VideoResult, step: int) -> None:

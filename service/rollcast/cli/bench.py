@@ -25,7 +25,7 @@ def bench(
     game: BenchSettings,
     as_json: bool,
 ) -> None:
-    """Measure actions a second and latency, on a game's traffic through the Python client.
+    """Measure actions per second and latency, on a game's traffic through the Python client.
 
     Example: rollcast bench npc.onnx --agents 1000 --hz 60
     """
@@ -40,7 +40,7 @@ def bench(
     rows = [
         ["policy", f"{policy}, version {result.version}"],
         ["agents", f"{result.agents:,} {pace}"],
-        ["actions", f"{rate:,.{0 if rate >= 10 else 1}f} a second"],
+        ["actions", f"{rate:,.{0 if rate >= 10 else 1}f} per second"],
         ["latency", f"p50 {result.p50_ms:.2f} ms, p99 {result.p99_ms:.2f} ms"],
     ]
     late = ["late", f"{result.late_ticks:,} of {result.ticks:,} ticks took longer than a frame"]

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from rollcast.cli.options import PATH, ModelCommand, env_option, json_option
+from rollcast.cli.options import PATH, Function, ModelCommand, env_option, json_option
 from rollcast.cli.report import print_manifest, print_result
 from rollcast.cli.terminal import show_progress, show_video_progress
 from rollcast.errors import InvalidInputError
@@ -77,14 +77,16 @@ _workers_option = click.option(  # ROLLCAST_WORKERS is the server's.
 _watch_option = env_option("--watch", is_flag=True, help="Show the video in a window.")
 
 
+def _checkpoint_options(command: Function) -> Function:
+    """Add the options that say how a checkpoint is exported."""
+    return _framework_option(_module_option(_set_option(_torchscript_option(command))))
+
+
 @click.command(cls=ModelCommand)
 @click.argument("checkpoint", help="A file, a training run's folder, or hf://owner/repo.")
 @env_option("--output", "-o", type=PATH, required=True, help="The policy file to write.")
 @env_option("--env", help="The environment's id.")
-@_framework_option
-@_module_option
-@_set_option
-@_torchscript_option
+@_checkpoint_options
 @env_option(
     "--max-checkpoint-bytes", default=DEFAULT_CHECKPOINT_BYTES, help="The maximum unpacked size."
 )
@@ -121,10 +123,7 @@ def inspect(file: Path, as_json: bool) -> None:
 @click.argument("policy", type=PATH, help="A policy file, a checkpoint, or random.")
 @env_option("--compare", type=PATH, multiple=True, help="Another policy, to show side by side.")
 @_reward_model_option
-@_framework_option
-@_module_option
-@_set_option
-@_torchscript_option
+@_checkpoint_options
 @_workers_option
 @_watch_option
 @json_option
@@ -162,10 +161,7 @@ def render(
     help="Policy files, checkpoints, their folders, or random. NAME=PATH groups training runs.",
 )
 @_reward_model_option
-@_framework_option
-@_module_option
-@_set_option
-@_torchscript_option
+@_checkpoint_options
 @_workers_option
 @env_option(
     "--plot", type=PATH, help="Plot the sweep, learning curves or returns: PNG, SVG or PDF."

@@ -32,7 +32,7 @@ _other_spaces_option = click.option(
 
 
 class GateSpec(EvalSpec):
-    """The episodes that a gate plays. One would show nothing."""
+    """The episodes that a gate plays. It plays more by default than a job does."""
 
     episodes: int = Field(EPISODES, description="How many episodes each version plays.", ge=1)
 
@@ -71,8 +71,8 @@ def list_policies(server: ClientSettings, as_json: bool) -> None:
 
 @policies.command
 @_name_argument
-@click.option("--minutes", type=int, default=10, metavar="N", help="Count so much live traffic.")
-@click.option("--limit", type=int, default=10, metavar="N", help="Show so many past moves.")
+@click.option("--minutes", type=int, default=10, metavar="N", help="Minutes of traffic to count.")
+@click.option("--limit", type=int, default=10, metavar="N", help="How many past moves to show.")
 @json_option
 def show(name: str, minutes: int, limit: int, server: ClientSettings, as_json: bool) -> None:
     """Show a policy's aliases, each version's live traffic, and the history.
@@ -295,8 +295,6 @@ def _history_row(change: "Document") -> list[str]:
         for target in (change["before"], change["after"])
     )
     action = "forced " * change["forced"] + change["action"]
-    right, note = (
-        _RIGHTS.get(change["right"], "command line"),
-        json.dumps(change["note"], ensure_ascii=False)[1:-1],
-    )
+    right = _RIGHTS.get(change["right"], "command line")
+    note = json.dumps(change["note"], ensure_ascii=False)[1:-1]  # Escapes control characters.
     return [short_time(change["at"]), change["alias"], action, before, after, right, note]

@@ -187,6 +187,7 @@ def _parse_groups(texts: Sequence[str]) -> dict[str, list[str]]:
 
 
 def print_warnings(warnings: Iterable[str]) -> None:
+    """Print each warning on standard error."""
     for warning in warnings:
         print(f"warning: {warning}", file=sys.stderr)
 

@@ -261,7 +261,7 @@ def make_env(
         )
     except ValidationError as error:
         raise from_validation(error, "make_env") from None
-    # As released, the module or the file in an id needs `allow_modules` or `allow_folders`.
+    # A module or a file named in `env` still needs `allow_modules` or `allow_folders`.
     allow_list = AllowList(
         allow_module=tuple(allow_modules), allow_folder=tuple(map(Path, allow_folders))
     ).with_own_env(None, given.env_wrappers, given.env_kwargs)

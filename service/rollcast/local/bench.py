@@ -33,7 +33,10 @@ _SPARE_ROWS = 256
 
 
 class BenchResult(FrozenModel):
-    """Latency is that of a whole tick in the client. A late one took longer than a frame."""
+    """What `bench` measured.
+
+    Latency is that of a whole tick in the client. A late tick took longer than a frame.
+    """
 
     policy: str
     version: str

@@ -52,9 +52,10 @@ class Inputs:
 
     @classmethod
     def of(cls, given: object, reward_model: object = None, *, expand: bool = True) -> Self:
-        """`given` is one policy, a list, or names with their policies, in any nesting.
+        """Sort what a caller gave into runs and groups, and name each policy.
 
-        With `expand`, a folder stands for its checkpoints.
+        `given` is one policy, a list, or names with their policies, in any nesting. With `expand`,
+        a folder stands for its checkpoints.
         """
         entries, loose, named = list[Entry](), list[Run](), defaultdict[str, list[Run]](list)
         for label, source in (sources := list(_flatten(given))):

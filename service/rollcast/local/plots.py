@@ -49,6 +49,7 @@ def draw(result: Result, curves: Curves) -> "Figure":
 
 
 def save_plot(figure: "Figure", path: Path) -> None:
+    """Write a figure in the format that the path's suffix names."""
     with atomic_write(path) as temp_file:
         figure.savefig(temp_file, format=path.suffix[1:].lower(), dpi=150)
 

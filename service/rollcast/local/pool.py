@@ -52,7 +52,7 @@ class RangePool:
         try:
             while todo := missing(spec, self._parts):
                 self._waiting = deque(span for span in self._waiting if overlaps(span, todo))
-                self._hand_out()
+                self._dispatch()
                 if self._busy:
                     self._receive(timeout=None)
                 else:
@@ -65,7 +65,7 @@ class RangePool:
         def report(progress: Progress) -> None:
             self._progress[span.start] = progress
             self._receive(timeout=0)
-            self._hand_out()
+            self._dispatch()
 
         context = replace(self._context, on_progress=report)
         share = self._share if self._workers > 1 else None
@@ -75,7 +75,7 @@ class RangePool:
         self._waiting += ranges
         return True
 
-    def _hand_out(self) -> None:
+    def _dispatch(self) -> None:
         while self._waiting and len(self._busy) < self._workers:
             pipe = next(iter(self._children.keys() - self._busy.keys()), None) or self._add_child()
             pipe.send((span := self._waiting.popleft(), self._parts))

@@ -36,7 +36,10 @@ class LocalResult(Result):
 
     @classmethod
     def from_job(cls, result: Result, inputs: Inputs, judged: JobSpec) -> Self:
-        """`judged` is the job without the earlier checkpoints. It decides the gate."""
+        """Add learning curves to a job's result, and decide its gate.
+
+        The gate is decided by `judged`, which is the job without each run's earlier checkpoints.
+        """
         played = {variant.name: list[EpisodeResult]() for variant in judged.variants}
         for episode in result.episodes:
             played.get(episode.policy, []).append(episode)

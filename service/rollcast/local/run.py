@@ -229,10 +229,8 @@ def _load(inputs: Inputs, folder: Path, callbacks: Callbacks, **options: Any) ->
                 callbacks.on_notice(f"{name} is a policy file, so --{option} does not apply to it")
         else:
             reader = {"framework": None, "module": None} if entry is inputs.reward_model else {}
-            policy, is_exporting = (
-                export_into(folder, source, name, callbacks, **options | reader),
-                True,
-            )
+            policy = export_into(folder, source, name, callbacks, **options | reader)
+            is_exporting = True
         loaded[entry.name] = policy
     if (settings := options["settings"]) and not is_exporting:
         raise InvalidInputError(

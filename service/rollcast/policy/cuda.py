@@ -21,7 +21,7 @@ _TOLERANCE = 1e-4
 
 
 def padded_size(rows: int) -> int:
-    """A GPU prepares anew for each size of batch, so sizes are powers of two."""
+    """Round a batch up to a power of two, because a GPU prepares anew for each size."""
     return max(MIN_BATCH, 1 << (rows - 1).bit_length())
 
 
@@ -50,7 +50,7 @@ class CudaRunner:
         return _gpu_thread().submit(cls, opener, "cuda", with_graphs=with_graphs).result()
 
     def run(self, inputs: Mapping[str, Array], with_value: bool = True) -> dict[str, Array]:
-        """Every output. Running the critic too costs a GPU next to nothing."""
+        """Compute every output, since the critic costs a GPU next to nothing."""
         count = len(next(iter(inputs.values())))
         size = padded_size(count)
         if size > count:

@@ -92,16 +92,18 @@ def read_manifest(data: bytes, label: str) -> Manifest:
 
 def external_tensors(model: onnx.ModelProto) -> list[onnx.TensorProto]:
     """The tensors whose values are in other files, in subgraphs and functions too."""
-    return [each for each in _every(onnx.TensorProto, model) if each.data_location == each.EXTERNAL]
+    return [
+        each for each in _find_all(onnx.TensorProto, model) if each.data_location == each.EXTERNAL
+    ]
 
 
 def operators_in(model: onnx.ModelProto) -> set[str]:
     """The operators that a model uses, in subgraphs and functions too."""
-    return {node.op_type for node in _every(onnx.NodeProto, model)}
+    return {node.op_type for node in _find_all(onnx.NodeProto, model)}
 
 
-def _every(kind: type[Part], message: Message) -> Iterator[Part]:
-    """At any depth: in initialisers, attributes, subgraphs and functions."""
+def _find_all(kind: type[Part], message: Message) -> Iterator[Part]:
+    """Yield each part of this kind, in initialisers, attributes, subgraphs and functions too."""
     if isinstance(message, kind):
         yield message
     if isinstance(message, onnx.TensorProto):  # Listing its fields would copy its weights.
@@ -109,4 +111,4 @@ def _every(kind: type[Part], message: Message) -> Iterator[Part]:
     for field, value in message.ListFields():
         if field.message_type is not None:
             for child in [value] if isinstance(value, Message) else value:
-                yield from _every(kind, child)
+                yield from _find_all(kind, child)

@@ -50,10 +50,10 @@ class LocalVectorAgent(VectorAgent):
         return self._policy.manifest.action_space.spec.example(0)
 
     def _release(self, rows: Array, rewards: Array) -> None:
-        """The table holds all there is."""
+        """Do nothing, because all of their state is in the table."""
 
     def _reward_leavers(self, serials: Array, rewards: Array) -> None:
-        """No returns are counted in process."""
+        """Do nothing, because only a server counts returns."""
 
     def _act(self, decisions: Decisions, reset: Array | None, rewards: Array | None) -> Array:
         flight = self._begin(decisions, reset, rewards)

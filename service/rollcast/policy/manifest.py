@@ -18,7 +18,7 @@ from rollcast.policy.spaces import (
     Space,
     leaves,
 )
-from rollcast.utils.model import FrozenModel
+from rollcast.utils.model import FrozenModel, is_absent
 from rollcast_client.types import Mode
 
 FORMAT_VERSION: Final = 2
@@ -27,11 +27,6 @@ FormatVersion = Literal[1, 2]
 Kind = Literal["policy", "reward_model"]
 Reference = Literal["framework", "original_file", "own_module", "reconstruction"]
 Verdict = Literal["better", "no_better", "inconclusive"]
-
-
-def _is_absent(value: object) -> bool:
-    """The fields that format 2 added are left out when absent, so format 1 reads as it did."""
-    return not value
 
 
 def _one_variant_per_format(schema: dict[str, Any]) -> None:
@@ -77,7 +72,7 @@ class Provenance(FrozenModel):
     assumed: tuple[Assumption, ...] = ()
     overridden: dict[str, str] = Field(default_factory=dict)
     notes: tuple[str, ...] = ()
-    candidates: tuple[CandidateScore, ...] = Field((), exclude_if=_is_absent)
+    candidates: tuple[CandidateScore, ...] = Field((), exclude_if=is_absent)
 
 
 class GraphCheck(FrozenModel):
@@ -87,7 +82,7 @@ class GraphCheck(FrozenModel):
     rows: int
     batch_sizes: tuple[int, ...]
     largest_error: float
-    compared_with: Reference | None = Field(None, exclude_if=_is_absent)
+    compared_with: Reference | None = Field(None, exclude_if=is_absent)
     """A match with Rollcast's own `reconstruction` does not show that the file was read rightly."""
 
 
@@ -126,7 +121,7 @@ class PlayCheck(FrozenModel):
     score: float
     steps: int
     ended_by: str
-    baseline: RandomBaseline | None = Field(None, exclude_if=_is_absent)
+    baseline: RandomBaseline | None = Field(None, exclude_if=is_absent)
 
 
 class Manifest(FrozenModel):
@@ -148,7 +143,7 @@ class Manifest(FrozenModel):
     """The width of the graph's `state` input; 0 if it is not recurrent."""
     takes_mask: bool = False
     mask_is_optional: bool = False
-    masked_branches: MultiDiscrete | None = Field(None, exclude_if=lambda value: value is None)
+    masked_branches: MultiDiscrete | None = Field(None, exclude_if=is_absent)
     """What the mask covers, if the action is one vector of continuous and then discrete parts."""
     choice: ActionDistribution
     default_mode: Mode = "greedy"

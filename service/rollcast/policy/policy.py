@@ -14,6 +14,7 @@ from rollcast.policy.arrays import ArraySpec, BadRowsError, all_finite, conform_
 from rollcast.policy.batch import PolicyInput, PolicyOutput
 from rollcast.policy.distributions import MoveAndSpeak, parameter_width, split_branches
 from rollcast.policy.file import read_manifest, version_of
+from rollcast.policy.graph import VALUE
 from rollcast.policy.local_agents import LocalVectorAgent
 from rollcast.policy.manifest import Manifest
 from rollcast.policy.pipeline import Pipeline
@@ -58,6 +59,7 @@ class Policy:
         self.devices = session.devices
 
     def _attach(self, manifest: Manifest, session: Session, label: str) -> None:
+        """Set up around any session. The exporters call this to play a torch network."""
         self.manifest, self.session = manifest, session
         self.pipeline = Pipeline(manifest.observation_space, manifest.pipeline)
         self.state_layout = StateLayout(self.version, manifest.state_size, self.pipeline.stacks)
@@ -273,8 +275,8 @@ class Policy:
         )
         shapes: dict[str, tuple[int, ...]] = dict.fromkeys(choice.parameters, (width,))
         shapes["action"] = manifest.action_space.spec.shape
-        if "value" in outputs:
-            shapes["value"] = ()
+        if VALUE in outputs:
+            shapes[VALUE] = ()
         for name, shape in shapes.items():
             if outputs[name].shape != (count, *shape):
                 raise InvalidInputError(

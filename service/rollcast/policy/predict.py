@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 def predict(
     policy: "Policy", observation: Any, state: Any, starts: Any, deterministic: bool, masks: Any
 ) -> tuple[Array, Array | None]:
-    """See `Policy.predict`."""
+    """Compute the action and the next state, as `Policy.predict` describes."""
     specs, given = policy.input_specs(False), as_named_arrays(observation)
     arrays = {name: given[came_as] for name, came_as in match_names(specs, given).items()}
     is_single = all(arrays[name].ndim == len(spec.shape) for name, spec in specs.items())

@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 
 from rollcast.errors import InvalidInputError, LimitError, RollcastError, format_error
-from rollcast.policy.cuda import MIN_BATCH, CudaRunner, padded_size
+from rollcast.policy.cuda import CudaRunner, padded_size
 from rollcast.policy.file import parse_model
 from rollcast.policy.graph import VALUE, cut_off_critic
 from rollcast.policy.runtime import open_on_cpu
@@ -119,8 +119,8 @@ class OnnxSession:
         """Find the batches that are faster on the GPU, from copies of one row of inputs."""
         if len(self._runners) > 1:
             cpu, gpu = (partial(_seconds, runner, row) for runner in self._runners)
-            most = CudaRunner.chunk_bytes // sum(batch.nbytes for batch in row.values())
-            self.min_gpu_rows = break_even(cpu, gpu, min(most, _MAX_TIMED_ROWS))
+            max_rows = CudaRunner.chunk_bytes // sum(batch.nbytes for batch in row.values())
+            self.min_gpu_rows = break_even(cpu, gpu, min(max_rows, _MAX_TIMED_ROWS))
             if self.min_gpu_rows:
                 self.chunk_bytes = CudaRunner.chunk_bytes
             if self.min_gpu_rows in (1, None):  # The other device is never used.
@@ -148,9 +148,11 @@ def join_rows(parts: Sequence[dict[str, Array]]) -> dict[str, Array]:
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
-def break_even(cpu: Callable[[int], float], gpu: Callable[[int], float], most: int) -> int | None:
-    """The fewest rows from which the GPU is faster, given each device's seconds for so many."""
-    sizes = [1, 2, 4, *(MIN_BATCH << step for step in range(padded_size(most).bit_length() - 3))]
+def break_even(
+    cpu: Callable[[int], float], gpu: Callable[[int], float], max_rows: int
+) -> int | None:
+    """The fewest rows from which the GPU is faster, given each device's time by batch size."""
+    sizes = (1 << power for power in range(padded_size(max_rows).bit_length()))
     return next((rows for rows in sizes if gpu(rows) < cpu(rows)), None)
 
 

@@ -128,13 +128,6 @@ class ToUint8(FrozenModel):
         return np.asarray(shifted.clip(0, 255), np.uint8)
 
 
-MAX_WORDS = 1024
-
-
-class UnknownWordError(InvalidInputError):
-    """A text holds a word that the policy never learned."""
-
-
 class Transpose(FrozenModel):
     """Reorders the axes."""
 
@@ -195,6 +188,13 @@ class OneHot(FrozenModel):
 
     def __call__(self, batch: Array, context: TransformContext) -> Array:
         return np.asarray(batch[..., None] == np.arange(self.classes), np.float32)
+
+
+MAX_WORDS = 1024
+
+
+class UnknownWordError(InvalidInputError):
+    """A text holds a word that the policy never learned."""
 
 
 class Tokenize(FrozenModel):
