@@ -43,7 +43,7 @@ LOADS = {
     "CNN, 64 preprocessed a message": Load("cnn", 64, 1, 12, preprocessed=True),
     "No network, 4 streams of 64 raw frames": Load("empty", 64, 4, 32),
 }
-CROWDS = (1000, 10_000)
+AGENT_COUNTS = (1000, 10_000)
 
 _EMPTY_NETWORK = """
 <ir_version: 10, opset_import: ["" : 18]>
@@ -84,6 +84,7 @@ def measure_bare(policy: Path, load: Load) -> Measured:
 
 
 def measure_rollcast(server: Target, load: Load, messages: list[list[bytes]]) -> Measured:
+    """Measure a Rollcast server, and check that it gave every agent an action."""
     measured = measure(server, load, messages)
     for response in map(pb.ActResponse.FromString, measured.responses):
         assert response.actions.shape == [load.agents], response.error
@@ -91,7 +92,7 @@ def measure_rollcast(server: Target, load: Load, messages: list[list[bytes]]) ->
 
 
 def compare(load: Load, policy: Path, options: argparse.Namespace) -> list[list[str]]:
-    """Fresh servers with this one policy, so that their memory means something."""
+    """Measure one load on each server. They start afresh, so that their memory is comparable."""
     ticks = [list(play(load, caller)) for caller in range(load.callers)]
     messages = [[request(load, tick) for tick in own] for own in ticks]
     on_grpc = load._replace(transport="stream") if load.transport == "websocket" else load
@@ -105,31 +106,33 @@ def compare(load: Load, policy: Path, options: argparse.Namespace) -> list[list[
             return servers.setdefault(name, stack.enter_context(started(command)))
 
         ours = serve("Rollcast", ROLLCAST)
-        rivals = {"Rollcast": lambda: measure_rollcast(ours, load, messages)}
+        runners = {"Rollcast": lambda: measure_rollcast(ours, load, messages)}
         if options.baseline and load is on_grpc:
             old = serve("baseline", [options.baseline])
             unpacked = [[request(load, tick, packed=False) for tick in own] for own in ticks]
-            rivals["baseline"] = lambda: measure_rollcast(old, load, unpacked)
+            runners["baseline"] = lambda: measure_rollcast(old, load, unpacked)
         if options.triton and (load.policy == "mlp" or load.preprocessed):
             theirs = options.triton.requests([[tick.observations for tick in own] for own in ticks])
-            rivals["Triton"] = stack.enter_context(
+            runners["Triton"] = stack.enter_context(
                 options.triton.measuring(policy, on_grpc, theirs)
             )
         del ticks
         echo = stack.enter_context(started([sys.executable, "-m", "benchmarks.echo_server"]))
-        rivals["echo"] = lambda: measure(echo, load, messages)
+        runners["echo"] = lambda: measure(echo, load, messages)
         if load.policy != "empty" and (load.agents > 1 or load.takes_frames):
-            rivals["ONNX Runtime"] = lambda: measure_bare(policy, load)
+            runners["ONNX Runtime"] = lambda: measure_bare(policy, load)
         # Short turns, because the machine's own speed drifts.
-        rounds = [{name: run() for name, run in rivals.items()} for _ in range(options.rounds)]
+        rounds = [{name: run() for name, run in runners.items()} for _ in range(options.rounds)]
         peaks = {name: f"{peak_megabytes(server.process):.0f}" for name, server in servers.items()}
     rows = []
-    for name in rivals:
+    for name in runners:
         runs = [each[name] for each in rounds]
-        rate = median(run.actions_a_second for run in runs)
-        cpu = median(run.cpu_an_action for run in runs) * 1e6
+        rate = median(run.actions_per_second for run in runs)
+        cpu = median(run.cpu_per_action for run in runs) * 1e6
         p50, p99 = np.percentile(np.concatenate([run.latencies for run in runs]), [50, 99]) * 1e3
-        ratio = median(each["Rollcast"].cpu_an_action / each[name].cpu_an_action for each in rounds)
+        ratio = median(
+            each["Rollcast"].cpu_per_action / each[name].cpu_per_action for each in rounds
+        )
         cells = (
             f"{rate:,.0f}",
             f"{cpu:.3g}",
@@ -145,7 +148,7 @@ def through_the_client(policy: Path) -> list[list[str]]:
     rows = []
     with started(serve_command(policy.parent, policy, "--role", "act", "--threads", 1)) as server:
         addresses = {"gRPC": server.address, "WebSocket": server.http.replace("http", "ws", 1)}
-        for agents in CROWDS:
+        for agents in AGENT_COUNTS:
             for transport, address in addresses.items():
                 flags = f"--address {address} --agents {agents} --mode sample --seconds 15 --json"
                 command = [*ROLLCAST, "bench", policy.stem, *flags.split()]
@@ -174,7 +177,7 @@ def main() -> None:
             if re.search(options.only, name):
                 first, *others = compare(load, policies[load.policy], options)
                 rows += [[name, *first], *(["", *row] for row in others)]
-        header = ["load", "server", "actions/s", "CPU µs an action", "p50 / p99 ms"]
+        header = ["load", "server", "actions/s", "CPU µs per action", "p50 / p99 ms"]
         print_table([*header, "our CPU ÷ its", "peak MB"], rows)
         if re.search(options.only, "client"):
             header = ["agents", "transport", "p50 / p99 ms", "late ticks of 900"]

@@ -13,6 +13,7 @@ import psutil
 
 ROLLCAST = [sys.executable, "-m", "rollcast"]
 ONE_THREAD = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+QUIET = ["--log-level", "error"]
 ENVIRONMENTS = {"mlp": "CartPole-v1", "lstm": "CartPole-v1", "cnn": "PongNoFrameskip-v4"}
 
 
@@ -42,6 +43,7 @@ def make_policy(
 
 
 def serve_command(folder: Path, *arguments: object, rollcast: list = ROLLCAST) -> list:
+    """The command for a server on free ports, with its store in `folder`."""
     ports = ["--grpc-port", "0", "--http-port", "0", "--log-level", "warning"]
     return [*rollcast, "serve", "--data", folder / "data", "--json", *ports, *map(str, arguments)]
 
@@ -57,7 +59,7 @@ def running(command: list) -> Iterator[tuple[psutil.Process, dict[str, str]]]:
 
 
 def megabytes(process: psutil.Process) -> float:
-    """PSS, with its children."""
+    """The memory (PSS) of a process and its children."""
     with suppress(psutil.Error):
         family = [process, *process.children(recursive=True)]
         return sum(each.memory_full_info().pss for each in family) / 1e6
@@ -65,18 +67,20 @@ def megabytes(process: psutil.Process) -> float:
 
 
 def peak_megabytes(process: psutil.Process) -> float:
-    """The highest RSS that it has had."""
+    """The highest RSS that a process has had."""
     status = Path(f"/proc/{process.pid}/status").read_text()
     return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
 
 
 def print_table(header: list[str], rows: list[list[str]]) -> None:
+    """Print a Markdown table."""
     print()
     for row in (header, ["---"] * len(header), *rows):
         print("| " + " | ".join(row) + " |", flush=True)
 
 
 def print_machine() -> None:
+    """Print the processor and Python's version."""
     cpu_info = Path("/proc/cpuinfo").read_text() if sys.platform == "linux" else ""
     model = cpu_info.partition("model name")[2].partition("\n")[0].strip("\t :")
     model = model or platform.processor()

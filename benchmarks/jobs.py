@@ -20,7 +20,7 @@ import httpx
 import numpy as np
 import psutil
 
-from benchmarks.common import ROLLCAST, megabytes, peak_megabytes, print_machine
+from benchmarks.common import QUIET, ROLLCAST, megabytes, peak_megabytes, print_machine
 from rollcast import Client
 from rollcast.jobs.queue import JobQueue
 from rollcast.store.jobs import JobRecord, new_job_id
@@ -32,10 +32,10 @@ from tests.support.services import RedisServer, Worker
 EPISODES, ROUNDS = 1500, 3
 STORED_JOBS, STORED_EPISODES = 50, 10_000
 HZ, STREAM_SECONDS = 60, 60
-QUIET = ["--log-level", "error"]
 
 
-def seconds_of(job: dict) -> float:
+def job_seconds(job: dict) -> float:
+    """The time from a job's submission to its end."""
     began, ended = (datetime.fromisoformat(job[key]) for key in ("created_at", "ended_at"))
     return (ended - began).total_seconds()
 
@@ -46,7 +46,7 @@ def on_a_server(folder: Path, lander: Path, workers: int) -> tuple[float, list]:
         job_id = server.submit(policy="lander", episodes=EPISODES, video=None)
         while not (job := server.job(job_id))["ended_at"]:
             time.sleep(1)
-    return seconds_of(job), job["result"]["episodes"]
+    return job_seconds(job), job["result"]["episodes"]
 
 
 def on_the_command_line(_: Path, lander: Path, workers: int) -> tuple[float, list]:
@@ -55,7 +55,8 @@ def on_the_command_line(_: Path, lander: Path, workers: int) -> tuple[float, lis
     return time.monotonic() - began, result["episodes"]
 
 
-def spreading(folder: Path, lander: Path) -> None:
+def worker_scaling(folder: Path, lander: Path) -> None:
+    """Time one large evaluation on 1 worker and on 2."""
     for where in (on_a_server, on_the_command_line):
         runs = [where(folder, lander, workers) for _ in range(ROUNDS) for workers in (1, 2)]
         assert all(episodes == runs[0][1] for _, episodes in runs), "the episodes differ"
@@ -67,16 +68,18 @@ def spreading(folder: Path, lander: Path) -> None:
 
 
 def small_jobs(folder: Path, lander: Path) -> None:
+    """Time a small job that is queued behind large ones."""
     with Server(folder / "data", lander, *QUIET) as server:
         for name, video in (("evaluations", None), ("recordings", {})):
             large = [server.submit(policy="lander", episodes=10_000, video=video) for _ in "123"]
-            seconds = [seconds_of(server.run(policy="lander", max_steps=5)) for _ in range(5)]
+            seconds = [job_seconds(server.run(policy="lander", max_steps=5)) for _ in range(5)]
             print(f"A 5-step job behind 3 {name} on 1 worker took {np.round(seconds, 1)} s")
             for job_id in large:
                 server.http.delete(f"/render-jobs/{job_id}")
 
 
 def killed_workers(folder: Path, lander: Path) -> None:
+    """Time how soon a killed worker's range runs again."""
     data, seconds = folder / "data", []
     with ExitStack() as stack:
         redis = stack.enter_context(RedisServer(folder))
@@ -100,7 +103,7 @@ def killed_workers(folder: Path, lander: Path) -> None:
     print(f"A killed worker's range ran again after {np.round(seconds, 1)} s")
 
 
-def disturb(url: str, kind: str, ids: list[str], done: multiprocessing.Queue) -> None:
+def send_large_requests(url: str, kind: str, ids: list[str], done: multiprocessing.Queue) -> None:
     """Send one kind of large request after another, and report each by its status."""
     frames = np.random.default_rng(0).integers(256, size=(64, 210, 160, 3)).tolist()
     body = (
@@ -122,7 +125,7 @@ def disturb(url: str, kind: str, ids: list[str], done: multiprocessing.Queue) ->
 
 
 def missed_frames(act: Callable) -> str:
-    """A tick misses each frame that ends before its answer is in."""
+    """Run a game loop, and describe how many frames ended before their answer came."""
     frames, latencies = HZ * STREAM_SECONDS, []
     act(np.zeros(4))
     began, frame, in_time = time.perf_counter(), 0, 0
@@ -137,10 +140,9 @@ def missed_frames(act: Callable) -> str:
 
 
 def a_game_beside_large_requests(folder: Path, _: Path) -> None:
-    files, spawn = (
-        policies.saved(folder, atari=policies.atari()),
-        multiprocessing.get_context("spawn"),
-    )
+    """Count a game's missed frames while other clients send large requests."""
+    files = policies.saved(folder, atari=policies.atari())
+    spawn = multiprocessing.get_context("spawn")
     with Server(folder / "data", policies.CARTPOLE, *files, *QUIET) as server, ExitStack() as stack:
         job = server.run(policy="cartpole", episodes=STORED_EPISODES, max_steps=20, video=None)
         (run,), jobs = folder.glob("data/jobs/*/*/*/run-*"), Store(folder / "data").jobs
@@ -152,7 +154,10 @@ def a_game_beside_large_requests(folder: Path, _: Path) -> None:
         agent = stack.enter_context(Client(server.grpc)).agent("cartpole")
         print(f"Alone, a stream {missed_frames(agent.act)}")
         done, ready, kinds = spawn.Queue(), 0, ("list", "download", "act")
-        clients = [spawn.Process(target=disturb, args=(server.url, k, ids, done)) for k in kinds]
+        clients = [
+            spawn.Process(target=send_large_requests, args=(server.url, k, ids, done))
+            for k in kinds
+        ]
         for client in clients:
             client.start()
         while ready < len(clients):
@@ -169,7 +174,7 @@ def a_game_beside_large_requests(folder: Path, _: Path) -> None:
 
 if __name__ == "__main__":
     print_machine()
-    measures = (spreading, small_jobs, killed_workers, a_game_beside_large_requests)
+    measures = (worker_scaling, small_jobs, killed_workers, a_game_beside_large_requests)
     with TemporaryDirectory() as exports:
         lander = Path(exports, "lander.onnx")
         export = [*ROLLCAST, "export", sys.argv[1], "-o", lander]

@@ -37,6 +37,7 @@ CASES = {
 
 
 def fill_store(folder: Path, policy: Path, is_split: bool, is_broken: bool) -> None:
+    """Store the policy, perhaps with a split, or so that recordings cannot be written."""
     store, manifest = Store(folder / "data").policies, Policy.load(policy).manifest
     store.add("mlp", policy, manifest)
     if is_split:
@@ -49,7 +50,7 @@ def fill_store(folder: Path, policy: Path, is_split: bool, is_broken: bool) -> N
 
 
 def wait_until_idle(server: Target) -> None:
-    """What is written after the last message counts too, and must not slow the next case."""
+    """Wait for the writes after the last message, which count towards this case's cost."""
     before = -1.0
     while (now := server.cpu_seconds()) - before > IDLE_SHARE * SETTLE_SECONDS:
         before = now
@@ -86,10 +87,8 @@ def main() -> None:
                 stack.enter_context(bucket.frozen())
         for _ in range(options.rounds):
             for name, server in servers.items():
-                messages, before = (
-                    rewarded if "rewards" in CASES[name] else plain,
-                    server.cpu_seconds(),
-                )
+                messages = rewarded if "rewards" in CASES[name] else plain
+                before = server.cpu_seconds()
                 latencies[name] += measure_rollcast(server, LOAD, [messages]).latencies
                 wait_until_idle(server)
                 cpu[name].append((server.cpu_seconds() - before) / len(messages))

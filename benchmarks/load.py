@@ -19,6 +19,8 @@ Exchange = Callable[[bytes], Awaitable[bytes]]
 
 
 class Target(NamedTuple):
+    """A server to measure, and the gRPC methods to call on it."""
+
     address: str
     process: psutil.Process
     http: str = ""
@@ -32,20 +34,23 @@ class Target(NamedTuple):
 
 
 class Measured(NamedTuple):
-    actions_a_second: float
-    cpu_an_action: float
+    """The figures of one run. Times are in seconds."""
+
+    actions_per_second: float
+    cpu_per_action: float
     latencies: list[float]
     responses: list[bytes]
 
 
 @contextmanager
 def started(command: list) -> Iterator[Target]:
+    """Run a server for the length of the block."""
     with running(command) as (process, addresses):
         yield Target(addresses["grpc"], process, addresses["http"])
 
 
 def measure(target: Target, load: Load, messages: list[list[bytes]]) -> Measured:
-    """`messages` has a list for each caller."""
+    """Send the messages, of which each caller has a list, and time them after a warm-up."""
     return uvloop.run(_measure(target, load, messages))
 
 

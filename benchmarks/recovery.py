@@ -10,7 +10,7 @@ import grpc
 import numpy as np
 import psutil
 
-from benchmarks.common import peak_megabytes, print_machine
+from benchmarks.common import QUIET, peak_megabytes, print_machine
 from rollcast.store.jobs import JobOutcome, JobRecord, id_prefix_at
 from rollcast.store.store import Store
 from rollcast_client.v1.policy_pb2_grpc import PolicyServiceStub
@@ -20,10 +20,10 @@ from tests.support.processes import Server
 
 STORED_JOBS = 100_000
 FLOOD_SECONDS = 5
-QUIET = ["--log-level", "error"]
 
 
 async def flood(address: str) -> None:
+    """Call at 10 times the rate that the server can answer, and print the latencies."""
     message, times = request("slow", np.zeros((1, 4), np.float32)), {True: [], False: []}
 
     async def call() -> None:
@@ -50,6 +50,7 @@ async def flood(address: str) -> None:
 
 
 def overload(folder: Path) -> None:
+    """Flood a server that has a slow policy, and print its peak memory."""
     with Server.acting(folder, *policies.saved(folder, slow=policies.slow()), *QUIET) as server:
         before = peak_megabytes(process := psutil.Process(server.process.pid))
         asyncio.run(flood(server.grpc))
@@ -57,7 +58,7 @@ def overload(folder: Path) -> None:
 
 
 def listing(folder: Path) -> None:
-    """The records are written directly: one a second, up to now."""
+    """Time pages of a large job list. Its records are written directly, one per second."""
     for n in range(STORED_JOBS):
         job_id = id_prefix_at(time.time() - n).ljust(24, "0")
         (job_folder := folder / f"jobs/{job_id[:5]}/{job_id[5:7]}/{job_id}").mkdir(parents=True)

@@ -16,6 +16,8 @@ _PONG_FRAMES = 512
 
 
 class Load(NamedTuple):
+    """The traffic to send: which policy, how many agents and callers, and at what pace."""
+
     policy: str
     agents: int
     """In each message."""
@@ -37,6 +39,8 @@ class Load(NamedTuple):
 
 
 class Tick(NamedTuple):
+    """What one message holds."""
+
     number: int
     ids: np.ndarray
     observations: np.ndarray
@@ -64,6 +68,7 @@ def new_ids(random: np.random.Generator, count: int) -> np.ndarray:
 
 
 def observations(load: Load, random: np.random.Generator) -> np.ndarray:
+    """Random observations for one message's agents."""
     if not load.takes_frames:
         return random.normal(0, 0.1, (load.agents, 4)).astype(np.float32)
     if load.preprocessed:
@@ -72,6 +77,7 @@ def observations(load: Load, random: np.random.Generator) -> np.ndarray:
 
 
 def request(load: Load, tick: Tick, *, packed: bool = True) -> bytes:
+    """Serialise a tick. Without `packed`, its ids and flags are as older servers read them."""
     message = pb.ActRequest(
         policy=load.policy,
         mode=pb.MODE_SAMPLE if load.sampled else pb.MODE_GREEDY,

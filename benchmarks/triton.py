@@ -32,6 +32,8 @@ dynamic_batching {{}}
 
 
 class Triton:
+    """Starts and measures the Triton server that is installed in a virtual environment."""
+
     def __init__(self, path: str) -> None:
         venv = Path(path)
         self._python = venv / "bin/python"

@@ -12,7 +12,7 @@ image:
   pullSecrets: []
 
 auth:
-  # With the keys token and act-token, and if you like render-token and manage-token.
+  # A secret with the keys token and act-token, and optionally render-token and manage-token.
   # Without one, the first two are generated and kept through upgrades.
   existingSecret: ""
   # true gives the Act servers only act-token, and false gives them every token. Unset, it is true,
@@ -27,8 +27,8 @@ store:
   url: ""
   endpoint: ""
   region: ""
-  # Its keys become variables, such as AWS_ACCESS_KEY_ID. Leave it out to use the service account.
-  # A role's own storeSecret replaces it.
+  # A secret whose keys become variables, such as AWS_ACCESS_KEY_ID. Leave it out to use the
+  # service account. A role's own storeSecret replaces it.
   existingSecret: ""
   # Ended jobs are removed at this age, with their videos. 0 keeps them for ever.
   keepJobsDays: 0
@@ -42,9 +42,9 @@ store:
 redis:
   # redis://, rediss:// or redis+sentinel://, with no password in it. Without one, Valkey runs here.
   url: ""
-  # With the key password.
+  # A secret with the key password.
   existingSecret: ""
-  # With the key ca.crt, for rediss:// under a private authority.
+  # A secret with the key ca.crt, for a rediss:// server whose certificate is from a private CA.
   caSecret: ""
   bundled:
     image: valkey/valkey:8.1-alpine
@@ -70,7 +70,7 @@ act:
   drainSeconds: 20
   serviceType: ClusterIP
   serviceAnnotations: {}
-  # Uses the GPU image, and one nvidia.com/gpu a replica.
+  # Uses the GPU image, and one nvidia.com/gpu per replica.
   gpu: false
   autoscaling: {enabled: false, minReplicas: 2, maxReplicas: 10, targetCpuPercent: 60}
   resources:
@@ -109,7 +109,7 @@ worker:
   replicas: 1
   # A worker that is told to stop has this long, and a little more, to finish its job.
   maxJobSeconds: 3600
-  # Through KEDA, on the jobs and the ranges of split jobs that wait or run.
+  # KEDA scales the workers by how many jobs, and ranges of split jobs, wait or run.
   autoscaling:
     enabled: false
     minReplicas: 0
@@ -117,7 +117,7 @@ worker:
     jobsPerWorker: 2
     # Where KEDA reaches Redis or its sentinels, as host:port. By default, those of redis.url.
     redisAddresses: []
-  # For two processes: a worker may run one short job beside a long one.
+  # These cover two processes, because a worker may run one short job beside a long one.
   resources:
     requests: {cpu: 500m, memory: 384Mi}
     limits: {memory: 2Gi}
@@ -130,14 +130,14 @@ worker:
 # Any other setting, for every role, such as ROLLCAST_MAX_EPISODES: "500".
 env: {}
 podAnnotations: {}
-# In Kubernetes' own form, for every role.
+# Volumes and mounts for every role, written as in a pod's spec.
 extraVolumes: []
 extraVolumeMounts: []
 # These two also apply to Valkey and the test pod.
 podLabels: {}
 priorityClassName: ""
 
-# For every role that has no serviceAccountName. Valkey and the test pod never use it.
+# The account of every role that has no serviceAccountName. Valkey and the test pod never use it.
 serviceAccount:
   # With false, name is an existing account.
   create: true
@@ -148,7 +148,7 @@ tls:
   # A kubernetes.io/tls secret for both ports. It must name the services.
   existingSecret: ""
 
-# For HTTP and the WebSocket, without /metrics.
+# The ingress publishes HTTP and the WebSocket, but not /metrics.
 # gRPC needs act.serviceType, or a gateway of your own.
 ingress:
   enabled: false
@@ -169,5 +169,5 @@ monitoring:
   serviceMonitor: false
   alerts: false
   dashboard: false
-  # What your Prometheus selects them by.
+  # The labels by which your Prometheus selects the monitor and the alerts.
   labels: {}

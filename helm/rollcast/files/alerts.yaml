@@ -13,7 +13,7 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "One answer in a hundred for {{ $labels.policy }} takes over 100 ms."
+          summary: "The p99 latency of {{ $labels.policy }} is over 100 ms."
       - alert: RollcastActRefusing
         expr: sum by (code) (rate(rollcast_act_errors_total{RELEASE, code=~"RESOURCE_EXHAUSTED|INTERNAL|UNAVAILABLE"}[5m])) > 0.1
         for: 5m

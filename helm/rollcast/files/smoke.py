@@ -13,8 +13,8 @@ import av
 
 from rollcast import Client, HttpClient
 
-authority = os.environ.get("TLS_CA", "")
-tls_ca = authority if Path(authority).is_file() else None
+ca_path = os.environ.get("TLS_CA", "")
+tls_ca = ca_path if Path(ca_path).is_file() else None
 act_token = os.environ["ACT_TOKEN"].split(",")[0].strip()
 
 
@@ -45,7 +45,7 @@ def describe(client):
     print("It serves", ", ".join(names))
 
 
-with Client(os.environ["ACT_ADDRESS"], token=act_token, tls=tls_ca or bool(authority)) as client:
+with Client(os.environ["ACT_ADDRESS"], token=act_token, tls=tls_ca or bool(ca_path)) as client:
     if url := os.environ.get("API_URL"):
         act_and_render(client, HttpClient(url, tls_ca=tls_ca))
     else:

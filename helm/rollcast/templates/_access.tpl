@@ -7,7 +7,7 @@
 {{ .Values.serviceAccount.name | default (printf "%s-account" (include "rollcast.name" .)) }}
 {{- end }}
 
-{{/* Takes the root and a component. An account may open the bucket, which only the roles need. */}}
+{{/* Takes the root and a component. Gives its service account. Only the roles get one for the bucket. */}}
 {{- define "rollcast.account" -}}
 {{- $ := first . }}{{ $component := last . }}
 {{- if has $component (list "act" "api" "worker") }}

@@ -17,13 +17,13 @@ app.kubernetes.io/name: rollcast
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end }}
 
-{{/* Takes the root and a component. */}}
+{{/* Takes the root and a component. Gives the labels that select its pods. */}}
 {{- define "rollcast.selector" -}}
 {{ include "rollcast.release" (first .) }}
 app.kubernetes.io/component: {{ last . }}
 {{- end }}
 
-{{/* Takes the root and a component, which also ends the name. */}}
+{{/* Takes the root and a component. Gives the name, namespace and labels of its objects. */}}
 {{- define "rollcast.metadata" -}}
 {{- $ := first . -}}
 name: {{ include "rollcast.name" $ }}-{{ last . }}
@@ -34,7 +34,7 @@ labels:
   app.kubernetes.io/managed-by: {{ $.Release.Service }}
 {{- end }}
 
-{{/* Takes the root and whether it is the GPU image. */}}
+{{/* Takes the root and whether it is the GPU image. Gives the image's reference. */}}
 {{- define "rollcast.image" -}}
 {{- $ := first . }}{{ $gpu := not (empty (last .)) }}{{ $image := $.Values.image -}}
 {{ $image.repository }}:{{ $image.tag | default $.Chart.AppVersion }}{{ if $gpu }}-gpu{{ end }}

@@ -6,7 +6,7 @@
 {{- end }}
 {{- end }}
 
-{{/* Restricted Pod Security. Takes the root and a component. */}}
+{{/* Takes the root and a component. Gives the pod fields that restricted Pod Security needs. */}}
 {{- define "rollcast.pod" -}}
 {{- $ := first . }}{{ $own := index $.Values (last .) | default dict }}
 {{- $user := ternary 999 10001 (eq (last .) "redis") -}}
@@ -40,7 +40,7 @@ securityContext:
   capabilities: {drop: [ALL]}
 {{- end }}
 
-{{/* Takes a role's values. */}}
+{{/* Takes a role's values. Gives its rolling update, with defaults. */}}
 {{- define "rollcast.rollingUpdate" -}}
 maxUnavailable: {{ dig "rollingUpdate" "maxUnavailable" 0 . }}
 maxSurge: {{ dig "rollingUpdate" "maxSurge" "25%" . }}
@@ -80,7 +80,7 @@ ROLLCAST_MAX_CONNECTION_SECONDS: {{ $values.act.maxConnectionSeconds }}
 {{- end }}
 {{- end }}
 
-{{/* Takes the root and a role. */}}
+{{/* Takes the root and a role. Gives its container's env list. */}}
 {{- define "rollcast.env" -}}
 {{- $ := first . }}{{ $role := last . -}}
 {{- $own := (index $.Values $role).env | default dict }}
