@@ -96,7 +96,7 @@ class Promotion:
             )
 
     def _choose_recordings(self, count: int) -> list[str]:
-        """Prefer the newest whole episodes, then the longest: a health check records one step."""
+        """Prefer the newest whole episodes, then the longest, over one-step probes."""
         self._require_baselines()
         limit = max(count, _MAX_CONSIDERED_RECORDINGS)
         found = chain.from_iterable(
