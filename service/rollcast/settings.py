@@ -157,7 +157,7 @@ class SecuritySettings(FrozenModel):
     manage_token: Tokens = Field((), description="A token that may change policies.", repr=False)
     no_token: bool = Field(False, description="Listen beyond loopback even without a token.")
     tls_cert: Path | None = Field(None, description="A PEM certificate chain for both ports.")
-    tls_key: Path | None = Field(None, description="Its private key.")
+    tls_key: Path | None = Field(None, description="The certificate's private key.")
     allow_origin: Annotated[tuple[str, ...], CommaSeparated] = Field(
         (), description="Let web pages from here call the server, such as https://game.example."
     )
@@ -186,7 +186,9 @@ class Limits(FrozenModel):
     )
     max_state_bytes: PositiveInt = Field(GIB, description="Most agent state that streams hold.")
     max_wait_seconds: PositiveFloat = Field(1, description="Most work that waits for a policy.")
-    max_waiting_bytes: PositiveInt = Field(256 * MIB, description="Most bytes that wait for it.")
+    max_waiting_bytes: PositiveInt = Field(
+        256 * MIB, description="Most bytes that wait for a policy."
+    )
     max_loaded_policies: PositiveInt = Field(32, description="Most versions that stay loaded.")
     max_loaded_bytes: PositiveInt = Field(2 * GIB, description="Most bytes of loaded files.")
     max_graph_bytes: PositiveInt = Field(2 * GIB, description="Most working memory of networks.")
@@ -215,7 +217,7 @@ class BenchSettings(FrozenModel):
     """The game that `rollcast bench` imitates."""
 
     agents: PositiveInt = Field(1, description="Agents in each message.")
-    hz: NonNegativeFloat = Field(60, description="Ticks a second. 0 is as fast as it can.")
+    hz: NonNegativeFloat = Field(60, description="Ticks per second. 0 is as fast as possible.")
     seconds: PositiveFloat = Field(5, description="How long to measure.", allow_inf_nan=False)
     mode: Annotated[Literal["greedy", "sample"] | None, CaseInsensitive] = Field(
         None, description="How actions are chosen. By default, as the policy says."

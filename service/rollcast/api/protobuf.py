@@ -33,7 +33,7 @@ def decode_request(message: bytes, limits: Limits) -> ActRequest:
     try:
         if len(message) > _LARGE_BYTES or len(message) > limits.max_message_bytes:
             limits.enforce("max_message_bytes", len(message), "The message's bytes")
-            message, tensors = _without_copying(message)
+            message, tensors = _split_observations(message)
         fields = pb.ActRequest.FromString(message).ListFields()
     except DecodeError:
         hint = " It looks like JSON, but protobuf is needed here." if message[:1] == b"{" else ""
@@ -85,7 +85,7 @@ def encode_response(response: ActResponse) -> bytes:
             write_tensor(message.actions, actions, as_list=True)
     else:
         message = pb.ActResponse.FromString(
-            _outline(response.version, actions.dtype, actions.shape)
+            _response_template(response.version, actions.dtype, actions.shape)
         )
         message.actions.data = actions.tobytes()
     message.tick = response.tick
@@ -153,29 +153,31 @@ def _policy_info(name: str, policy: Policy, limits: Limits) -> pb.PolicyInfo:
 
 
 @lru_cache(maxsize=1024)
-def _outline(version: str, dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
+def _response_template(version: str, dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
     """The fields that most responses share. Parsing them is faster than setting them."""
     actions = pb.Tensor(dtype=dtype_code(dtype), shape=shape)
     return pb.ActResponse(actions=actions, version=version, reads_packed=True).SerializeToString()
 
 
-def _without_copying(message: bytes) -> tuple[bytes, dict[str, Tensor]]:
-    """The rest of a request, and its observations, whose pixels stay where they are."""
-    for holder in (pb.Tensor.DATA_FIELD_NUMBER, pb.Tensor.VALUES_FIELD_NUMBER):
+def _split_observations(message: bytes) -> tuple[bytes, dict[str, Tensor]]:
+    """Split a request into its other fields and its observations, without copying pixels."""
+    for elements_field in (pb.Tensor.DATA_FIELD_NUMBER, pb.Tensor.VALUES_FIELD_NUMBER):
         with suppress(ValueError):
             fields = wire.fields_of(message)
-            found = wire.observations_in(message, fields, holder)
-            tensors = {name: _tensor_in(message, each, holder) for name, each in found.items()}
+            found = wire.observations_in(message, fields, elements_field)
+            tensors = {
+                name: _tensor_in(message, each, elements_field) for name, each in found.items()
+            }
             entries = [each.entry for each in found.values()]
             return b"".join(message[f.whole] for f in fields if f not in entries), tensors
     return message, {}
 
 
-def _tensor_in(message: bytes, found: wire.Observation, holder: int) -> Tensor:
+def _tensor_in(message: bytes, found: wire.Observation, elements_field: int) -> Tensor:
     tensor = _tensor(pb.Tensor.FromString(b"".join(message[span] for span in found.others)))
     elements = memoryview(message)[found.data]
     # Numbers wider than a byte must be aligned.
-    if holder == pb.Tensor.VALUES_FIELD_NUMBER:
+    if elements_field == pb.Tensor.VALUES_FIELD_NUMBER:
         tensor.values = np.require(compact(np.frombuffer(elements, "<f8")), requirements="A")
     else:
         tensor.data = elements if tensor.dtype == np.uint8 else bytes(elements)

@@ -17,7 +17,7 @@ _RESETS = (pb.ActRequest.PACKED_RESET_FIELD_NUMBER, pb.ActRequest.RESET_FIELD_NU
 
 
 class StreamDecoder:
-    """Works as `decode_request` does, but may refill a request that it returned before."""
+    """Decodes one stream's requests. It may refill a request that it returned before."""
 
     def __init__(self) -> None:
         self._template: _Template | None = None
@@ -30,7 +30,7 @@ class StreamDecoder:
         request = decode_request(message, limits)
         self._misses = self._misses + 1 if len(message) == self._length else 0
         self._length = len(message)
-        # Ever more rarely, for a stream whose requests are alike in length alone.
+        # After 1, 2, 4… misses, so that requests that share only their length cost little.
         if self._misses.bit_count() == 1 and len(message) <= _MAX_BYTES:
             with suppress(ValueError):
                 self._template = _Template(message, request)

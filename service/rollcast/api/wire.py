@@ -58,15 +58,15 @@ def value_of(fields: list[Field], number: int, wire_type: int = LENGTH_DELIMITED
 
 
 def observations_in(
-    message: bytes, fields: list[Field], holder: int = pb.Tensor.DATA_FIELD_NUMBER
+    message: bytes, fields: list[Field], elements_field: int = pb.Tensor.DATA_FIELD_NUMBER
 ) -> dict[str, Observation]:
-    """A request's observations by name, if each comes once and in the tensor's field `holder`."""
+    """A request's observations by name, if each comes once and uses `elements_field`."""
     found = {}
     for entry in fields:
         if entry.number == pb.ActRequest.OBSERVATIONS_FIELD_NUMBER:
             parts = fields_of(message, value_of([entry], entry.number))
             tensor = fields_of(message, value_of(parts, _VALUE))
-            data = value_of(tensor, holder)
+            data = value_of(tensor, elements_field)
             if (name := message[value_of(parts, _KEY)].decode()) in found or len(parts) > 2:
                 raise ValueError("An observation is unusual.")
             found[name] = Observation(entry, data, [f.whole for f in tensor if f.value is not data])

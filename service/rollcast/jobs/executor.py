@@ -31,10 +31,11 @@ log = logging.getLogger(__name__)
 
 
 class _OutOfTime(BaseException):
-    """No `Exception`, so that an environment's own handlers cannot swallow it."""
+    """The job's time is up. It is not an `Exception`, so no environment can swallow it."""
 
 
 def timeout_message(seconds: int) -> str:
+    """The error of a job that has run out of time."""
     return f"The job ran past its limit of {seconds:,} seconds (--max-job-seconds)."
 
 
@@ -86,7 +87,7 @@ def _open_record(store: Store, job_id: str) -> JobRecord | None:
 
 
 class _TaskRun:
-    """A job that is never split goes from start to end here, and stores no parts."""
+    """One run of a task. A job that is never split runs whole here, and stores no parts."""
 
     def __init__(
         self,
@@ -125,36 +126,36 @@ class _TaskRun:
 
     def _work(self, spec: JobSpec) -> Result | None:
         """Return the job's result, or None if other tasks have yet to add to it."""
-        context, everything = self._context, self._record.versions
+        context, versions = self._context, self._record.versions
         if spec.recording is not None:
             recording = self._store.recordings.read(spec.recording)
-            return replay_recording(spec, recording, self._load(everything), context)
+            return replay_recording(spec, recording, self._load(versions), context)
         if spec.records_live:
-            return run_job(spec, self._load(everything), context)
+            return run_job(spec, self._load(versions), context)
         if not (todo := missing(spec, self._stored)):
             if self._task.start < spec.total_episodes:
                 return None  # Its range was played twice.
-            runners = make_runners(spec, self._load(everything), context)
+            runners = make_runners(spec, self._load(versions), context)
             fetch = partial(self._jobs.fetch_part, self._id, context.folder)
             return finish_job(spec, runners, self._stored, fetch, context)
         if not (span := self._own_range(todo)):
             return None
         if self._stored or span != todo[0]:
-            loaded = self._load(policies_to_load(spec, span, everything))
+            loaded = self._load(policies_to_load(spec, span, versions))
             runners = make_runners(spec, loaded, context, span)
-            self._played.append(evaluate(spec, runners, span, self._stored, context, self._share))
+            self._played.append(evaluate(spec, runners, span, self._stored, context, self._split))
             return None
-        runners = make_runners(spec, self._load(everything), context)
+        runners = make_runners(spec, self._load(versions), context)
         while not self._has_split and (todo := missing(spec, self._played)):
             counting = replace(context, on_progress=partial(self._report_with_played, spec))
-            part = evaluate(spec, runners, todo[0], self._played, counting, self._share)
+            part = evaluate(spec, runners, todo[0], self._played, counting, self._split)
             self._played.append(part)
         if self._has_split:
             return None
         return finish_job(spec, runners, self._played, context.folder.joinpath, context)
 
     def _own_range(self, todo: list[range]) -> range | None:
-        """Without word from Redis, a range goes on to the next episode that has been played."""
+        """This task's episodes. If Redis does not say where they end, they fill their gap."""
         start, ends = self._task.start, {}
         with suppress(UnavailableError):
             ends = self._queue.range_ends(self._id)
@@ -168,7 +169,7 @@ class _TaskRun:
     def _report_with_played(self, spec: JobSpec, progress: Progress) -> None:
         self._context.on_progress(total_progress(spec, self._played, {-1: progress}))
 
-    def _share(self, ranges: list[range]) -> bool:
+    def _split(self, ranges: list[range]) -> bool:
         if self._may_split:
             with suppress(UnavailableError):
                 self._queue.split(self._task, ranges, self._timeout)

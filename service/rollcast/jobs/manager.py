@@ -24,6 +24,7 @@ from rollcast.rendering.tables import as_csv
 from rollcast.rendering.validation import validate_job
 from rollcast.settings import AllowList, Limits
 from rollcast.store.jobs import JobOutcome, JobRecord, StoredFile, new_job_id
+from rollcast.store.objects import MAX_CONCURRENT_READS
 from rollcast.store.policies import PolicyRef, VersionRecord
 from rollcast.store.records import UnreadableError
 from rollcast.store.store import Store
@@ -31,7 +32,6 @@ from rollcast.utils.logs import log_context
 
 log = logging.getLogger(__name__)
 
-_MAX_CONCURRENT_READS = 8
 _MAX_SCANNED_JOBS = 1000
 
 
@@ -97,10 +97,10 @@ class JobManager:
         """
         jobs: list[Job | UnreadableJob] = []
         ids, seen = self._jobs.ids(before), 0
-        with ThreadPoolExecutor(_MAX_CONCURRENT_READS) as threads:
+        with ThreadPoolExecutor(MAX_CONCURRENT_READS) as threads:
             while batch := list(islice(ids, limit)):
                 for job_id, job in zip(batch, threads.map(self._get_listed, batch), strict=True):
-                    if job and status in (None, job.status) and _plays(job, policy):
+                    if job and status in (None, job.status) and _uses_policy(job, policy):
                         jobs.append(job)
                     if len(jobs) == limit or (seen := seen + 1) == _MAX_SCANNED_JOBS:
                         return jobs, job_id
@@ -159,7 +159,7 @@ class JobManager:
         return job
 
     def _cancel_if_open(self, job_id: str) -> None:
-        """An ended job needs no write, so a full disk can be freed."""
+        """Cancel a job. Nothing is written for an ended one, so a full disk can be freed."""
         if self._jobs.is_open(job_id) and self._jobs.finish(job_id, JobOutcome(status="cancelled")):
             self._queue.cancel(job_id)
             self._queue.increment(cancelled=1)
@@ -188,8 +188,8 @@ class JobManager:
         return records
 
 
-def _plays(job: Job | UnreadableJob, policy: str | None) -> bool:
-    """A job is found by the text that it gave, by the bare name, and by the version played."""
+def _uses_policy(job: Job | UnreadableJob, policy: str | None) -> bool:
+    """Whether a job uses `policy`: as its spec has it, as a bare name or as `name@version`."""
     for text in job.spec.policies if job.spec else ():
         name = text.partition("@")[0]
         if policy in (text, name, f"{name}@{job.versions.get(text)}"):

@@ -26,16 +26,17 @@ from rollcast.rendering.spec import JobSize
 QUEUE_NAME = "render"
 _COUNTERS_KEY = "rollcast:counts"
 _LOCK_KEY = "rollcast:reconciler"
-_FORMER_LOCK_KEY = "rollcast:keeper"
+_LEGACY_LOCK_KEY = "rollcast:keeper"
 
 SERIALIZER = "json"  # RQ's default is pickle.
 KEY_TTL = 24 * 3600
 _STOP_TTL = 60
 _MAX_SEARCHED_TASKS = 100
-_FORMER_LOCK_SECONDS = 10
+_LEGACY_LOCK_SECONDS = 10
 
-# New jobs wait in order, ahead of all ranges. The ranges of different jobs take turns: one of ARGV
-# goes in wherever a job comes round again, and all that are left before a range of their own job.
+# Inserts the task ids in ARGV. New jobs wait in order, ahead of all ranges. The ranges of different
+# jobs are kept round-robin: one new range goes in wherever a job appears for the second time in a
+# round. On reaching a range of their own job, all the new ones that are left go in before it.
 _INSERT_SCRIPT = """
 local is_range, own = string.find(ARGV[1], '-'), string.match(ARGV[1], '^[^-]*')
 local last = redis.call('LINDEX', KEYS[1], -1)
@@ -127,7 +128,7 @@ class JobQueue:
             check_redis(self._redis)
 
     def has_waiting_jobs(self, count: int) -> bool:
-        """Whether at least so many jobs wait, whole or in part."""
+        """Whether at least `count` jobs wait, whole or in part."""
         with _translate_errors():
             return self._queue.count >= count and count <= len(
                 {Task.parse(each).job_id for each in self._queue.job_ids}
@@ -150,7 +151,7 @@ class JobQueue:
             pipeline.eval(_INSERT_SCRIPT, 1, self._queue.key, *(t.id for t in tasks)).execute()
 
     def enqueue_once(self, job_id: str, span: range, timeout: int) -> None:
-        """Put a job's next stage at the front, though several tasks find that it is due."""
+        """Put a job's next stage at the front of the queue, unless another task already has."""
         with _translate_errors():
             if self._redis.hsetnx(_ends_key(job_id), str(span.start), str(span.stop)):
                 self.requeue(job_id, span, timeout, FailureInfo())
@@ -208,7 +209,7 @@ class JobQueue:
         return FailureInfo(tries, meta.get("reason"), meta.get("is_final", False), failures)
 
     def record_taken(self, task: Task) -> None:
-        """Count a try of a range. A worker from before ranges fails each, and is not counted."""
+        """Count a try of a range. A release without ranges fails them, which must not count."""
         self._update_meta(task, is_taken=True)
 
     def record_failure(self, task: Task, reason: str, *, is_final: bool = False) -> None:
@@ -257,8 +258,8 @@ class JobQueue:
     def try_lock(self, seconds: float) -> bool:
         """Take the reconcilers' lock for this long. Return False if a server already has it."""
         with _translate_errors():
-            # A reconciler from before ranges would take them for strays, so it never gets a turn.
-            self._redis.set(_FORMER_LOCK_KEY, 1, ex=_FORMER_LOCK_SECONDS)
+            # A release without ranges would cancel them as unknown, so keep its lock taken.
+            self._redis.set(_LEGACY_LOCK_KEY, 1, ex=_LEGACY_LOCK_SECONDS)
             return bool(self._redis.set(_LOCK_KEY, 1, nx=True, px=int(seconds * 1000)))
 
     def increment(self, **amounts: float) -> None:
@@ -293,7 +294,7 @@ class JobQueue:
         ).save(pipeline)
 
     def _unexpired(self, leases: list[bytes]) -> list[bytes]:
-        """RQ's scores are by a worker's clock. A lease's own key expires by that of Redis."""
+        """The leases whose keys have not expired. RQ's scores would trust a worker's clock."""
         with self._redis.pipeline(transaction=False) as pipeline:
             for lease in leases:
                 pipeline.exists(_lease_key(lease))

@@ -12,7 +12,7 @@ from rollcast.errors import format_error
 from rollcast.rendering.result import EpisodeResult, Progress, Result
 from rollcast.rendering.spec import JobSpec
 from rollcast.rendering.tables import as_csv
-from rollcast.store.jobs import JobOutcome, JobRecord, job_timestamp
+from rollcast.store.jobs import JobOutcome, JobRecord, id_timestamp
 from rollcast.store.records import UnreadableError
 from rollcast.utils.model import FrozenModel
 
@@ -35,12 +35,12 @@ class Job(FrozenModel):
 
     @property
     def lacks_episodes(self) -> bool:
-        """Whether it has too many episodes to carry. `JobManager` gives those as text."""
+        """Whether its episodes were left out for their size. `JobManager` gives them as text."""
         return self.result is not None and not self.result.episodes
 
 
 class UnreadableJob(FrozenModel):
-    """Stands in a list for a job whose records are damaged or of a newer format."""
+    """A list's entry for a job whose records are damaged or of a newer format."""
 
     id: str
     status: Literal["unreadable"] = "unreadable"
@@ -55,6 +55,7 @@ class UnreadableJob(FrozenModel):
 
 
 def to_job(record: JobRecord, runs: int, outcome: JobOutcome | None, progress: Progress) -> Job:
+    """Put a job's stored records and its progress together."""
     result = _result(outcome, record.id) if outcome and outcome.result else None
     if result:
         count = sum(each.episodes for each in result.ranking)
@@ -75,21 +76,24 @@ def to_job(record: JobRecord, runs: int, outcome: JobOutcome | None, progress: P
 
 
 def to_unreadable_job(job_id: str, error: UnreadableError) -> UnreadableJob:
-    created_at = datetime.fromtimestamp(job_timestamp(job_id), UTC)
+    """Describe a job from its id alone."""
+    created_at = datetime.fromtimestamp(id_timestamp(job_id), UTC)
     return UnreadableJob(id=job_id, created_at=created_at, error=str(error))
 
 
 def spec_of(record: JobRecord) -> JobSpec:
-    """The fields that this release knows. A worker refuses a job that has others."""
+    """A job's spec, without fields that this release does not know. A worker refuses those."""
     with _as_unreadable(record.id):
         return JobSpec.model_validate(record.spec, extra="ignore")
 
 
 def episodes_json(outcome: bytes, key: str) -> bytes:
+    """A stored outcome's episodes as JSON. It takes bytes, to suit a helper process."""
     return to_json(_episodes(outcome, key))
 
 
 def episodes_csv(outcome: bytes, key: str) -> bytes:
+    """A stored outcome's episodes as CSV. It takes bytes, to suit a helper process."""
     return as_csv(_episodes(outcome, key)).encode()
 
 

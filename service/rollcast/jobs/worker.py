@@ -145,8 +145,8 @@ def _set_up_child(executor: TaskExecutor, start_logging: Callable[[], None]) -> 
 class RenderWorker(Worker):
     """RQ's worker, which runs Rollcast's tasks and never a function that the queue names.
 
-    It does all that a lease needs, so that a task's process never waits for Redis. Beside its
-    task it may run one more, so that neither a small job nor a killed worker's task waits long.
+    It renews the leases itself, so that a task's process never waits for Redis. It may run a
+    second task at once, so that neither a small job nor a killed worker's task waits long.
     """
 
     def __init__(
@@ -158,8 +158,8 @@ class RenderWorker(Worker):
     ) -> None:
         self._executor, self._probe, self._folder = executor, probe, folder
         self._set_up = partial(_set_up_child, executor, start_logging)
-        self._impatient = connect(executor.storage, retries=0)
-        self._tasks = JobQueue(self._impatient)
+        self._redis_without_retries = connect(executor.storage, retries=0)
+        self._job_queue = JobQueue(self._redis_without_retries)
         super().__init__(
             [QUEUE_NAME],
             connection=connect(executor.storage, retries=_RETRY_TIMEOUT),
@@ -191,7 +191,7 @@ class RenderWorker(Worker):
         lease = self.prepare_execution(job)
         self.prepare_job_execution(job, remove_from_intermediate_queue=True)
         if (task := Task.parse(job.id)).start:
-            self._tasks.record_taken(task)
+            self._job_queue.record_taken(task)
         return lease
 
     def execute_job(self, job: Job, queue: Queue) -> None:
@@ -205,23 +205,24 @@ class RenderWorker(Worker):
                         self._end(each)
                     elif self._renew(each) and not each.is_stopped:
                         self._stop(each)
-                if len(running) == 1 and (second := self._take_beside(running[0])):
+                if len(running) == 1 and (second := self._take_second(running[0])):
                     running.append(self._start(second))
         finally:
             for each in running:
                 each.kill()
         self.set_state(WorkerStatus.IDLE)
 
-    def _take_beside(self, held: _TaskProcess) -> Job | None:
-        """A task that should not wait for this one, if there is any."""
+    def _take_second(self, held: _TaskProcess) -> Job | None:
+        """Take a task that should not wait for the running one, if there is any."""
         own, kinds = held.job.meta, list[Kind]()
-        if own.get("tries", 1) == 1:  # Two that were lost together may have been too much for one.
+        # Two tasks that were lost together may have overloaded their worker, so keep them apart.
+        if own.get("tries", 1) == 1:
             kinds.append("lost")
         if held.seconds > _LONG_TASK_SECONDS:
             kinds += ["small", "large"]
         elif own.get("kind") != "small":
             kinds.append("small")
-        return None if self._stop_requested else self._tasks.take(*kinds)
+        return None if self._stop_requested else self._job_queue.take(*kinds)
 
     def _start(self, job: Job) -> _TaskProcess:
         held = _TaskProcess(job, self.take_lease(job), self._folder)
@@ -232,7 +233,7 @@ class RenderWorker(Worker):
     def _renew(self, held: _TaskProcess) -> bool:
         """Renew a lease, or make it again if Redis has lost it. Return whether it is to stop."""
         leases = self.queues[0].started_job_registry
-        with suppress(RedisError), self._impatient.pipeline() as pipeline:
+        with suppress(RedisError), self._redis_without_retries.pipeline() as pipeline:
             self.heartbeat(pipeline=pipeline)
             held.lease.heartbeat(leases, _LEASE_SECONDS, pipeline)
             leases.add_execution(held.lease, pipeline, _LEASE_SECONDS)
@@ -251,14 +252,14 @@ class RenderWorker(Worker):
         shutil.rmtree(held.folder)
         self.executions.pop(held.lease.id, None)
         if code is None:  # The task's own alarm cannot interrupt native code.
-            self._tasks.record_failure(held.task, timeout_message(held.timeout), is_final=True)
+            self._job_queue.record_failure(held.task, timeout_message(held.timeout), is_final=True)
         elif code not in (0, _STORE_FAILED):
             how = (
                 f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"
             )
             log.warning("The process of the task %s %s", held.task.id, how)
-            self._tasks.record_failure(held.task, f"The job's process {how}.")
-        with suppress(RedisError), self._impatient.pipeline() as pipeline:
+            self._job_queue.record_failure(held.task, f"The job's process {how}.")
+        with suppress(RedisError), self._redis_without_retries.pipeline() as pipeline:
             held.lease.delete(held.job, pipeline)
             pipeline.expire(held.job.key, 0 if code == 0 or held.is_stopped else KEY_TTL)
             pipeline.execute()

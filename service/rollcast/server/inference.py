@@ -56,7 +56,7 @@ class InferenceService:
         # Or the collector would walk every module, for longer than a game's frame lasts.
         gc.freeze()
         gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
-        # A message takes the interpreter's lock many times, and a busy thread may keep it so long.
+        # A message takes the interpreter's lock many times, and may wait this long each time.
         sys.setswitchinterval(_SWITCH_SECONDS)
         port = await self._grpc.start(port)
         loops = self.cache.poll(), self.reporter.poll(), self._watch_store()

@@ -40,7 +40,7 @@ class JobService:
             self.embedded_redis.append(redis)
         self.queue = JobQueue(connect(storage, retries=0))
         store.check_writes()
-        with suppress(UnavailableError):  # Redis may start later, but a cluster would never do.
+        with suppress(UnavailableError):  # Redis may start later. Cluster mode is refused now.
             self.queue.check()
         self.manager = JobManager(store, self.queue, settings.allow_list, settings.limits)
         registry.register(JobMetrics(self.queue))

@@ -107,7 +107,7 @@ class Server:
     async def _start_inference(self, stack: ExitStack) -> None:
         settings, server, others = self._settings, self._settings.server, None
         if server.processes > 1:
-            # A shared port would otherwise be shared with a stranger too.
+            # With SO_REUSEPORT, binding would succeed even if another server had the port.
             listen(server.host, server.grpc_port, "--grpc-port").close()
             folder = stack.enter_context(temp_dir())
             others = ReusePortWorkers(settings, folder, self._registry)
@@ -133,8 +133,8 @@ class Server:
         from rollcast.api.http.recordings import recording_routes
         from rollcast.server.jobs import JobService
 
-        settings, store, acting = self._settings, self._store, self._inference
-        cache, reporter = (acting.cache, acting.reporter) if acting else (None, None)
+        settings, store, inference = self._settings, self._store, self._inference
+        cache, reporter = (inference.cache, inference.reporter) if inference else (None, None)
         service = JobService(settings, self._store, self._registry, stack)
         self.job_manager, self._queue_servers = service.manager, service.embedded_redis
         self._children = [*self._children, *service.start_workers()]

@@ -22,7 +22,7 @@ from rollcast.serving.state import StateTable
 from rollcast.settings import Limits
 from rollcast_client.types import Array
 
-# Work that is expected to take longer leaves the event loop. Less would cost more to hand over.
+# A batch that should take longer runs on a thread. A shorter one is not worth the switch.
 _MAX_INLINE_SECONDS = 0.001
 _MAX_BATCH_SECONDS = 0.02
 _MAX_BATCH_BYTES = 8 << 20  # Joining more would cost more in copies than it saves.
@@ -81,9 +81,9 @@ class LatencyEstimator:
 
 
 class Batcher:
-    """Runs one batch at a time, of whatever arrived during the last. It never sleeps for more.
+    """Runs one version's requests in batches, each of those that arrived during the one before.
 
-    It has a thread of its own, so a slow policy takes its share of the CPU and blocks no other.
+    It never sleeps to fill a batch. It has a thread of its own, so a slow policy blocks no other.
     """
 
     def __init__(
@@ -100,7 +100,7 @@ class Batcher:
         self._latency = LatencyEstimator()
         self._waiting: list[_Waiting] = []
         self._waiting_rows = self._reported_rows = 0
-        self._is_on_thread = self._was_shared = False
+        self._is_on_thread = self._had_several_requests = False
         self._task: asyncio.Task[None] | None = None
         self._waiting_bytes = 0
         self._observation_bytes = {
@@ -156,13 +156,15 @@ class Batcher:
 
     async def _gather(self) -> None:
         """Let the event loop turn while it brings more requests. A lone stream skips this."""
-        turns = _STREAM_TURNS * self._was_shared if self._waiting[0].is_held else _UNARY_TURNS
+        turns = (
+            _STREAM_TURNS * self._had_several_requests if self._waiting[0].is_held else _UNARY_TURNS
+        )
         quiet, deadline = 0, perf_counter() + _MAX_GATHER_SECONDS
         while quiet < turns and perf_counter() < deadline:
             seen = len(self._waiting)
             await asyncio.sleep(0)
             quiet = quiet + 1 if len(self._waiting) == seen else 0
-        self._was_shared = len(self._waiting) > 1
+        self._had_several_requests = len(self._waiting) > 1
 
     def _take(self) -> list[_Waiting]:
         """Remove the oldest items that can share a batch from the queue."""

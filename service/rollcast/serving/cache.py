@@ -33,7 +33,7 @@ class LoadedPolicy(NamedTuple):
 
     ref: PolicyRef
     batcher: Batcher
-    """The version that stands for it, which is the only one unless it is split."""
+    """That of the primary version, which is the only one unless the alias is split."""
     others: tuple[Batcher, ...] = ()
     split: Split | None = None
     withdrawn: Array | None = None
@@ -60,7 +60,7 @@ class PolicyCache:
         self.store_threads = DaemonThreads(_STORE_THREADS, "store")
         self._config, self._eviction = config, Eviction(limits)
         self.loaded: dict[str, LoadedPolicy] = {}
-        """By the text that names each. Every version is also here as `name@version`."""
+        """By reference, as callers wrote it. Every version is also here as `name@version`."""
         self._finding: dict[str, asyncio.Task[LoadedPolicy]] = {}
         self._loading: dict[str, asyncio.Task[Batcher]] = {}
         self._refreshing = asyncio.Lock()
@@ -68,7 +68,9 @@ class PolicyCache:
 
     async def get(self, text: str) -> LoadedPolicy:
         """Find `name`, `name@alias` or `name@version`. Only the first call reads the store."""
-        return self.loaded.get(text) or await _shared(self._finding, text, lambda: self._find(text))
+        return self.loaded.get(text) or await _single_flight(
+            self._finding, text, lambda: self._find(text)
+        )
 
     async def refresh(self) -> None:
         """Follow moved aliases. A new version takes over only once it is loaded and warm."""
@@ -123,7 +125,7 @@ class PolicyCache:
     async def _batcher(self, name: str, version: str) -> Batcher:
         if loaded := self.loaded.get(text := f"{name}@{version}"):
             return loaded.batcher
-        return await _shared(self._loading, text, lambda: self._load(name, version))
+        return await _single_flight(self._loading, text, lambda: self._load(name, version))
 
     async def _load(self, name: str, version: str) -> Batcher:
         policy = await self.store_threads.run(self.store.load, name, version, self._config)
@@ -132,14 +134,14 @@ class PolicyCache:
         await batcher.submit(BatchItem(example, as_ids(1, None), None, None), state)
         batcher.recorder = self.recorder
         # An agent that was on an evicted version has it loaded again.
-        going = self._eviction.make_room(self._batchers(), policy.size)
+        evicted = self._eviction.make_room(self._batchers(), policy.size)
         self.loaded[f"{name}@{version}"] = LoadedPolicy(PolicyRef(name, version), batcher)
-        self._drop(lambda each: not going.isdisjoint(each.batchers))
+        self._drop(lambda each: not evicted.isdisjoint(each.batchers))
         log.info("Loaded %s@%s on the %s", name, version, policy.devices)
         return batcher
 
-    def _drop(self, is_going: Callable[[LoadedPolicy], bool]) -> None:
-        self.loaded = {text: each for text, each in self.loaded.items() if not is_going(each)}
+    def _drop(self, should_drop: Callable[[LoadedPolicy], bool]) -> None:
+        self.loaded = {text: each for text, each in self.loaded.items() if not should_drop(each)}
         self.metrics.loaded_policies.set(len(self._batchers()))
         loading = (text for text, task in self._loading.items() if not task.done())
         self.metrics.keep_only({*self.loaded, *loading})
@@ -148,7 +150,7 @@ class PolicyCache:
         return {batcher for each in self.loaded.values() for batcher in each.batchers}
 
 
-async def _shared(
+async def _single_flight(
     running: dict[str, asyncio.Task[Result]],
     key: str,
     start: Callable[[], Coroutine[Any, Any, Result]],

@@ -49,7 +49,7 @@ def _is_bad(state: Array, rewards: Array, totals: Array) -> Array:
 
 
 def forget_returns(state: Array, flags: Array) -> None:
-    """These agents changed version within an episode, so the rest of it is no whole episode."""
+    """Mark these agents' returns as unknown, because they changed version within an episode."""
     returns_in(state)[flags] = np.nan
 
 

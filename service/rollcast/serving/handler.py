@@ -15,11 +15,11 @@ from rollcast.policy.state import HEADER_BYTES, empty_state, pad_state, versions
 from rollcast.serving.batcher import Batcher, BatchItem, BatchSlice
 from rollcast.serving.cache import LoadedPolicy, PolicyCache
 from rollcast.serving.episodes import Ending, add_rewards, check_rewards, endings_in, forget_returns
-from rollcast.serving.messages import ActRequest, ActResponse, Description, Tensor
+from rollcast.serving.messages import ActRequest, ActResponse, Description, Tensor, not_a_state
 from rollcast.serving.monitor import PlayMonitor
 from rollcast.serving.responses import Group, merge, response_to
 from rollcast.serving.routing import route
-from rollcast.serving.skipping import agents_at_fault, no_answers, with_skipped
+from rollcast.serving.skipping import agents_at_fault, empty_response, with_skipped
 from rollcast.serving.state import SessionAgents
 from rollcast.utils.logs import public_error
 from rollcast_client.types import Array
@@ -30,9 +30,9 @@ SessionState = defaultdict[str, SessionAgents]
 
 
 class InferenceHandler:
-    """Finds each agent's version and state, and submits it to that version's batcher.
+    """Finds each agent's version and state, and submits the agent to that version's batcher.
 
-    An agent stays on the version that made its memory until it resets, or that is withdrawn.
+    An agent stays on the version that made its state, until it resets or that version is withdrawn.
     """
 
     def __init__(self, cache: PolicyCache) -> None:
@@ -54,7 +54,7 @@ class InferenceHandler:
             return ActResponse(request.tick, info=info)
         leaving = []
         if request.leave is not None or request.leave_rewards is not None:
-            leaving = _last_episodes(request, agents)
+            leaving = _endings_of_leaving(request, agents)
         if agents is None:
             request.return_state = True
         if agents is not None and request.leave is not None and not request.observations:
@@ -65,7 +65,7 @@ class InferenceHandler:
             try:
                 response = await self._act(request, loaded, agents)
             except BadRowsError as error:
-                response = await self._act_without(error, request, loaded, agents)
+                response = await self._skip_bad_rows(error, request, loaded, agents)
             batcher.metrics.seconds.observe(perf_counter() - request.began)
         if leaving:
             self._monitor.add_endings(loaded.ref.name, leaving, "leave")
@@ -81,29 +81,29 @@ class InferenceHandler:
         self, request: ActRequest, loaded: LoadedPolicy, agents: SessionAgents | None
     ) -> ActResponse:
         if agents is None or request.state is not None:
-            return await self._act_with_rows(request, loaded, agents)
+            return await self._act_with_state(request, loaded, agents)
         batcher = _unchanged_batcher(request, loaded, agents) if loaded.split else loaded.batcher
         if batcher is None or not agents.are_all_in(batcher.table):
-            return await self._act_with_rows(request, loaded, agents)
-        item = self._decode(request, batcher)  # As usual, the state stays in its table.
+            return await self._act_with_state(request, loaded, agents)
+        item = self._decode(request, batcher)  # The usual case: the state stays in its table.
         slots = agents.slots(item.ids, batcher.table) if request.leave is None else None
         if slots is not None:
             answer = await batcher.submit(item, slots, is_held=True)
         elif loaded.split:
-            return await self._act_with_rows(request, loaded, agents)
+            return await self._act_with_state(request, loaded, agents)
         else:
             answer = await _join_and_leave(batcher, item, agents, request.leave)
         self._monitor.add_answer(batcher, item, answer, request.began)
         return response_to(request, batcher, answer)
 
-    async def _act_without(
+    async def _skip_bad_rows(
         self,
         error: BadRowsError,
         request: ActRequest,
         loaded: LoadedPolicy,
         agents: SessionAgents | None,
     ) -> ActResponse:
-        """Leave out the bad rows. Each check names all of its own, so this takes few attempts."""
+        """Answer without the bad rows. A check names all that fail it, so retries are few."""
         skipped = agents_at_fault(error, request)
         if not request.skip_invalid:
             raise InvalidInputError(skipped[0].message, field=error.field) from None
@@ -112,7 +112,7 @@ class InferenceHandler:
             if len(rows) == request.rows:
                 if agents is not None and request.leave is not None:
                     agents.remove(request.leave)
-                response = no_answers(request, loaded.batcher.policy)
+                response = empty_response(request, loaded.batcher.policy)
                 break
             try:
                 rest = replace(request, left_out=rows, is_reused=False, decoded=None)
@@ -121,18 +121,18 @@ class InferenceHandler:
             except BadRowsError as more:
                 skipped = sorted(skipped + agents_at_fault(more, request))
         self.metrics.errors(error.grpc_code).inc()
-        brought = None if request.state is None else _decode_state(request.state)[rows]
+        sent = None if request.state is None else _decode_state(request.state)[rows]
         ids = as_ids(request.rows, request.agent_ids)[rows]
-        return with_skipped(response, skipped, _brought_or_held(brought, agents, ids, None))
+        return with_skipped(response, skipped, _merge_state(sent, agents, ids, None))
 
-    async def _act_with_rows(
+    async def _act_with_state(
         self, request: ActRequest, loaded: LoadedPolicy, agents: SessionAgents | None
     ) -> ActResponse:
-        """Answer agents that bring their state, or may be on several versions."""
+        """Answer agents that send their state, or that may be on several versions."""
         state = None if request.state is None else _decode_state(request.state)
         batcher = await self._batcher_of_first_agent(request, loaded, state, agents)
         item = self._decode(request, batcher)
-        as_ids(len(item.ids), item.ids)
+        as_ids(len(item.ids), item.ids)  # Refuses an id that comes twice.
         item, merged = self._state_of(item, loaded, batcher.policy, agents, request, state)
         moved = cut_short = None
         if not loaded.split and loaded.batcher.policy.state_layout.matches_version(merged):
@@ -149,7 +149,7 @@ class InferenceHandler:
         if agents is None:
             slices = await _submit(groups, cut_short)
         else:
-            slices = await self._hold(groups, cut_short, agents, request)
+            slices = await self._submit_and_store(groups, cut_short, agents, request)
         parts = []
         for group, answer in zip(groups, slices, strict=True):
             self._monitor.add_answer(group.batcher, group.item, answer, request.began, cut_short)
@@ -164,12 +164,10 @@ class InferenceHandler:
         state: Array | None,
         agents: SessionAgents | None,
     ) -> Batcher:
-        """A version by which to read the observations, before it is known how many there are."""
+        """The first agent's version, whose shapes tell how many agents the request has."""
         if agents and not agents.are_all_in(loaded.batcher.table):
             first = as_ids(1, None if request.agent_ids is None else request.agent_ids[:1])
-            state = _brought_or_held(
-                None if state is None else state[:1], agents, first, request.leave
-            )
+            state = _merge_state(None if state is None else state[:1], agents, first, request.leave)
         if state is None or request.upgrade or (request.reset is not None and request.reset[0]):
             return loaded.batcher
         version = int(versions_in(state)[0])
@@ -178,7 +176,7 @@ class InferenceHandler:
         return await self._batcher_for(loaded, version)
 
     def _decode(self, request: ActRequest, batcher: Batcher) -> BatchItem:
-        """Check all but the values, and whether the ids are distinct."""
+        """Decode a request for one version. Its values, and repeated ids, are checked later."""
         if request.decoded and request.decoded[0] == batcher.policy.version:
             return request.decoded[1]
         try:
@@ -224,23 +222,24 @@ class InferenceHandler:
         policy: Policy,
         agents: SessionAgents | None,
         request: ActRequest,
-        brought: Array | None,
+        sent: Array | None,
     ) -> tuple[BatchItem, Array]:
-        """Each agent's state. One that neither brings any nor is held is new, and is reset."""
-        if brought is not None:
-            if len(brought) != request.rows:
+        """Each agent's state. An agent with none, sent or held, is new and is marked to reset."""
+        if sent is not None:
+            if len(sent) != request.rows:
                 raise InvalidInputError(
-                    f"state has {len(brought)} rows for {request.rows} agents.", field="state"
+                    f"state has {len(sent)} rows for {request.rows} agents.", field="state"
                 )
-            brought = np.delete(brought, request.left_out, 0) if request.left_out else brought
-            if policy.state_layout.matches_version(brought):
-                return item, brought
+            sent = np.delete(sent, request.left_out, 0) if request.left_out else sent
+            if policy.state_layout.matches_version(sent):
+                return item, sent
         elif agents is None:
             size = len(item.ids) * policy.state_layout.width
             self.limits.enforce("max_state_bytes", size, "Bytes of agent state")
-            if not (loaded.split or self.cache.recorder):  # Those two act on resets.
+            # A split and the recorder make their choices at a reset, so they need a real one.
+            if not (loaded.split or self.cache.recorder):
                 return item, policy.state_layout.start(item.ids, item.seeds)
-        state = _brought_or_held(brought, agents, item.ids, request.leave)
+        state = _merge_state(sent, agents, item.ids, request.leave)
         return item._replace(reset=_either(versions_in(state) == 0, item.reset)), state
 
     async def _group_by_version(
@@ -252,7 +251,7 @@ class InferenceHandler:
         state: Array,
         versions: Array,
     ) -> list[Group]:
-        """Split the agents by version. Each group is checked against its own."""
+        """Split the agents by version, and check each group against its version."""
         count, reset = len(item.ids), item.reset
         assert reset is not None
         groups: list[Group] = []
@@ -263,7 +262,9 @@ class InferenceHandler:
             batcher = await self._batcher_for(loaded, version)
             layout, rows = batcher.policy.state_layout, np.flatnonzero(versions == version)
             decoded = (item if batcher is decoded_for else self._decode(request, batcher)).input
-            if decoded.rows != count or (groups and not _act_alike(groups[0].batcher, batcher)):
+            if decoded.rows != count or (
+                groups and not _same_action_space(groups[0].batcher, batcher)
+            ):
                 raise InvalidInputError(
                     f"The spaces of {loaded.ref.name!r} changed with an upload, and these agents "
                     "are on both sides of it. Reset every agent, or ask for one version.",
@@ -291,7 +292,7 @@ class InferenceHandler:
             field="state",
         )
 
-    async def _hold(
+    async def _submit_and_store(
         self,
         groups: list[Group],
         cut_short: Array | None,
@@ -314,13 +315,13 @@ class InferenceHandler:
 def _unchanged_batcher(
     request: ActRequest, loaded: LoadedPolicy, agents: SessionAgents
 ) -> Batcher | None:
-    """Under a split: the version that all of a session's agents are on, if none is to change it."""
+    """The version that all of a session's agents are on, unless this request may move one."""
     if request.upgrade or (request.reset is not None and request.reset.any()):
         return None
     return next((each for each in loaded.batchers if agents.are_all_in(each.table)), None)
 
 
-def _last_episodes(request: ActRequest, agents: SessionAgents | None) -> list[Ending]:
+def _endings_of_leaving(request: ActRequest, agents: SessionAgents | None) -> list[Ending]:
     """The episodes of the agents that are about to leave."""
     field, ids = "leave_rewards", request.leave
     rewards = check_rewards(request.leave_rewards, 0 if ids is None else len(ids), field)
@@ -332,7 +333,7 @@ def _last_episodes(request: ActRequest, agents: SessionAgents | None) -> list[En
     if rewards is not None:
         try:
             add_rewards(state, rewards, field)
-        except BadRowsError as error:  # These are no rows that `skip_invalid` could skip.
+        except BadRowsError as error:  # `skip_invalid` covers only the agents that act.
             raise InvalidInputError(str(error), field=field) from None
     rows = np.unique(ids, return_index=True)[1]
     return endings_in(state[rows, :HEADER_BYTES].tobytes(), rows, ids, rewards)
@@ -342,10 +343,8 @@ async def _join_and_leave(
     batcher: Batcher, item: BatchItem, agents: SessionAgents, leave: Array | None
 ) -> BatchSlice:
     ids = as_ids(len(item.ids), item.ids)
-    with agents.changing(ids, ids[:0] if leave is None else leave, batcher.table) as (
-        slots,
-        is_new,
-    ):
+    leaving = ids[:0] if leave is None else leave
+    with agents.changing(ids, leaving, batcher.table) as (slots, is_new):
         item = item._replace(reset=_either(is_new, item.reset))
         return await batcher.submit(item, slots, is_held=True)
 
@@ -360,34 +359,30 @@ def _is_view(array: Array) -> bool:
 def _decode_state(tensor: Tensor) -> Array:
     state = tensor.decode("state")
     if state.dtype != np.uint8 or state.ndim != 2 or state.shape[1] < HEADER_BYTES:
-        raise _not_a_state()
+        raise not_a_state()
     return state
 
 
-def _brought_or_held(
-    brought: Array | None, agents: SessionAgents | None, ids: Array, leave: Array | None
+def _merge_state(
+    sent: Array | None, agents: SessionAgents | None, ids: Array, leave: Array | None
 ) -> Array:
-    """The rows that were brought, with the session's own in place of those that are zeros."""
+    """The state that was sent, with the session's own in place of rows of zeros."""
     held = agents.read(ids) if agents else empty_state(len(ids))
     if leave is not None:  # An id that leaves and acts in one request is a new agent.
         held[np.isin(ids, leave)] = 0
-    if brought is None:
+    if sent is None:
         return held
-    if brought[is_blank := versions_in(brought) == 0].any():
-        raise _not_a_state()
-    width = max(brought.shape[1], held.shape[1])
-    return np.where(is_blank[:, None], pad_state(held, width), pad_state(brought, width))
+    if sent[is_blank := versions_in(sent) == 0].any():
+        raise not_a_state()
+    width = max(sent.shape[1], held.shape[1])
+    return np.where(is_blank[:, None], pad_state(held, width), pad_state(sent, width))
 
 
-def _check_unpadded(brought: Array, groups: list[Group]) -> None:
-    """Padding to the width of the rows that are held must not hide that one was cut short."""
+def _check_unpadded(sent: Array, groups: list[Group]) -> None:
+    """Refuse a row of state that was sent too short, which padding would hide."""
     for batcher, rows, item, _ in groups:
-        is_unread = _either(versions_in(brought[rows]) == 0, item.reset)
-        batcher.policy.state_layout.check_width(brought[rows[~is_unread]])
-
-
-def _not_a_state() -> InvalidInputError:
-    return InvalidInputError("state is not one that Act returned.", field="state")
+        is_unread = _either(versions_in(sent[rows]) == 0, item.reset)
+        batcher.policy.state_layout.check_width(sent[rows[~is_unread]])
 
 
 def _select(item: BatchItem, rows: Array) -> BatchItem:
@@ -401,7 +396,7 @@ def _either(flags: Array, others: Array | None) -> Array:
     return flags if others is None else flags | others
 
 
-def _act_alike(first: Batcher, second: Batcher) -> bool:
+def _same_action_space(first: Batcher, second: Batcher) -> bool:
     return first.policy.manifest.action_space == second.policy.manifest.action_space
 
 

@@ -20,7 +20,8 @@ if TYPE_CHECKING:  # A helper process that only parses must start quickly.
     from rollcast.settings import Limits
 
 MANY_VALUES = 1024
-_MAX_AXES = 32
+"""From this many listed numbers on, `compact` saves more than it costs."""
+MAX_AXES = 32
 _MAX_PADDED_CHARACTERS = 1 << 24
 
 
@@ -45,10 +46,10 @@ class Tensor:
                     field=name,
                 )
             return elements.reshape(-1, *row)
-        if len(shape) > _MAX_AXES or min(shape) < 1 or prod(shape) != len(elements):
+        if len(shape) > MAX_AXES or min(shape) < 1 or prod(shape) != len(elements):
             raise InvalidInputError(
                 f"{name} has {len(elements)} elements, "
-                f"which do not fill its shape {list(shape[:_MAX_AXES])}.",
+                f"which do not fill its shape {list(shape[:MAX_AXES])}.",
                 field=name,
             )
         return elements.reshape(shape)
@@ -106,13 +107,13 @@ class ActRequest:
     began: float = 0
     """When the handler got it, by `perf_counter`."""
     rows: int = 0
-    """Set once the observations are read."""
+    """How many agents it has, once the observations are read."""
     left_out: Sequence[int] = ()
     """The rows that were found to be bad, in order."""
     uses_lists: bool = False
     """Set once the observations that the policy reads are found to be lists of numbers."""
     is_reused: bool = False
-    """Its stream brings it again, with another tick and other numbers in the same buffers."""
+    """Whether its stream refills this object, and its buffers, for later requests."""
     decoded: "tuple[str, BatchItem] | None" = None
     """If it is reused: a policy version, and arrays for it that are views of those buffers."""
 
@@ -165,6 +166,11 @@ def compact(values: Array) -> Array:
     with np.errstate(invalid="ignore"):
         as_bytes = values.astype(np.uint8)
     return as_bytes if np.array_equal(as_bytes, values) else values
+
+
+def not_a_state() -> InvalidInputError:
+    """The error for a `state` that the server cannot have made."""
+    return InvalidInputError("state is not one that Act returned.", field="state")
 
 
 def _numbers(listed: Sequence[float] | Array, dtype: np.dtype[Any] | None) -> Array:

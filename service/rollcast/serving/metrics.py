@@ -9,10 +9,10 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metr
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
 
-from rollcast.store.stats import SECONDS, Totals
+from rollcast.store.stats import LATENCY_BUCKETS, Totals
 
-_ROWS = (1, 2, 4, 8, 16, 32, 64, 256, 1024, 4096)
-_BOUNDS = (*map(str, map(float, SECONDS)), "+Inf")
+_ROW_BUCKETS = (1, 2, 4, 8, 16, 32, 64, 256, 1024, 4096)
+_BUCKET_LABELS = (*map(str, map(float, LATENCY_BUCKETS)), "+Inf")
 _VERSION_COUNTERS = {
     "actions": "Actions that a version has given.",
     "errors": "Requests of which a version has refused some or all agents.",
@@ -35,12 +35,12 @@ class VersionMetrics:
 
     def __init__(self, agents: Sized) -> None:
         self.agents = agents
-        self.requests = [0] * len(_BOUNDS)
+        self.requests = [0] * len(_BUCKET_LABELS)
         self.actions = self.errors = self.episodes = 0
         self.seconds = self.positive_returns = self.negative_returns = self.squared_returns = 0.0
 
     def add_request(self, seconds: float) -> None:
-        self.requests[bisect_left(SECONDS, seconds)] += 1
+        self.requests[bisect_left(LATENCY_BUCKETS, seconds)] += 1
         self.seconds += seconds
 
     def add_return(self, total: float) -> None:
@@ -74,9 +74,11 @@ class ActMetrics(Collector):
         self.versions: dict[str, VersionMetrics] = {}
         """By `name@version`."""
         self._seconds = histogram(
-            "rollcast_act_seconds", "From reading a request to having its answer.", SECONDS
+            "rollcast_act_seconds", "From reading a request to having its answer.", LATENCY_BUCKETS
         )
-        self._rows = histogram("rollcast_act_batch_rows", "Agents in one run of a network.", _ROWS)
+        self._rows = histogram(
+            "rollcast_act_batch_rows", "Agents in one run of a network.", _ROW_BUCKETS
+        )
         self._errors = Counter(
             "rollcast_act_errors", "Refused requests.", ["code"], registry=registry
         )
@@ -108,7 +110,7 @@ class ActMetrics(Collector):
         return self.versions.setdefault(f"{name}@{version}", VersionMetrics(agents))
 
     def keep_only(self, versions: set[str]) -> None:
-        """Remove the series of every other `name@version`, and of every other name."""
+        """Remove all series but those of these versions, each given as `name@version`."""
         names = {text.partition("@")[0] for text in versions}
         for name in self._names - names:
             self._seconds.remove(name)
@@ -130,7 +132,7 @@ class ActMetrics(Collector):
             "rollcast_version_agents", "Agents that streams hold on a version.", labels=names
         )
         for labels, each in versions:
-            buckets = list(zip(_BOUNDS, accumulate(each.requests), strict=True))
+            buckets = list(zip(_BUCKET_LABELS, accumulate(each.requests), strict=True))
             seconds.add_metric(labels, buckets, each.seconds)
             agents.add_metric(labels, len(each.agents))
         yield from (seconds, agents)

@@ -25,7 +25,7 @@ class PlayMonitor:
         began: float,
         cut_short: Array | None = None,
     ) -> None:
-        """`cut_short` has the ids whose episode was ended by a change of version."""
+        """Count and record an answer. `cut_short` has the ids that changed version."""
         output, rows, endings, recorded = answer
         batcher.version_metrics.add_request(perf_counter() - began)
         batcher.version_metrics.actions += rows.stop - rows.start
@@ -41,7 +41,7 @@ class PlayMonitor:
             )
 
     def add_endings(self, name: str, endings: Sequence[Ending], cause: EndedBy) -> None:
-        """A return counts for the version that played the episode, and only if it is whole."""
+        """Record these endings, and count each whole episode's return for its version."""
         for ending in endings:
             header = ending.header
             if header.recording_tag and self._recorder:

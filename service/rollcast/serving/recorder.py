@@ -18,10 +18,10 @@ _MAX_TAGS_AHEAD = 10_000
 
 
 class Recorder:
-    """Tags a share of episodes in their agents' state, so that any replica goes on recording them.
+    """Chooses a share of episodes to record, and copies their steps.
 
-    A tag is the millisecond at which the episode began, which no two in a process share. To give
-    up on an episode is to clear its tag.
+    A chosen episode has a tag in its agent's state, so any replica goes on recording it. The tag
+    is the millisecond at which it began, made unique in this process. Clearing it stops recording.
     """
 
     def __init__(
@@ -92,7 +92,7 @@ class Recorder:
             self.writer.add(Ended(name, ending, cause), 0)
 
     def _gap(self) -> int:
-        """Drawing the distance to the next chosen episode costs less than a draw for each."""
+        """Draw the distance to the next chosen episode, which is cheaper than a draw for each."""
         return int(self._random.geometric(self._share))
 
     def _next_tag(self) -> int:

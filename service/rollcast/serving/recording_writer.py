@@ -28,7 +28,7 @@ MAX_BACKLOG_BYTES = 64 * MIB
 ROW_OVERHEAD_BYTES = 80
 
 _ENTRY_OVERHEAD_BYTES = 1024
-_INTERVAL = 1
+_WRITE_INTERVAL = 1
 _MAX_IDLE_SECONDS, _MAX_HELD_SECONDS = 1.5, 10
 _PRUNE_INTERVAL = 60
 _RETRY_SECONDS = 5
@@ -65,7 +65,7 @@ class _Unwritten:
     name: str
     agent_id: int
     header: Header
-    """The agent's newest."""
+    """From the agent's latest step."""
     layout: object = None
     preprocessed: bool = False
     parts: list[Columns] = field(default_factory=list)
@@ -77,7 +77,10 @@ class _Unwritten:
 
 
 class RecordingWriter:
-    """Takes steps without ever blocking. Its attributes tell the recorder when to hold back."""
+    """Writes recorded steps to the store from a thread. Adding one never blocks.
+
+    Its properties tell the recorder when to record less.
+    """
 
     def __init__(
         self, store: RecordingStore, settings: RecordingSettings, metrics: ActMetrics
@@ -91,8 +94,8 @@ class RecordingWriter:
         # Each counter has one thread that writes it, so none needs a lock.
         self._added = self._taken = self._held = 0
         self._usage, self._prune_at = Usage(0, 0), 0.0
-        self._retry_at = self._cpu_due = 0.0
-        self._is_logged = False
+        self._retry_at = self._throttled_until = 0.0
+        self._has_logged_failure = False
         self._wake, self._stopping = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._run, name="recordings", daemon=True)
         self._thread.start()
@@ -131,17 +134,17 @@ class RecordingWriter:
     def _run(self) -> None:
         is_last = False
         while not is_last:
-            self._wake.wait(_INTERVAL)
+            self._wake.wait(_WRITE_INTERVAL)
             self._wake.clear()
             is_last = self._stopping.is_set()
             try:
-                self._sort_queue()
+                self._group_by_episode()
                 self._write_due(everything=is_last or self._is_filling)
                 self._prune()
             except Exception as error:
                 self._fail(error)
 
-    def _sort_queue(self) -> None:
+    def _group_by_episode(self) -> None:
         entries = [self._queue.popleft() for _ in range(len(self._queue))]
         try:
             alike = defaultdict[object, list[Steps]](list)
@@ -194,12 +197,8 @@ class RecordingWriter:
         now = time.monotonic()
         for key, episode in list(self._unwritten.items()):
             is_old = now - episode.first_at > _MAX_HELD_SECONDS
-            if (
-                everything
-                or episode.ended_by
-                or is_old
-                or now - episode.last_at > _MAX_IDLE_SECONDS
-            ):
+            is_idle = now - episode.last_at > _MAX_IDLE_SECONDS
+            if everything or episode.ended_by or is_old or is_idle:
                 self._write(self._unwritten.pop(key))
 
     def _write(self, episode: _Unwritten) -> None:
@@ -211,21 +210,21 @@ class RecordingWriter:
                 steps = columns["step"].tolist() if parts else []
                 self._usage = Usage(self._usage.size + size, self._usage.recordings + (0 in steps))
                 self._metrics.recorded_steps.inc(len(steps))
-                dropped = self._is_logged = False
+                dropped = self._has_logged_failure = False
         except Exception as error:
             self._fail(error)
         self._held -= episode.size
         if dropped:
             self._metrics.dropped_recordings.labels("store").inc()
-        self._rest(time.thread_time() - began)
+        self._throttle(time.thread_time() - began)
 
-    def _rest(self, cpu_seconds: float) -> None:
+    def _throttle(self, cpu_seconds: float) -> None:
         """Sleep if the thread has used more than its share of a core."""
         now = time.monotonic()
         earliest = now - _CPU_BURST_SECONDS / _MAX_CPU_SHARE
-        self._cpu_due = max(self._cpu_due, earliest) + cpu_seconds / _MAX_CPU_SHARE
-        if self._cpu_due > now:
-            self._stopping.wait(self._cpu_due - now)
+        self._throttled_until = max(self._throttled_until, earliest) + cpu_seconds / _MAX_CPU_SHARE
+        if self._throttled_until > now:
+            self._stopping.wait(self._throttled_until - now)
 
     def _prune(self) -> None:
         is_full = any(used > limit for used, limit in zip(self._usage, self._limits, strict=True))
@@ -233,14 +232,14 @@ class RecordingWriter:
             self._prune_at = time.monotonic() + min(_PRUNE_INTERVAL, self._max_age)
             began = time.thread_time()
             self._usage = self._store.prune(self._limits, self._max_age)
-            self._rest(time.thread_time() - began)
+            self._throttle(time.thread_time() - began)
 
     def _fail(self, error: Exception) -> None:
         self._retry_at = time.monotonic() + _RETRY_SECONDS
-        if not self._is_logged:
+        if not self._has_logged_failure:
             trace = None if isinstance(error, RollcastError) else error
             log.warning("Recordings are being dropped. %s", format_error(error), exc_info=trace)
-        self._is_logged = True
+        self._has_logged_failure = True
 
 
 def _join(entries: list[Steps]) -> tuple[Array, Array, Columns]:
@@ -262,7 +261,7 @@ def _concatenate(parts: Sequence[Columns]) -> Columns:
 
 
 def _chunk_header(episode: _Unwritten) -> ChunkHeader:
-    """All that identifies the recording is in the agent's state, so replicas agree on it."""
+    """Describe a recording. Its id comes from the agent's state alone, so replicas agree on it."""
     last, now = episode.header, time.time_ns() // 1_000_000
     # The tag is the low bits of a time that is near this one.
     started = now + (last.recording_tag - now + 2**31) % 2**32 - 2**31

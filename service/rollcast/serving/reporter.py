@@ -18,7 +18,7 @@ _MAX_FLUSH_SECONDS = 2
 
 
 class StatsReporter:
-    """Reports while there is traffic. A store that refuses costs only these figures."""
+    """Writes each version's figures to the store while there is traffic. Failures are logged."""
 
     def __init__(self, store: StatsStore, metrics: ActMetrics) -> None:
         self._store, self._metrics, self._process = store, metrics, secrets.token_hex(8)

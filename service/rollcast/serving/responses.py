@@ -20,6 +20,7 @@ class Group(NamedTuple):
 
 
 def response_to(request: ActRequest, batcher: Batcher, answer: BatchSlice) -> ActResponse:
+    """Make a response from the request's rows of one batch."""
     output, rows = answer.output, answer.rows
     return ActResponse(
         request.tick,

@@ -90,17 +90,17 @@ class Session:
             agents.remove(agents.ids)
 
 
-class Slots:
-    """Counts open streams, and refuses one too many. `flag` is what sets their number."""
+class StreamLimit:
+    """Counts open streams, and refuses one too many. `hint` says how to allow more."""
 
-    def __init__(self, count: int, flag: str) -> None:
-        self._count, self._free, self._flag = count, count, flag
+    def __init__(self, count: int, hint: str) -> None:
+        self._count, self._free, self._hint = count, count, hint
 
     @contextmanager
-    def take(self) -> Iterator[None]:
+    def acquire(self) -> Iterator[None]:
         if not self._free:
             raise OverloadedError(
-                f"The server has its limit of {self._count:,} open streams ({self._flag})."
+                f"The server has its limit of {self._count:,} open streams ({self._hint})."
             )
         self._free -= 1
         try:
@@ -114,8 +114,8 @@ class SessionManager:
 
     def __init__(self, handler: InferenceHandler, max_seconds: float | None) -> None:
         self.handler, self._max_seconds = handler, max_seconds
-        self.slots = Slots(handler.limits.max_streams, "--max-streams")
-        """A transport takes one before it accepts a stream."""
+        self.stream_limit = StreamLimit(handler.limits.max_streams, "--max-streams")
+        """A transport acquires it before it accepts a stream."""
         self._sessions: set[Session] = set()
         self._is_draining = False
 
@@ -124,7 +124,7 @@ class SessionManager:
         session, timer = Session(self.handler, transport), None
         if self._is_draining:
             session.drain()
-        elif self._max_seconds:  # Spread out, so that sessions that began together do not end so.
+        elif self._max_seconds:  # Jitter, or sessions that began together would end together.
             age = self._max_seconds * random.uniform(0.8, 1)
             timer = asyncio.get_running_loop().call_later(age, session.drain)
         self._sessions.add(session)

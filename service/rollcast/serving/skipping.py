@@ -11,7 +11,7 @@ from rollcast_client.validation import as_ids
 
 
 def agents_at_fault(error: BadRowsError, request: ActRequest) -> list[SkippedAgent]:
-    """The error counts rows within one version's part of the request, so ids lead back to it."""
+    """The agents that an error names. They are found by id, as its rows are one version's."""
     ids = as_ids(request.rows, request.agent_ids)
     rows = np.flatnonzero(np.isin(ids, error.ids))
     return [
@@ -20,8 +20,8 @@ def agents_at_fault(error: BadRowsError, request: ActRequest) -> list[SkippedAge
     ]
 
 
-def no_answers(request: ActRequest, policy: Policy) -> ActResponse:
-    """The response for none of a request's agents."""
+def empty_response(request: ActRequest, policy: Policy) -> ActResponse:
+    """A response with no rows, for a request whose agents were all skipped."""
     shapes = {"probabilities": policy.mask_spec.shape}
     return ActResponse(
         request.tick,

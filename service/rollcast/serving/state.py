@@ -30,7 +30,7 @@ class StateBudget:
         self._gauge.set(self.used)
 
     def check(self, size: int) -> None:
-        """Refuse so many more bytes, if they would pass the limit."""
+        """Refuse `size` more bytes if they would pass the limit."""
         if size > 0:
             self._limits.enforce("max_state_bytes", self.used + size, "Bytes of agent state held")
 
@@ -153,9 +153,10 @@ class SessionAgents:
 
     @property
     def ids(self) -> Array:
-        return np.sort(np.concatenate([_Index().ids, *(i.ids for i in self._indexes.values())]))
+        return np.sort(np.concatenate([_NO_IDS, *(i.ids for i in self._indexes.values())]))
 
     def are_all_in(self, table: StateTable) -> bool:
+        """Whether no agent is in another table."""
         return len(self._indexes) == (table in self._indexes)
 
     def slots(self, ids: Array, table: StateTable) -> Array | None:

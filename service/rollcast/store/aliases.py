@@ -10,7 +10,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, PositiveFloat, model_validator
 
 from rollcast.errors import UnavailableError
-from rollcast.store.objects import ObjectStore
+from rollcast.store.objects import ObjectStore, stem
 from rollcast.store.records import Listing, Record, UnreadableError
 from rollcast.utils.model import FrozenModel, is_absent
 
@@ -25,7 +25,7 @@ class Target(FrozenModel):
     """What an alias means: one version, or several with their weights."""
 
     version: str = Field(pattern="^[0-9A-Fa-f]+$")
-    """In a split, the version that stands for the alias wherever only one can, as in a job."""
+    """In a split, the primary version: the one that is used where only one can be, as in a job."""
     weights: dict[Version, PositiveFloat] = Field(default_factory=dict, exclude_if=is_absent)
 
     @model_validator(mode="after")
@@ -135,7 +135,7 @@ class AliasStore:
         self._objects.delete(_alias_key(name, change.alias), _change_key(name, change.number))
 
     def _next_number(self, name: str) -> int:
-        """Wait until the last change has been written, or its writer must have died."""
+        """Return the next change's number, once the last one is written or has timed out."""
         deadlines: dict[int, float] = {}
         while number := max(self._numbers(name), default=0):
             last = None
@@ -143,9 +143,8 @@ class AliasStore:
                 last = Change.read(self._objects, _change_key(name, number))
             if not (last and self._is_pending(name, last)):
                 break
-            if time.monotonic() > deadlines.setdefault(
-                number, time.monotonic() + _MAX_WAIT_SECONDS
-            ):
+            deadline = deadlines.setdefault(number, time.monotonic() + _MAX_WAIT_SECONDS)
+            if time.monotonic() > deadline:
                 self._abandon(name, last)
             time.sleep(_POLL_INTERVAL)
         return number + 1
@@ -166,10 +165,6 @@ class AliasStore:
     def _numbers(self, name: str) -> list[int]:
         stems = map(stem, self._objects.keys(f"policies/{name}/history"))
         return [int(each) for each in stems if each.isdecimal()]
-
-
-def stem(key: str) -> str:
-    return key.rpartition("/")[2].removesuffix(".json")
 
 
 def _alias_key(name: str, alias: str) -> str:

@@ -16,7 +16,9 @@ from rollcast.store.objects import ObjectStore
 from rollcast.store.records import Record, UnreadableError
 from rollcast.utils.offload import MAX_INLINE_BYTES, Call, call_here
 
-_ID = re.compile(r"[0-9a-f]{24}")
+ID_PATTERN = re.compile(r"[0-9a-f]{24}")
+"""A job's id, or a recording's. The first 11 digits are the milliseconds since 1970."""
+
 _OPEN_FOLDER = "open"
 _PARTS_FOLDER = "parts"
 _MAX_CACHED_OUTCOMES = 512
@@ -31,7 +33,7 @@ class JobRecord(Record):
     versions: dict[str, str]
     """The version that each policy in `spec` meant when the job was accepted."""
     runs: int = 0
-    """What a worker of an earlier release has counted. See `JobRuns`."""
+    """Only workers of earlier releases count their runs here. Newer ones write `JobRuns`."""
     key: str | None = None
     """The SHA-256 of its idempotency key."""
 
@@ -83,13 +85,14 @@ def id_prefix_at(timestamp: float) -> str:
     return f"{max(0, int(timestamp * 1000)):011x}"
 
 
-def job_timestamp(job_id: str) -> float:
-    """Return when a job's id was made, in seconds since 1970."""
+def id_timestamp(job_id: str) -> float:
+    """Return when a job's or a recording's id was made, in seconds since 1970."""
     return int(job_id[:11], 16) / 1000
 
 
 def job_age(job_id: str) -> float:
-    return time.time() - job_timestamp(job_id)
+    """Return the seconds since a job was submitted."""
+    return time.time() - id_timestamp(job_id)
 
 
 class JobStore:
@@ -116,12 +119,12 @@ class JobStore:
     def create(self, record: JobRecord) -> bool:
         """Store a new job as open. Return False if there is already a job with its id."""
         self._objects.put(f"{_OPEN_FOLDER}/{record.id}", Record().to_bytes())
-        return self._objects.create(f"{_folder(record.id)}/job.json", record.to_bytes())
+        return self._objects.create(_record_key(record.id), record.to_bytes())
 
     def open_ids(self) -> list[str]:
         """List the open jobs, oldest first."""
         names = (key.rpartition("/")[2] for key in self._objects.keys(_OPEN_FOLDER))
-        return [name for name in names if _ID.fullmatch(name)]
+        return [name for name in names if ID_PATTERN.fullmatch(name)]
 
     def runs(self, record: JobRecord) -> JobRuns:
         """Return how often a job has been started."""
@@ -150,22 +153,22 @@ class JobStore:
         return path
 
     def exists(self, job_id: str) -> bool:
-        return self._objects.size(f"{_folder(job_id)}/job.json") is not None
+        return self._objects.size(_record_key(job_id)) is not None
 
     def is_open(self, job_id: str) -> bool:
         """Whether a job exists and has not ended, even if its records cannot be read."""
-        return self._objects.size(f"{_folder(job_id)}/outcome.json") is None and self.exists(job_id)
+        return self._objects.size(_outcome_key(job_id)) is None and self.exists(job_id)
 
     def get(self, job_id: str) -> JobRecord:
         """Return a job's record, or raise `NotFoundError`."""
-        record = JobRecord.read(self._objects, f"{_folder(job_id)}/job.json")
+        record = JobRecord.read(self._objects, _record_key(job_id))
         if record is None:
             raise _not_found(job_id)
         return record
 
     def outcome(self, job_id: str) -> JobOutcome | None:
         """Return how a job ended, or None. A large result comes with no episodes."""
-        key = f"{_folder(job_id)}/outcome.json"
+        key = _outcome_key(job_id)
         if (known := self._large_outcomes.get(key)) and known[0] == self._objects.size(key):
             return known[1]
         if (data := self._objects.get(key)) is None:
@@ -180,13 +183,13 @@ class JobStore:
 
     def outcome_bytes(self, job_id: str) -> tuple[bytes, str]:
         """Return an ended job's whole outcome, unparsed, and its key."""
-        if (data := self._objects.get(key := f"{_folder(job_id)}/outcome.json")) is None:
+        if (data := self._objects.get(key := _outcome_key(job_id))) is None:
             raise _not_found(job_id)
         return data, key
 
     def finish(self, job_id: str, outcome: JobOutcome) -> bool:
         """End a job. Return False if it had already ended, in which case that outcome stands."""
-        is_first = self._objects.create(f"{_folder(job_id)}/outcome.json", outcome.to_bytes())
+        is_first = self._objects.create(_outcome_key(job_id), outcome.to_bytes())
         with suppress(UnavailableError):  # It then stays open, and the reconciler cleans up.
             self.cleanup(job_id)
         return is_first
@@ -234,14 +237,16 @@ class JobStore:
             for minute in reversed(self._objects.folders(f"jobs/{hours}") if hours <= last else []):
                 folder = f"jobs/{hours}/{minute}"
                 found = self._objects.folders(folder) if hours + minute <= last else []
-                yield from (each for each in reversed(found) if each < last and _ID.fullmatch(each))
+                yield from (
+                    each for each in reversed(found) if each < last and ID_PATTERN.fullmatch(each)
+                )
 
     def remove(self, job_id: str) -> None:
         """Remove a job. Its record goes before its files, so it is never seen without them."""
         with suppress(NotFoundError, UnreadableError):
             if key := self.get(job_id).key:
                 self._objects.delete(_claim_key(key))
-        self._objects.delete(f"{_folder(job_id)}/job.json")
+        self._objects.delete(_record_key(job_id))
         self.cleanup(job_id)
 
 
@@ -253,9 +258,17 @@ def _without_episodes(data: bytes, key: str) -> JobOutcome:
 
 def _folder(job_id: str) -> str:
     """Return a job's folder. Its parents span about 5 hours and 1 minute, for short listings."""
-    if not _ID.fullmatch(job_id):
+    if not ID_PATTERN.fullmatch(job_id):
         raise _not_found(job_id)
     return f"jobs/{job_id[:5]}/{job_id[5:7]}/{job_id}"
+
+
+def _record_key(job_id: str) -> str:
+    return f"{_folder(job_id)}/job.json"
+
+
+def _outcome_key(job_id: str) -> str:
+    return f"{_folder(job_id)}/outcome.json"
 
 
 def _claim_key(key: str) -> str:

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 LIVE = "live"
 """The only folder that Act servers write to."""
+MAX_CONCURRENT_READS = 8
+"""How many threads read the objects of one listing."""
 
 _BUCKET_SCHEMES = ("s3", "gs", "az")
 _MAX_CONCURRENT_PARTS = 2  # Each part of an upload is held in memory.
@@ -148,7 +150,10 @@ class _FolderStore(ObjectStore):
             raise
 
     def check_create(self, key: str, content: bytes) -> None:
-        """A full or a read-only disk passes, because what it holds can still be served."""
+        """Raise unless the folder has hard links, which `create` needs.
+
+        A full or a read-only disk passes, because what it holds can still be served.
+        """
         with suppress(OSError), NamedTemporaryFile(dir=self._root, prefix=".probe-") as file:
             try:
                 os.link(file.name, link := f"{file.name}-link")
@@ -185,6 +190,11 @@ class _FolderStore(ObjectStore):
                     os.fsync(descriptor)
                 finally:
                     os.close(descriptor)
+
+
+def stem(key: str) -> str:
+    """Return the last part of a key, without `.json`."""
+    return key.rpartition("/")[2].removesuffix(".json")
 
 
 def _open_bucket(url: str) -> "Backend":

@@ -19,8 +19,8 @@ from rollcast.policy.file import version_of, version_of_file
 from rollcast.policy.manifest import Manifest
 from rollcast.policy.policy import Policy
 from rollcast.policy.session import SessionConfig
-from rollcast.store.aliases import Alias, AliasStore, Cause, Target, stem
-from rollcast.store.objects import ObjectStore
+from rollcast.store.aliases import Alias, AliasStore, Cause, Target
+from rollcast.store.objects import ObjectStore, stem
 from rollcast.store.records import Listing, Record, UnreadableError
 
 log = logging.getLogger(__name__)
@@ -97,7 +97,7 @@ class PolicyStore:
         return version, is_new
 
     def add_version(self, name: str, file: Path, manifest: Manifest) -> tuple[str, bool]:
-        """`add`, without moving any alias."""
+        """Store a validated file, as `add` does, but move no alias."""
         version, size = version_of_file(file), file.stat().st_size
         record = VersionRecord(
             format_version=manifest.format_version,
@@ -175,7 +175,9 @@ class PolicyStore:
     ) -> None:
         """Remove an alias, even one that cannot be read, unless `check` raises."""
         if alias == LATEST:
-            raise InvalidInputError("latest goes only with its policy.", field="alias")
+            raise InvalidInputError(
+                "The alias latest can be removed only by removing its policy.", field="alias"
+            )
         if not self.aliases.exists(check_name(name), check_name(alias, "alias")):
             raise self._not_found(PolicyRef(name, alias))
         self.aliases.update(name, alias, check, cause)
@@ -206,7 +208,7 @@ class PolicyStore:
         return Policy(self._read_file(name, version), f"{name}@{version}", config)
 
     def latest(self) -> Listing[str]:
-        """Return the `latest` version of every policy. One that is only staged has a reason."""
+        """Return every policy's `latest` version. One that is only staged counts as unreadable."""
         names = self._objects.folders("policies")
         found, reasons = self.aliases.of_policies(names, LATEST)
         for name in set(names) - found.keys() - reasons.keys():

@@ -17,18 +17,16 @@ import numpy as np
 
 from rollcast.errors import NotFoundError, UnavailableError, format_error
 from rollcast.rollout.recording import Recording, RecordingInfo, is_observation
-from rollcast.store.jobs import job_timestamp
-from rollcast.store.objects import LIVE, Entry, ObjectStore
+from rollcast.store.jobs import ID_PATTERN, id_timestamp
+from rollcast.store.objects import LIVE, MAX_CONCURRENT_READS, Entry, ObjectStore
 from rollcast.store.records import Record, UnreadableError
 from rollcast.utils.model import FrozenModel
 from rollcast_client.types import Array
 
 _FOLDER = f"{LIVE}/recordings"
-_ID = re.compile(r"[0-9a-f]{24}")
 # By name, chunks sort by how far they reach, and the one that ends the episode comes last.
 _CHUNK = re.compile(r".*/(?P<reach>\d{10})-[01]-(?P<first>\d+)-(?P<count>\d+)-[0-9a-f]+\.chunk")
 _MAX_HEADER_BYTES = 4096
-_MAX_CONCURRENT_READS = 8
 _MAX_SCANNED = 1000
 _PRUNED_TO = 0.9
 
@@ -50,7 +48,7 @@ class StoredRecording(RecordingInfo):
 
 
 class UnreadableRecording(FrozenModel):
-    """Stands in a list for a recording that is damaged or of a newer format."""
+    """A list's entry for a recording that is damaged or of a newer format."""
 
     id: str
     error: str
@@ -100,7 +98,7 @@ class RecordingStore:
         """
         ids = [each for each in self._ids()[::-1] if not before or each < before]
         found: list[StoredRecording | UnreadableRecording] = []
-        with ThreadPoolExecutor(_MAX_CONCURRENT_READS) as threads:
+        with ThreadPoolExecutor(MAX_CONCURRENT_READS) as threads:
             for start in range(0, min(len(ids), _MAX_SCANNED), limit):
                 batch = ids[start : start + limit]
                 for last, each in zip(batch, threads.map(self._listed, batch), strict=True):
@@ -142,7 +140,7 @@ class RecordingStore:
         """Remove what is too old and, past a limit, the oldest. Return what is left."""
         keys, sizes = dict[str, list[str]](), Counter[str]()
         for key, size, _ in self._objects.entries(_FOLDER):
-            if _ID.fullmatch(recording_id := key.split("/")[2]):
+            if ID_PATTERN.fullmatch(recording_id := key.split("/")[2]):
                 keys.setdefault(recording_id, []).append(key)
                 sizes[recording_id] += size
         size, count, cutoff = sizes.total(), len(sizes), time.time() - max_seconds
@@ -150,20 +148,20 @@ class RecordingStore:
         scale = _PRUNED_TO if size > limits.size or count > limits.recordings else 1
         for oldest in sorted(sizes):
             fits = size <= scale * limits.size and count <= max(1, scale * limits.recordings)
-            if fits and job_timestamp(oldest) >= cutoff:
+            if fits and id_timestamp(oldest) >= cutoff:
                 break
             self._objects.delete(*keys[oldest])
             size, count = size - sizes[oldest], count - 1
         return Usage(size, count)
 
     def _ids(self) -> list[str]:
-        return [name for name in self._objects.folders(_FOLDER) if _ID.fullmatch(name)]
+        return [name for name in self._objects.folders(_FOLDER) if ID_PATTERN.fullmatch(name)]
 
     def _chunks(self, recording_id: str) -> dict[Entry, re.Match[str]]:
-        """A recording exists only once its first step is stored."""
+        """List a recording's chunks. Raise `NotFoundError` until its first step is stored."""
         entries = self._objects.entries(_folder(recording_id))
         chunks = {each: name for each in entries if (name := _CHUNK.fullmatch(each.key))}
-        if not any(name["first"] == "0" != name["count"] for name in chunks.values()):
+        if not any(name["first"] == "0" and name["count"] != "0" for name in chunks.values()):
             raise _not_found(recording_id)
         return chunks
 
@@ -225,7 +223,7 @@ def _is_of(
 
 
 def _folder(recording_id: str) -> str:
-    if not _ID.fullmatch(recording_id):
+    if not ID_PATTERN.fullmatch(recording_id):
         raise _not_found(recording_id)
     return f"{_FOLDER}/{recording_id}"
 

@@ -50,7 +50,7 @@ class Record(FrozenModel):
 
     @classmethod
     def parse(cls, data: bytes, key: str) -> Self:
-        """Fields that a later release has added are ignored. Others would need a new format."""
+        """Parse a record, ignoring any fields that a later release has added."""
         try:
             document = json.loads(data)
             if (found := document["format_version"]) > cls.newest_format:

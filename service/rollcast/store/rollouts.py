@@ -1,4 +1,4 @@
-"""Moving an alias as an operator does: with a guard, a check of the spaces, and a way back."""
+"""Promoting, splitting and rolling back an alias, with checks of If-Match and of the spaces."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -29,7 +29,7 @@ class Rollout:
     if_match: str | None = None
     """An If-Match header, which the alias must satisfy."""
     check_spaces: bool = False
-    """Refuse other spaces, in place of warning about them."""
+    """Whether a version with different spaces is refused. Otherwise it gets a warning."""
 
     def __post_init__(self) -> None:
         check_name(self.name)
@@ -57,7 +57,7 @@ class Rollout:
             raise InvalidInputError("weights: At least one must be above 0.", field="weights")
 
         def choose(before: Alias | None) -> Target:
-            # The version that was live goes on standing for the alias until another is promoted.
+            # The version that was live stays the primary one until another is promoted.
             stays = before and before.version in shares and before.version
             first = stays or max(shares, key=shares.__getitem__)
             return Target(version=first, weights=shares if len(shares) > 1 else {})
@@ -67,7 +67,7 @@ class Rollout:
     def roll_back(self) -> Moved:
         """End a split, or else go to the version before. Each rollback goes one further back.
 
-        But a forced one that follows a plain one only completes it, as its operator must mean.
+        A forced rollback straight after a plain one goes no further: it moves the live agents.
         """
         current = self.store.target(PolicyRef(self.name, self.alias))
         changes = self.store.aliases.history(self.name).found.values()
@@ -129,6 +129,7 @@ class Rollout:
                 )
 
     def _earlier_version(self, current: Alias | None) -> str:
+        """The version before the current one, leaving out those that were rolled back."""
         changes = list(self.store.aliases.history(self.name).found.values())[::-1]
         path = []
         if self.alias == LATEST:  # Before there was a history, every upload went live.

@@ -7,31 +7,27 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import accumulate
 from math import sqrt
-from typing import Annotated
 
 from pydantic import Field
 
-from rollcast.store.objects import LIVE, ObjectStore
+from rollcast.store.objects import LIVE, MAX_CONCURRENT_READS, ObjectStore
 from rollcast.store.records import Record, UnreadableError
 from rollcast.utils.model import FrozenModel
 
-SECONDS = (0.0002, 0.0005, 0.001, 0.002, 0.004, 0.008, 0.016, 0.033, 0.1, 0.25, 1, 5)
-"""The upper bounds of the latency buckets."""
+LATENCY_BUCKETS = (0.0002, 0.0005, 0.001, 0.002, 0.004, 0.008, 0.016, 0.033, 0.1, 0.25, 1, 5)
+"""The upper bound of each bucket, in seconds."""
 REPORT_INTERVAL = 5
 MAX_MINUTES = 60
 
 _FOLDER = f"{LIVE}/stats"
 _MISSED_REPORTS = 3
-_MAX_CONCURRENT_READS = 8
-_BUCKETS = len(SECONDS) + 1
+_BUCKETS = len(LATENCY_BUCKETS) + 1
 
 
 class Totals(FrozenModel):
     """Sums over some time, for one version."""
 
-    requests: Annotated[tuple[int, ...], Field(min_length=_BUCKETS, max_length=_BUCKETS)] = (
-        0,
-    ) * _BUCKETS
+    requests: tuple[int, ...] = Field((0,) * _BUCKETS, min_length=_BUCKETS, max_length=_BUCKETS)
     """How many fell into each latency bucket."""
     actions: int = 0
     errors: int = 0
@@ -48,7 +44,7 @@ class Totals(FrozenModel):
         """A quantile of the latency, interpolated within its bucket as Prometheus does."""
         rank, low = quantile * sum(self.requests), 0.0
         for high, count, total in zip(
-            SECONDS, self.requests, accumulate(self.requests), strict=False
+            LATENCY_BUCKETS, self.requests, accumulate(self.requests), strict=False
         ):
             if count and total >= rank:
                 return 1000 * (high - (high - low) * (total - rank) / count)
@@ -131,7 +127,7 @@ class StatsStore:
             return None
 
         keys = [each.key for each in self._objects.entries(_FOLDER) if each.at >= since]
-        with ThreadPoolExecutor(_MAX_CONCURRENT_READS) as threads:
+        with ThreadPoolExecutor(MAX_CONCURRENT_READS) as threads:
             return list(filter(None, threads.map(read, keys)))
 
 

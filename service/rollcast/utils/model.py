@@ -36,7 +36,7 @@ class FromFlag(NamedTuple):
 
 
 def is_absent(value: object) -> bool:
-    """For `exclude_if`. A document without a newer field is one that older releases read."""
+    """Whether a value is None or empty. Leaving such a field out lets older releases read it."""
     return value is None or (isinstance(value, dict | list | tuple) and not value)
 
 

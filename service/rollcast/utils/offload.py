@@ -30,6 +30,7 @@ class Call(Protocol):
 
 
 def call_here(function: Callable[..., Result], /, *args: Any) -> Result:
+    """The `Call` that runs a function in this process."""
     return function(*args)
 
 

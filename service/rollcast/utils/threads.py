@@ -37,12 +37,12 @@ class DaemonThreads:
 
 def _work(calls: _Calls) -> None:
     while call := calls.get():
-        _settle(*call)
+        _run_call(*call)
         del call  # It may be large, and the next may be long in coming.
     calls.put(None)  # For the next thread.
 
 
-def _settle(future: Future[Any], function: Callable[[], Any]) -> None:
+def _run_call(future: Future[Any], function: Callable[[], Any]) -> None:
     if future.set_running_or_notify_cancel():
         try:
             future.set_result(function())

@@ -68,7 +68,7 @@ class PolicyServicer(Servicer):
         )
         try:
             self._authorize(context, "act")
-            with self._sessions.slots.take():
+            with self._sessions.stream_limit.acquire():
                 await self._sessions.serve(transport)
         except RollcastError as error:
             await self._abort(context, error)

@@ -16,7 +16,7 @@ from rollcast.api.http.request_body import documented_json, read_chunks
 from rollcast.api.stream_decoder import StreamDecoder
 from rollcast.errors import NotFoundError, OverloadedError
 from rollcast.serving.handler import InferenceHandler
-from rollcast.serving.sessions import SessionManager, Slots, Transport
+from rollcast.serving.sessions import SessionManager, StreamLimit, Transport
 from rollcast_client.types import PROTOBUF_MEDIA_TYPE, PROTOBUF_PROTOCOL
 
 _SPARE_FILES = 256  # Never taken by WebSockets, so that probes, gRPC and the store still work.
@@ -34,7 +34,7 @@ def act_routes(handler: InferenceHandler, codec: JsonCodec) -> APIRouter:
 
     @router.post("/act", openapi_extra=documented_json(ActBody))
     async def act(request: Request) -> Response:
-        """Keeps nothing: send the returned `state` back. A WebSocket here keeps it for you."""
+        """Get actions. Send the returned `state` back, or use the WebSocket, which keeps it."""
         try:
             asked = await codec.read(read_chunks(request, handler.limits, "max_message_bytes"))
             answer = codec.encode(await handler.infer(asked))
@@ -63,7 +63,9 @@ class ActSocket:
     ) -> None:
         self._app, self._sessions, self._codec = app, sessions, codec
         spare = min(_SPARE_FILES, open_files // 4)
-        self._files = Slots(open_files - spare, "raise `ulimit -n` to reach --max-streams")
+        self._file_limit = StreamLimit(
+            open_files - spare, "raise `ulimit -n` to reach --max-streams"
+        )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "websocket":
@@ -74,7 +76,7 @@ class ActSocket:
             try:
                 if scope["path"] != "/act":
                     raise NotFoundError("The only WebSocket is at /act.")
-                with self._sessions.slots.take(), self._files.take():
+                with self._sessions.stream_limit.acquire(), self._file_limit.acquire():
                     await self._serve(scope, receive, send)
             except (NotFoundError, OverloadedError) as error:
                 refusal = problem_response(self._sessions.handler.record_error(error))

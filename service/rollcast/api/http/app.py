@@ -20,6 +20,10 @@ from rollcast.api.open_inference.rest_codec import JSON_LENGTH_HEADER
 from rollcast.settings import Limits, ServerSettings
 from rollcast.utils.net import listen
 
+# Longer than a load balancer's, or it would send requests down connections that are closing.
+_IDLE_SECONDS = 75
+_PING_SECONDS = 20  # Often enough that a proxy does not take a paused game for idle.
+
 
 def create_app(
     routers: Sequence[APIRouter],
@@ -58,11 +62,6 @@ def create_app(
     for router in routers:
         app.include_router(router)
     return app
-
-
-# Longer than a load balancer's, or it would send requests down connections that are closing.
-_IDLE_SECONDS = 75
-_PING_SECONDS = 20  # Often enough that a proxy does not take a paused game for idle.
 
 
 class _Server(uvicorn.Server):

@@ -46,7 +46,7 @@ class AuthMiddleware:
             )
 
     def _check_host(self, host: str) -> None:
-        """A page could point its own name at loopback, and then count as the same origin."""
+        """Refuse DNS rebinding, in which a page points its own name at loopback."""
         if self._is_private and host and not is_loopback(_without_port(host)):
             allowed = (origin.partition("://")[2] for origin in self._access.origins)
             if host.lower() not in allowed:

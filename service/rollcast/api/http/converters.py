@@ -12,7 +12,14 @@ from pydantic_core import to_json
 
 from rollcast.api.http.json_text import parse_json
 from rollcast.errors import InvalidInputError
-from rollcast.serving.messages import MANY_VALUES, ActRequest, ActResponse, Tensor, compact
+from rollcast.serving.messages import (
+    MANY_VALUES,
+    ActRequest,
+    ActResponse,
+    Tensor,
+    compact,
+    not_a_state,
+)
 from rollcast.settings import Limits
 from rollcast.utils.model import CaseInsensitive, FrozenModel, NotBool
 from rollcast.utils.offload import MAX_INLINE_BYTES
@@ -194,7 +201,7 @@ def _state_tensor(strings: list[str | None], limits: Limits) -> Tensor:
     try:
         rows = [b64decode(text or "", validate=True) for text in strings]
     except ValueError:
-        raise InvalidInputError("state is not one that Act returned.", field="state") from None
+        raise not_a_state() from None
     width = max(map(len, rows))
     limits.enforce("max_message_bytes", width * len(rows), "state", field="state")
     data = b"".join(row or bytes(width) for row in rows)

@@ -74,7 +74,7 @@ def job_routes(manager: JobManager, limits: Limits) -> APIRouter:
     def stream_page(
         jobs: list[Job | UnreadableJob], view: View, more: str | None
     ) -> Iterator[bytes]:
-        """Memory holds one large job at a time."""
+        """Yield a page as JSON, with one large job in memory at a time."""
         text, separator = b'{"jobs":[', b""
         for job in jobs:
             try:
@@ -91,7 +91,7 @@ def job_routes(manager: JobManager, limits: Limits) -> APIRouter:
 
     @router.post("", status_code=202, response_model=Job, openapi_extra=documented_json(JobSpec))
     async def submit_job(request: Request, idempotency_key: Key = None) -> Response:
-        """Sent again with the same Idempotency-Key, it gives the same job."""
+        """Submit a job. Sent again with the same Idempotency-Key, it gives the same job."""
         spec = await read_json(request, JobSpec, limits)
         job = await run_in_threadpool(manager.submit, spec, idempotency_key)
         headers = {"Location": f"{PREFIX}/{job.id}"}
@@ -105,7 +105,7 @@ def job_routes(manager: JobManager, limits: Limits) -> APIRouter:
         policy: str | None = None,
         status: Literal[Status, "unreadable"] | None = None,
     ) -> Response:
-        """Newest first. The view `summary` leaves out each result's `episodes`."""
+        """List jobs, newest first. The view `summary` leaves out each result's `episodes`."""
         jobs, last = manager.page(limit, before, policy, status)
         query = {"limit": limit, "before": last, "policy": policy, "status": status}
         query["view"] = None if view == "full" else view
@@ -130,7 +130,7 @@ def job_routes(manager: JobManager, limits: Limits) -> APIRouter:
 
     @router.get("/{id}/videos/{n}")
     def get_video(id: str, n: int, byte_range: Range = None) -> StreamingResponse:
-        """Counted from 0."""
+        """One of a job's videos, counted from 0."""
         return _download(manager.file(id, find_video(id, n).url), byte_range)
 
     @router.get("/{id}/poster")
@@ -163,7 +163,7 @@ def job_routes(manager: JobManager, limits: Limits) -> APIRouter:
 
 
 def _with_urls(job: Job) -> Job:
-    """The store knows videos by their files' names."""
+    """Replace the file names of a job's videos and posters with their routes."""
     if job.result is None:
         return job
     path = f"{PREFIX}/{job.id}"

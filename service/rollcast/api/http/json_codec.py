@@ -48,8 +48,8 @@ class _Lane:
         self._limit, self._waiting = limits.max_waiting_bytes, 0
 
     @contextmanager
-    def room(self, size: int, already: int = 0) -> Iterator[None]:
-        """Count more bytes of a message that has `already` some. One that is alone always fits."""
+    def reserve(self, size: int, already: int = 0) -> Iterator[None]:
+        """Count `size` more bytes of a message, on top of `already`. A lone message always fits."""
         if self._waiting > already and self._waiting + size > self._limit:
             raise OverloadedError(
                 f"The JSON that waits to be read is at its limit of {self._limit:,} bytes "
@@ -68,7 +68,7 @@ class _Lane:
 class JsonCodec:
     """Converts small messages at once, and others in one of two helper processes.
 
-    Medium and large messages have one each, so a crowd's tick never waits behind images.
+    Medium and large messages have one each, so a tick of many agents never waits behind images.
     """
 
     def __init__(self, limits: Limits) -> None:
@@ -84,7 +84,7 @@ class JsonCodec:
         return self._decode_in_helper(_ACT, text)
 
     async def read(self, chunks: AsyncIterator[bytes]) -> ActRequest:
-        """`read_with`, for Act."""
+        """Parse an Act request as it arrives."""
         return await self.read_with(_ACT, chunks)
 
     async def read_with(self, parser: Parser[Result], chunks: AsyncIterator[bytes]) -> Result:
@@ -95,7 +95,7 @@ class JsonCodec:
             while chunk is not None:
                 parts.append(chunk)
                 if (size := size + len(chunk)) > _MAX_MEDIUM_BYTES:
-                    held.enter_context(self._large.room(size - counted, counted))
+                    held.enter_context(self._large.reserve(size - counted, counted))
                     counted = size
                 chunk = await (_unless_stalled(chunks) if counted else anext(chunks, None))
             if counted:
@@ -124,9 +124,9 @@ class JsonCodec:
 
     async def _decode_in_helper(self, parser: Parser[Result], text: bytes) -> Result:
         if len(text) > _MAX_MEDIUM_BYTES:
-            with self._large.room(len(text)):
+            with self._large.reserve(len(text)):
                 return await self._decode_large(parser, [text])
-        with self._medium.room(len(text)):
+        with self._medium.reserve(len(text)):
             return await self._medium.run(parser.decode, text, self._limits)
 
     async def _decode_large(self, parser: Parser[Result], parts: list[bytes]) -> Result:

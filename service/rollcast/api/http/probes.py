@@ -27,7 +27,7 @@ def probe_routes(checks: Sequence[Callable[[], object]], metrics: Collector) -> 
 
     @router.get("/readyz")
     async def ready() -> dict[str, str]:
-        """Whether the server is not draining, and what its role needs answers."""
+        """Whether the server is ready: it is not draining, and can reach what its role needs."""
         try:
             async with asyncio.timeout(_READINESS_TIMEOUT):
                 for check in checks:

@@ -43,7 +43,7 @@ def recording_routes(store: RecordingStore, policies: PolicyStore, location: str
     router, helper = APIRouter(prefix=PREFIX, tags=["recordings"]), HelperProcess()
 
     def resolve(policy: str) -> list[str]:
-        """Recordings outlast their policy, so only an alias must exist."""
+        """Turn an alias into its versions. A name or a version may have been removed."""
         if "@" not in policy or (ref := PolicyRef.parse(policy)).is_version:
             return [policy]
         return [f"{ref.name}@{version}" for version in policies.target(ref).versions]
@@ -54,14 +54,14 @@ def recording_routes(store: RecordingStore, policies: PolicyStore, location: str
         before: str | None = None,
         policy: str | None = None,
     ) -> RecordingPage:
-        """Newest first. `policy` is a name, `name@version` or `name@alias`."""
+        """List recordings, newest first. `policy` is a name, `name@version` or `name@alias`."""
         recordings, last = store.page(limit, before, resolve(policy) if policy else None)
         query = {"limit": limit, "before": last} | ({"policy": policy} if policy else {})
         return RecordingPage(recordings=recordings, next=last and f"{PREFIX}?{urlencode(query)}")
 
     @router.get("/{id}.npz", response_class=NpzResponse, status_code=200)
     def download_recording(id: str) -> NpzResponse:
-        """Its arrays, for `numpy.load`."""
+        """A recording's arrays, for `numpy.load`."""
         store.describe(id)
         try:
             with temp_dir() as folder:

@@ -22,7 +22,7 @@ HEADER = "X-Request-Id"
 _USABLE_ID = re.compile(r"[\w.-]{1,64}", re.ASCII)
 _STOPPED = UnavailableError("The server stopped before it could answer (--drain-seconds).")
 _ACT_ROUTES = ("act", "v2_infer")
-_SECONDS = (0.005, 0.025, 0.1, 0.5, 2.5, 10)
+_LATENCY_BUCKETS = (0.005, 0.025, 0.1, 0.5, 2.5, 10)
 
 
 class RequestLog:
@@ -34,7 +34,7 @@ class RequestLog:
             "rollcast_http_seconds",
             "Until a response begins.",
             ["route", "status"],
-            buckets=_SECONDS,
+            buckets=_LATENCY_BUCKETS,
             registry=registry,
         )
 

@@ -42,7 +42,9 @@ def decode_request(data: bytes, limits: Limits) -> InferRequest:
     try:
         message = pb.ModelInferRequest.FromString(data)
     except DecodeError:
-        raise InvalidInputError("The message is no ModelInferRequest, or is truncated.") from None
+        raise InvalidInputError(
+            "The message is not a ModelInferRequest, or is truncated."
+        ) from None
     parameters = _parameters(message.parameters, REQUEST_PARAMETERS, "the request")
     check_distinct(message.inputs, "input")
     check_distinct(message.outputs, "output")

@@ -32,7 +32,7 @@ class InferRequest(NamedTuple):
     parameters: dict[str, Any]
     inputs: dict[str, Array]
     outputs: dict[str, bool]
-    """The outputs that it names, and whether each is wanted as bytes. None at all means all."""
+    """The outputs that it names, and whether each is wanted as bytes. Empty means all."""
     is_binary: bool
     """Whether outputs are wanted as bytes, unless they say otherwise."""
 

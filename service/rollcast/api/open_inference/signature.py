@@ -26,7 +26,7 @@ class Signature:
         raw, preprocessed = policy.input_specs(False), policy.input_specs(True)
         taken = {*raw, *preprocessed}
         self.names = {role: _free_name(role, taken) for role in extras}
-        """The name of each input that is no observation. A Dict's own key has the first claim."""
+        """The name of each input besides the observations, prefixed if one of them has it."""
         named = {self.names[role]: spec for role, spec in extras.items()}
         self.inputs, self.preprocessed_inputs = raw | named, preprocessed | named
 

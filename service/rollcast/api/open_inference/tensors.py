@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rollcast.errors import InvalidInputError
+from rollcast.serving.messages import MAX_AXES
 from rollcast.settings import Limits
 from rollcast_client.types import Array
 
@@ -22,13 +23,12 @@ DTYPES: dict[str, np.dtype[Any]] = {
 }
 
 _DATATYPES = {dtype: name for name, dtype in DTYPES.items()}
-_MAX_AXES = 32
 _LENGTH_BYTES = 4  # Before each element of raw BYTES.
 _MAX_EXACT_FLOAT = 2**53
 
 
 class InputTensor(NamedTuple):
-    """An input as its sender declared it. Each `from_` method holds its elements to that."""
+    """An input as its sender declared it. Each `from_` method checks elements against it."""
 
     name: str
     dtype: np.dtype[Any]
@@ -38,14 +38,14 @@ class InputTensor(NamedTuple):
     def checked(
         cls, name: str, datatype: str, shape: Sequence[int], limits: Limits
     ) -> "InputTensor":
-        """Refuse what no elements could put right, before any of them is read."""
+        """Check an input's datatype and shape, before any of its elements is read."""
         if datatype not in DTYPES:
             raise _invalid(name, f"has the datatype {datatype[:20]!r}. Use one of {list(DTYPES)}")
-        if not 0 < len(shape) <= _MAX_AXES or min(shape) < 1:
+        if not 0 < len(shape) <= MAX_AXES or min(shape) < 1:
             raise _invalid(
                 name,
-                f"has the shape {list(shape[:_MAX_AXES])}. It needs a first axis, which counts "
-                f"agents, and at most {_MAX_AXES} axes, and every length must be at least 1",
+                f"has the shape {list(shape[:MAX_AXES])}. It needs a first axis, which counts "
+                f"agents, and at most {MAX_AXES} axes, and every length must be at least 1",
             )
         what = f"Agents on the first axis of {name[:80]!r}"
         limits.enforce("max_agents", shape[0], what, field="inputs")
@@ -77,7 +77,7 @@ class InputTensor(NamedTuple):
         wide = np.asarray(numbers, held_as)
         array = wide.astype(self.dtype, copy=False)
         if array is not wide and not np.array_equal(array, wide):
-            raise self._misfit()
+            raise self._wrong_type()
         return array.reshape(self.shape)
 
     def from_json(self, data: list[Any]) -> Array:
@@ -92,12 +92,12 @@ class InputTensor(NamedTuple):
         else:
             fits = types <= {int, float, bool} and _are_whole(values, types, self.dtype)
         if not fits:
-            raise self._misfit()
+            raise self._wrong_type()
         try:
             with np.errstate(over="ignore"):  # The policy reports the infinity that results.
                 return np.array(values, self.dtype).reshape(self.shape)
         except OverflowError:
-            raise self._misfit() from None
+            raise self._wrong_type() from None
 
     def _flatten(self, data: list[Any]) -> list[Any]:
         values = [data]
@@ -125,7 +125,7 @@ class InputTensor(NamedTuple):
         declared = f"{datatype_of(self.dtype)} of shape {list(self.shape)}"
         return _invalid(self.name, f"has {found:,} {unit}, but {declared} needs {needed:,}")
 
-    def _misfit(self) -> InvalidInputError:
+    def _wrong_type(self) -> InvalidInputError:
         return _invalid(self.name, f"holds a value that is not {datatype_of(self.dtype)}")
 
 
@@ -139,11 +139,11 @@ def to_bytes(array: Array) -> bytes:
     if array.dtype != TEXT:
         return array.tobytes()
     texts = array.tolist()
-    raw = {text: _after_length(text.encode()) for text in set(texts)}  # Agents share a few.
+    raw = {text: _length_prefixed(text.encode()) for text in set(texts)}  # Agents share a few.
     return b"".join(map(raw.__getitem__, texts))
 
 
-def _after_length(data: bytes) -> bytes:
+def _length_prefixed(data: bytes) -> bytes:
     return len(data).to_bytes(_LENGTH_BYTES, "little") + data
 
 
