@@ -5,7 +5,7 @@ import time
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from rollcast.errors import UnavailableError
+from rollcast.utils.net import listen
 
 # Longer than a worker waits for Redis, so that an outage does not cost it its running job.
 _LIVENESS_TIMEOUT = 180
@@ -33,8 +33,7 @@ class LivenessProbe:
                 self.send_response_only(status())
                 self.end_headers()
 
-        try:
-            server = ThreadingHTTPServer((host, port), Handler)
-        except OSError as error:
-            raise UnavailableError(f"Cannot listen on --probe-port: {error.strerror}.") from None
+        server = ThreadingHTTPServer((host, port), Handler, bind_and_activate=False)
+        server.socket.close()  # Its own is IPv4 only.
+        server.socket = listen(host, port, "--probe-port")
         threading.Thread(target=server.serve_forever, daemon=True).start()

@@ -136,6 +136,16 @@ def _run_child(set_up: Callable[[], None], work: Callable[[], None]) -> None:
     os._exit(0)  # An environment's threads must not keep it alive.
 
 
+def describe_exit(code: int) -> str:
+    """Say how a process ended. A negative code is the signal that killed it."""
+    if code >= 0:
+        return f"exited with {code}"
+    try:
+        return f"was killed by {signal.Signals(-code).name}"
+    except ValueError:  # Real-time signals have no names.
+        return f"was killed by signal {-code}"
+
+
 def _set_up_child(executor: TaskExecutor, start_logging: Callable[[], None]) -> None:
     faulthandler.enable()
     start_logging()
@@ -254,9 +264,7 @@ class RenderWorker(Worker):
         if code is None:  # The task's own alarm cannot interrupt native code.
             self._job_queue.record_failure(held.task, timeout_message(held.timeout), is_final=True)
         elif code not in (0, _STORE_FAILED):
-            how = (
-                f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"
-            )
+            how = describe_exit(code)
             log.warning("The process of the task %s %s", held.task.id, how)
             self._job_queue.record_failure(held.task, f"The job's process {how}.")
         with suppress(RedisError), self._redis_without_retries.pipeline() as pipeline:
