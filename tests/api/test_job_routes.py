@@ -126,6 +126,7 @@ def test_a_video_is_served_in_ranges(server):
         (SHORT | {"video": {"height": 4000}}, 422, "video.height"),
         (SHORT | {"env": "Acrobot-v1"}, 422, "env"),
         (SHORT | {"video": {"scale": 0}}, 422, "video.scale"),
+        (SHORT | {"video": {"action_names": "a,b,c"}}, 422, "video.action_names"),
         (SHORT | {"env": "Nowhere-v0"}, 422, "env"),
         (SHORT | {"env": "this:Zen-v0"}, 422, "env"),
     ],

@@ -76,7 +76,7 @@ def linear(weights, env=None, **manifest):
     shape, element = manifest.pop("input", ((len(weights),), "float"))
     return build(
         f"""({element}[n,{",".join(map(str, shape))}] observation)
-            => (int64[n] action, float[n,2] logits) {{
+            => (int64[n] action, float[n,{weights.shape[1]}] logits) {{
             numbers = Cast<to=1>(observation)
             flat = Flatten(numbers)
             logits = MatMul(flat, weights)

@@ -58,6 +58,7 @@ def test_the_options_name_every_kind_of_event():
         ([1] * 20, []),
         ([-1] * 19 + [20], [20]),
         ([0.3, -0.2, 0.5, -0.4, 0.1, 0.2, -100], [7]),
+        ([-9, -12, -8, -0.1, -0.2, -0.1, -0.3, -0.1, -0.2], [2]),
     ],
 )
 def test_sparse_rewards_are_events_and_so_are_dense_ones_that_stand_out(rewards, steps):
@@ -152,6 +153,15 @@ def test_a_policy_that_ended_before_the_clip_stays_on_its_last_frame(tmp_path):
     )
 
 
+@pytest.mark.parametrize("clip", [{"start_step": 5}, {"start_step": 5, "end_step": 60}])
+def test_a_comparison_goes_on_when_the_first_policy_has_ended(tmp_path, clip):
+    files, spec = {"pole": policies.CARTPOLE.read_bytes()}, {"compare": ["pole"], "max_steps": 70}
+    result = run(tmp_path, files, policy="random", **spec, video={"width": 60} | clip)
+    (video,), last = result.videos, clip.get("end_step", 70)
+    assert result.episodes[0].steps < 60
+    assert (video.clips[0].end_step, video.frames) == (last, last - 4)
+
+
 def test_a_clip_of_lunar_lander_has_the_exhaust_of_the_whole_video(tmp_path):
     pytest.importorskip("Box2D")
     spec = {"policy": "random", "env": "LunarLander-v3", "max_steps": 60}
@@ -190,9 +200,9 @@ def test_an_episode_without_the_event_is_left_out_with_a_warning(tmp_path):
 @pytest.mark.parametrize(
     ("video", "message"),
     [
-        ({"around": "life_lost"}, "no life_lost event on seed 0. The last step is 10"),
+        ({"around": "life_lost"}, "no life_lost event on seed 0. Play ended at step 10"),
         ({"around": "end", "end_step": 5}, "no end event up to step 5"),
-        ({"start_step": 11}, "no step 11 on seed 0. The last step is 10"),
+        ({"start_step": 11}, "no step 11 on seed 0. Play ended at step 10"),
         ({"start_step": 5, "end_step": 4}, "end_step: cannot be before start_step"),
         ({"around_seconds": 1}, "around_seconds: needs an event"),
         ({"stills": 3}, "Only a png has stills"),
@@ -214,6 +224,15 @@ def test_a_strip_is_a_row_of_the_videos_own_frames(tmp_path):
     assert (video.frames, video.height, video.width, 3) == (3, *strip.shape)
     stills = [strip[:33, left : left + 51] for left in (0, 59, 118)]
     np.testing.assert_array_equal(stills, [whole.images[step] for step in (2, 6, 10)])
+
+
+def test_a_strip_shows_its_event_and_has_a_row_per_policy(tmp_path, written):
+    video = {"format": "png", "around": "life_lost", "around_seconds": 0.9, "stills": 2}
+    result = run(tmp_path, policies.atari(), compare=["random"], max_steps=60, video=video)
+    events = timeline(tmp_path)["episodes"][0]["events"]
+    lost = next(event["step"] for event in events if event["kind"] == "life_lost")
+    assert f"step {lost}: life lost" in written
+    assert (result.videos[0].width, result.videos[0].height > 2 * 210) == (2 * 160 + 8, True)
 
 
 def test_a_strip_past_the_limit_is_refused(tmp_path):

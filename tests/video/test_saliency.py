@@ -9,6 +9,7 @@ from rollcast.settings import Limits
 from rollcast.video.canvas import THEMES
 from rollcast.video.layout import Size, choose_layout
 from rollcast.video.options import VideoSpec
+from rollcast.video.overlays.saliency import heat_map
 from tests.support import policies
 from tests.support.jobs import OWN, RANDOM_POLE, evaluate, render, run
 from tests.support.videos import decode
@@ -69,7 +70,7 @@ def test_the_peak_is_on_the_patch_that_decides_in_the_frames_own_coordinates(
     weights[patch] = 1
     data = policies.watcher(weights, steps, pattern=pattern)
     result, video = render(tmp_path, data, video=SALIENCY)
-    for panel in panels(video, data):
+    for panel in panels(video, data)[:-1]:
         heat = panel[..., :2].sum(-1).astype(int) - 2 * panel[..., 2].astype(int)
         y, x = np.unravel_index(heat.argmax(), heat.shape)
         assert (60 <= y < 70, 90 <= x < 100) == (True, True)
@@ -85,6 +86,44 @@ def test_a_coarse_pixel_of_the_network_heats_all_that_it_covers():
     frame[30:45, 75:90] = 255
     coarse = policies.watcher(weights, [GRAY, {"step": "resize", "height": 6, "width": 8}])
     np.testing.assert_array_equal(scores(coarse, frame)[1].image > 0, frame[..., 0] > 0)
+
+
+def test_what_moves_is_salient_and_a_wall_is_not():
+    frames = np.zeros((9, 90, 120, 3), np.uint8)
+    frames[:, 78:] = 255
+    for step, frame in enumerate(frames):
+        frame[12:18, 6 * step : 6 * step + 6] = 255
+    stack = {"step": "stack", "frames": 2, "axis": "last"}
+    policy = policies.load(policies.watcher(np.ones((90, 120, 6), np.float32), [stack]))
+    after_reset = np.concatenate([0 * frames[3:4], frames[3:4]], -1)
+    found = Occlusion(policy, {"observation": frames})({"observation": after_reset}, steps=0)
+    np.testing.assert_array_equal(np.argwhere(found.image)[[0, -1]], [[12, 18], [17, 23]])
+
+
+def test_an_image_that_matters_far_less_than_a_feature_stays_cold():
+    picture, faint = np.zeros((20, 20, 3), np.uint8), np.eye(20) * 0.001
+    assert heat_map(picture, faint).max() <= 1
+    assert heat_map(picture, faint * 1000).max() > 200
+
+
+def test_in_minigrid_the_heat_lies_on_the_agents_own_view(tmp_path):
+    pytest.importorskip("minigrid")
+    weights = np.zeros((7, 7, 3), np.float32)
+    weights[5, 6] = 1  # Two tiles to the agent's right.
+    data = policies.linear(
+        np.outer(weights, np.float32(np.arange(7) == 2)),
+        input=((7, 7, 3), "uint8"),
+        observation_space={"type": "box", "shape": [7, 7, 3], "dtype": "uint8"},
+        action_space={"type": "discrete", "n": 7},
+        environment={
+            "id": "MiniGrid-Empty-5x5-v0",
+            "wrappers": [{"wrapper": "grid_view", "view": "image"}],
+        },
+    )
+    _, video = render(tmp_path, data, max_steps=1, video=SALIENCY)
+    panel = panels(video, data, Size(160, 160))[0].astype(int)
+    y, x = np.unravel_index((panel[..., 0] - panel[..., 2]).argmax(), (160, 160))
+    assert (x * 7 // 160, y * 7 // 160) == (5, 6)
 
 
 def test_the_heat_map_is_a_copy_and_the_game_stays_as_it_was(tmp_path):
@@ -109,7 +148,7 @@ def test_the_longest_bar_is_the_feature_that_decides(tmp_path, written):
 def test_it_uses_the_agents_own_memory_and_frame_stack_also_in_a_clip(tmp_path, monkeypatch):
     seen, score = [], Occlusion.__call__
     monkeypatch.setattr(
-        Occlusion, "__call__", lambda self, inputs: seen.append(inputs) or score(self, inputs)
+        Occlusion, "__call__", lambda self, inputs, n: seen.append(inputs) or score(self, inputs, n)
     )
     stacked = policies.atari()
     recurrent = policies.with_environment(policies.adder(), id="Drift-v0")

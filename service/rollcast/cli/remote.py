@@ -218,6 +218,8 @@ def _follow_job(client: "HttpClient", job_id: str, output: Path | None, as_json:
     if output and not videos:
         print_warnings([f"The job made no video, so {output} was not written."])
     elif output:
+        if output.suffix.lower() != (suffix := f".{job['spec']['video']['format']}"):
+            print_warnings([f"The job's video is a {suffix} file, whatever {output} is called."])
         for n, video in enumerate(videos):
             video["url"] = str(video_path(output, video["seeds"][0], len(videos)))
             client.download(job_id, video["url"], f"videos/{n}")

@@ -101,7 +101,10 @@ def replay(
     versions = {policy.version for policy in selected.policies.values()}
     for file, policy in zip(policy_files, loaded, strict=True):
         if policy.version not in versions:
-            raise InvalidInputError(f"{file} is version {policy.version}, which did not play here.")
+            raise InvalidInputError(
+                f"{file} is version {policy.version}, which did not play in this trace. "
+                f"It has: {', '.join(sorted(filter(None, versions))) or 'only the random policy'}."
+            )
     spec = outputs.set_format(validate(VideoSpec, video))
     work = partial(rendering.replay, selected, spec, loaded=loaded)
     _check_outputs([Path(trace), *map(Path, policy_files)], outputs, TableOutputs())

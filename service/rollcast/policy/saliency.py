@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Mapping
 from math import ceil, prod
-from typing import NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 
 from rollcast.policy import transforms
-from rollcast.policy.arrays import ANY_LENGTH, ArraySpec
+from rollcast.policy.arrays import ANY_LENGTH, ArraySpec, conform_all
 from rollcast.policy.distributions import Categorical, EpsilonGreedy, split_branches
 from rollcast.policy.manifest import Manifest
 from rollcast.policy.pipeline import InputPipeline
@@ -20,6 +20,10 @@ _MIN_IMAGE_SIDE = 5
 _CELLS_PER_SIDE = 21
 _MAX_FEATURES = 512
 _BATCH_BYTES = 1 << 20
+
+Fill = Literal["usual", "blank", "inverted"]
+_FILLS = get_args(Fill)
+"""What a hidden part becomes. The next is tried only if no part made any difference."""
 
 
 class Feature(NamedTuple):
@@ -39,10 +43,12 @@ class Saliency(NamedTuple):
 
 
 def is_image(shape: tuple[int, ...]) -> bool:
+    """Whether an observation of this shape is drawn as a picture, and not as bars."""
     return len(shape) in (2, 3) and sorted(shape)[-2] >= _MIN_IMAGE_SIDE
 
 
 def is_channels_first(shape: tuple[int, ...]) -> bool:
+    """Whether an image's shortest axis is its first."""
     return len(shape) == 3 and shape[0] < shape[2] and shape[0] <= shape[1]
 
 
@@ -58,9 +64,10 @@ class Occlusion:
     """Divides a policy's inputs into parts, by where in the raw observation each element came from.
 
     So a part is hidden in every frame of a stack, and the memory and the mask stay as they were.
+    `samples` are a batch of the episode's raw observations, which show what an image usually holds.
     """
 
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, policy: Policy, samples: Mapping[str, Array] | None = None) -> None:
         self._policy, self._pipeline = policy, policy.pipeline
         self.image_key = image_key(policy.manifest)
         self.features: list[Feature] = []
@@ -71,12 +78,14 @@ class Occlusion:
         sources = {self.image_key: self._divide_image(self.image_key)} if self.image_key else {}
         sources |= {key: self._divide(key) for key in keys if key != self.image_key}
         self._parts = {each.name: self._follow(each, sources) for each in declared}
+        self._usual = self._usual_inputs(samples) if samples and self.image_key else []
 
-    def __call__(self, inputs: Mapping[str, Array]) -> Saliency:
-        """Score the decision that the graph makes on `inputs`, which have one row."""
-        scores = self._scores(inputs, is_inverted=False)
-        if not scores.any():  # What it reads is empty now, so fill each part instead.
-            scores = self._scores(inputs, is_inverted=True)
+    def __call__(self, inputs: Mapping[str, Array], steps: int = 0) -> Saliency:
+        """Score the graph's decision on one row of `inputs`, made `steps` after a reset."""
+        usual = self._usual[min(steps, len(self._usual) - 1)] if self._usual else {}
+        for fill in _FILLS[not usual :]:
+            if (scores := self._scores(inputs, fill, usual)).any():
+                break
         image = None if self._cells is None else scores[self._cells]
         return Saliency(image, scores[self._cell_count :])
 
@@ -130,11 +139,27 @@ class Occlusion:
                     parts = np.column_stack([parts, [self._add(Feature("time", None))]])
         return np.asarray(parts[0], int)
 
-    def _scores(self, inputs: Mapping[str, Array], is_inverted: bool) -> Array:
+    def _usual_inputs(self, samples: Mapping[str, Array]) -> list[dict[str, Array]]:
+        """The graph's inputs if each pixel always had its median. Walls stay, and sprites go.
+
+        There is one for each step after a reset, until the frame stacks have no padding left.
+        """
+        pipeline, samples = self._pipeline, conform_all(self._pipeline.observations, samples)
+        usual = {key: batch[:1] for key, batch in samples.items()}
+        if key := self.image_key:
+            usual[key] = np.sort(samples[key], 0)[None, (len(samples[key]) - 1) // 2]
+        stacks = {name: spec.example() for name, spec in pipeline.stacks.items()}
+        depth = max((spec.shape[0] for spec in pipeline.stacks.values()), default=0)
+        return [pipeline(usual, np.array([step], np.uint64), stacks) for step in range(depth + 1)]
+
+    def _scores(self, inputs: Mapping[str, Array], fill: Fill, usual: Mapping[str, Array]) -> Array:
         hidden, changed = {}, set[int]()
         for name, parts in self._parts.items():
             (row,), spec = inputs[name], self._pipeline.outputs[name]
-            hidden[name] = _replacement(row, spec, parts < self._cell_count, is_inverted)
+            in_image = parts < self._cell_count
+            hidden[name] = _replacement(row, spec, in_image, is_inverted=fill == "inverted")
+            if fill == "usual" and in_image.any():
+                np.copyto(hidden[name], usual[name][0], "unsafe", in_image)
             changed.update(np.unique(np.broadcast_to(parts, row.shape)[hidden[name] != row]))
         scores = np.zeros(self._cell_count + len(self.features))
         size = max(1, _BATCH_BYTES // sum(batch.nbytes for batch in inputs.values()))
@@ -168,7 +193,7 @@ def _batches(items: list[int], size: int) -> Iterator[list[int]]:
 
 
 def _replacement(row: Array, spec: ArraySpec, in_image: Array, is_inverted: bool) -> Array:
-    """What each element becomes when it is hidden: an image's background, or else 0."""
+    """What each element becomes when it is hidden: an image's median colour, or else 0."""
     if spec.shape == (ANY_LENGTH,):  # Token 0 ends a text, and a graph may refuse an empty one.
         return np.minimum(row, 1)
     replacement = np.full_like(row, is_inverted and spec.choices != 1)

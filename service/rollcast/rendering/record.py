@@ -18,6 +18,11 @@ from rollcast.video.recorder import VideoRecorder
 from rollcast.video.renderer import EpisodeRenderer
 
 _MAX_LISTED_SEEDS = 10
+_HINTS: dict[str | None, str] = {
+    "life_lost": " Lives are read from `lives` in the environment's info, if it has any.",
+    "reward": " Where most steps have a reward, only one that stands out is an event.",
+    "value_drop": " Only a policy that gives values can have one.",
+}
 
 
 class Videos(NamedTuple):
@@ -75,8 +80,8 @@ def finish_video(
 def nothing_to_show(video: VideoSpec, where: str, last_step: int) -> InvalidInputError:
     """The error for a clip that no episode has."""
     field = "video.around" if video.around else "video.start_step"
-    problem = f"There is no {describe_clip(video)} on {where}. The last step is {last_step:,}."
-    return InvalidInputError(f"{field}: {problem}", field=field)
+    problem = f"There is no {describe_clip(video)} on {where}. Play ended at step {last_step:,}."
+    return InvalidInputError(f"{field}: {problem}{_HINTS.get(video.around, '')}", field=field)
 
 
 def label_warnings(video: VideoSpec, labels: Iterable[str] = ()) -> list[str]:
@@ -100,7 +105,8 @@ class _RecordStage:
     ) -> None:
         self._sources, self._video, self._on_episode = sources, video, on_episode
         self._progress = ProgressReporter(context, "filming", seed_count * len(sources))
-        looks_ahead = any(overlay_class(name).looks_ahead for name in video.overlays)
+        manifests = [source.manifest for source in sources.values() if source.manifest]
+        looks_ahead = any(overlay_class(name).looks_ahead(manifests) for name in video.overlays)
         self._needs_outlines = looks_ahead or video.is_clip
         self.clips: dict[int, Clip] = {}
         self.diverged: list[Divergence] = []

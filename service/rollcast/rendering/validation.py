@@ -22,6 +22,8 @@ from rollcast.rendering.spec import EvalSpec, JobSpec, Variant
 from rollcast.settings import AllowList, Limits
 from rollcast.utils.process import run_in_subprocess
 from rollcast.video.layout import Size, choose_layout
+from rollcast.video.live_play import ManifestEnv
+from rollcast.video.names import Names
 from rollcast.video.options import VideoSpec
 from rollcast.video.overlays import overlay_class
 
@@ -98,6 +100,9 @@ def resolve_envs(
             any(name in manifests for name in spec.policies) or len(variants) < spec.variant_count
         )
         check_video(spec.video, reward_model=bool(spec.reward_model), policy=has_policy)
+        if spec.video.action_names or spec.video.feature_names:
+            for manifest in filter(None, map(manifests.get, spec.policies)):
+                Names.of(ManifestEnv(manifest), manifest, spec.video)
     recipes = {name: manifest.environment for name, manifest in manifests.items()}
     first_recipe = next(iter(recipes.values()), Recipe())
     env_factories = {}

@@ -33,11 +33,13 @@ def find_events(episode: Episode) -> list[Event]:
 
 
 def _notable_rewards(rewards: Array) -> Array:
-    """Every sparse reward. Where most steps have one, only those far from the usual."""
+    """Every sparse reward. Where most steps have one, the peak of each unusual stretch."""
     if 2 * np.count_nonzero(rewards) <= len(rewards) + 1:
         return np.asarray(rewards != 0)
     deviations = np.abs(rewards - np.median(rewards))
-    return np.asarray(deviations > _OUTLIER_DEVIATIONS * np.median(deviations))
+    outliers = np.flatnonzero(deviations > _OUTLIER_DEVIATIONS * np.median(deviations))
+    peaks = [run[deviations[run].argmax()] for run in _stretches(outliers, 1)]
+    return np.isin(np.arange(len(rewards)), peaks)
 
 
 def _value_drops(values: Array, is_paid: Array) -> list[int]:
@@ -56,8 +58,11 @@ def _value_drops(values: Array, is_paid: Array) -> list[int]:
     windows = sliding_window_view(np.pad(falls, (_DROP_STEPS, 0)), _DROP_STEPS)
     ends = np.flatnonzero(windows.sum(1) > threshold)
     steps = []
-    for stretch in np.split(ends, np.flatnonzero(np.diff(ends) > _DROP_STEPS) + 1):
-        if len(stretch):
-            first = max(0, stretch[0] - _DROP_STEPS)
-            steps.append(int(first + falls[first : stretch[-1]].argmax()) + 1)
+    for stretch in _stretches(ends, _DROP_STEPS):
+        first = max(0, stretch[0] - _DROP_STEPS)
+        steps.append(int(first + falls[first : stretch[-1]].argmax()) + 1)
     return steps
+
+
+def _stretches(steps: Array, max_gap: int) -> list[Array]:
+    return np.split(steps, np.flatnonzero(np.diff(steps) > max_gap) + 1) if len(steps) else []

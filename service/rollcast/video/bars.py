@@ -10,7 +10,7 @@ from rollcast.video.canvas import Canvas, Colour, format_number
 from rollcast_client.types import Array
 
 _MIN_ROW, _MAX_ROW = 12.5, 28
-_GAP, _MARK = 2, 3
+_GAP, _MARK, _MIN_LABEL = 2, 3, 100
 _MAX_UPRIGHT_BARS = 110
 
 
@@ -64,10 +64,13 @@ def _draw_row(canvas: Canvas, row: Row, size: int) -> None:
         canvas.region(0, 0, _MARK, canvas.height).fill("text")
     middle = canvas.height / 2
     colour: Colour = "muted" if row.is_struck else "text"
-    canvas.text(_MARK + 4, middle, row.label, colour, size)
+    room, note = canvas.width - _MARK - 10, canvas.text_width(row.note, size)
+    has_note = room - note >= min(canvas.text_width(row.label, size), _MIN_LABEL)
+    label = canvas.shortened(row.label, size, room - note * has_note)
+    canvas.text(_MARK + 4, middle, label, colour, size)
     if row.is_struck:
-        canvas.region(_MARK + 4, middle, canvas.text_width(row.label, size), 1).fill(colour)
-    if canvas.text_width(row.label + row.note, size) + _MARK + 10 < canvas.width:
+        canvas.region(_MARK + 4, middle, canvas.text_width(label, size), 1).fill(colour)
+    if has_note:
         canvas.text(canvas.width - 3, middle, row.note, colour, size, "right")
 
 

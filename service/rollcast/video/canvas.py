@@ -107,12 +107,17 @@ class Canvas:
         rgb = THEMES[self._theme][colour]
         under[...] = under + coverage[: under.shape[0], : under.shape[1]] * (rgb - under)
 
+    def shortened(self, text: str, size: float, width: float) -> str:
+        """As much of `text` as fits in `width`, with an ellipsis for the rest."""
+        while len(text) > 1 and self.text_width(text, size) > width:
+            text = text[:-2] + "…"
+        return text
+
     def caption(self, text: str, size: float, align: Literal["left", "centre"] = "left") -> None:
         """Draw a user's text across the canvas. A long one shrinks, and then is cut short."""
         while size > _MIN_TEXT_SIZE and self.text_width(text, size) > self.width:
             size -= 1
-        while len(text) > 1 and self.text_width(text, size) > self.width:
-            text = text[:-2] + "…"
+        text = self.shortened(text, size, self.width)
         self.text(_ALIGNMENTS[align] * self.width, self.height / 2, text, size=size, align=align)
 
 

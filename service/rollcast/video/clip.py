@@ -2,7 +2,8 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from math import inf
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from rollcast.video.options import VideoSpec
 from rollcast.video.timing import EPSILON, Window
 
 DEFAULT_STILLS = 6
+MAX_SAMPLES = 64
 _DEFAULT_SECONDS_AROUND = 2.5
 # Some simulators animate as they render: LunarLander's exhaust fades over 7 frames.
 _WARM_UP_STEPS = 8
@@ -28,6 +30,8 @@ class Outline(NamedTuple):
     video_seconds: Sequence[float]
     obs_checksums: Mapping[int, float] = {}
     """Those of a few steps, at which a replay can stop and still be checked."""
+    observations: Sequence[Any] = ()
+    """A sample, evenly spread over the episode."""
 
     @property
     def last_step(self) -> int:
@@ -40,10 +44,12 @@ class Outline(NamedTuple):
 
 
 class Clip(NamedTuple):
-    """The first policy's steps that are shown, and their times in the whole episode's video."""
+    """The steps that are shown, and their times in the whole episode's video."""
 
     steps: range
     windows: list[Window]
+    captions: Sequence[str] = ()
+    """In a strip, one for each window."""
 
     def steps_to_render(self, outline: Outline) -> set[int]:
         """The steps of one policy's episode whose frames are needed."""
@@ -67,25 +73,33 @@ class Clip(NamedTuple):
 
 
 def choose_clip(video: VideoSpec, outlines: Sequence[Outline]) -> Clip | None:
-    """Choose by the first policy's steps and events. None means that it has nothing to show."""
-    first = outlines[0]
-    last_step, times = first.last_step, first.video_seconds
-    end_step = last_step if video.end_step is None else min(video.end_step, last_step)
-    steps = range(video.start_step or 0, end_step + 1)
+    """Choose by the first policy's events and steps. None means that there is nothing to show."""
+    lead, event = outlines[0], None
+    end_step = inf if video.end_step is None else video.end_step
+    if not video.around and lead.last_step < end_step:
+        lead = max(outlines, key=lambda outline: outline.video_seconds[-1])
+    steps = range(video.start_step or 0, int(min(end_step, lead.last_step)) + 1)
     if video.around:
-        event = next((e for e in first.events if e.kind == video.around and e.step in steps), None)
+        event = next((e for e in lead.events if e.kind == video.around and e.step in steps), None)
         if event is None:
             return None
-        steps = _steps_around(event.step, first, video.around_seconds or _DEFAULT_SECONDS_AROUND)
+        steps = _steps_around(event.step, lead, video.around_seconds or _DEFAULT_SECONDS_AROUND)
     if not steps:
         return None
-    if video.format == "png":
-        shown = np.linspace(steps[0], steps[-1], min(video.stills or DEFAULT_STILLS, len(steps)))
-        starts = [times[round(step)] for step in shown.tolist()]
-        return Clip(steps, [Window(start, start + 4 * EPSILON) for start in starts])
-    is_open_ended = video.end_step is None and not video.around
-    stop = max(each.video_seconds[-1] for each in outlines) if is_open_ended else times[steps.stop]
-    return Clip(steps, [Window(times[steps.start], stop)])
+    times = lead.video_seconds
+    if video.format != "png":
+        return Clip(steps, [Window(times[steps.start], times[steps.stop])])
+    count = min(video.stills or DEFAULT_STILLS, len(steps))
+    shown = np.linspace(steps[0], steps[-1], count).round().astype(int)
+    captions = {}
+    if event:
+        shown[np.abs(shown - event.step).argmin()] = event.step
+        captions[event.step] = f": {event.kind.replace('_', ' ')}"
+    return Clip(
+        range(shown[0], shown[-1] + 1),
+        [Window(times[step], times[step] + 4 * EPSILON) for step in shown],
+        [f"step {step:,}{captions.get(step, '')}" for step in shown.tolist()],
+    )
 
 
 def _steps_around(step: int, outline: Outline, seconds: float) -> range:

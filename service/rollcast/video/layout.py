@@ -19,7 +19,7 @@ TITLE_HEIGHT, TITLE_SIZE = 36, 18
 _GAP = 8
 _UNZOOMED_HEIGHT = 480
 
-_WANTED_GAME_SHARE = 0.55
+_WANTED_GAME_SHARE, _MIN_GAME_SIDE = 0.55, 320
 _MAX_CHOSEN_SIDE = 3840
 
 
@@ -77,7 +77,8 @@ class Layout:
         title = self.pixels(TITLE_HEIGHT) if has_title else 0
         self.shared_game = Rect(0, title + top, *game) if shares_game else None
         left = game.width + game.width % 2 if shares_game else 0
-        tiles = self._tile(tile, len(manifests))
+        is_row_each = spec.format == "png" and not shares_game
+        tiles = self._tile(tile, len(manifests), is_row_each)
         self.tiles = [each._replace(x=each.x + left, y=each.y + title) for each in tiles]
         last = self.tiles[-1]
         self.size = Size(last.x + last.width, last.y + last.height)
@@ -137,8 +138,9 @@ class Layout:
             self.panels[name] = rect._replace(y=y, height=height)
             y += height
 
-    def _tile(self, tile: Size, policies: int) -> list[Rect]:
+    def _tile(self, tile: Size, policies: int, is_row_each: bool) -> list[Rect]:
         across = 2 if policies == 4 and tile.width > tile.height else policies
+        across = 1 if is_row_each else across
         step_x, step_y = (side + side % 2 + self.pixels(_GAP) for side in tile)
         return [Rect(i % across * step_x, i // across * step_y, *tile) for i in range(policies)]
 
@@ -160,7 +162,7 @@ def choose_layout(
         field = "video.width" if (spec.width or 0) >= (spec.height or 0) else "video.height"
     elif spec.enlarge and not shares_game:
         for scale in count(2):
-            if layout.game_share >= _WANTED_GAME_SHARE:
+            if layout.game_share >= _WANTED_GAME_SHARE and max(layout.game[2:]) >= _MIN_GAME_SIDE:
                 break
             larger = Layout(spec, _game_size(spec, frame, scale), manifests)
             is_zoomed_in_vain = layout.zoom > 1 and larger.game_share < layout.game_share + 0.01

@@ -1,6 +1,7 @@
 """The frames of a recording of live play, which has observations but no simulator."""
 
 from functools import lru_cache
+from math import ceil
 from typing import Any
 
 import gymnasium as gym
@@ -11,7 +12,7 @@ from rollcast.policy.manifest import Manifest
 from rollcast.policy.policy import Policy
 from rollcast.rollout.episode import Episode
 from rollcast.rollout.recording import Recording
-from rollcast.video.clip import Clip, Outline
+from rollcast.video.clip import MAX_SAMPLES, Clip, Outline
 from rollcast.video.compositor import AnnotatedFrame
 from rollcast.video.names import Names
 from rollcast.video.observations import ObservationPicture
@@ -25,8 +26,8 @@ from rollcast_client.types import Array
 _MIN_FPS, _MAX_FPS = 2, 60
 
 
-class _Spaces(gym.Env[Any, Any]):
-    """All that overlays can learn of the environment."""
+class ManifestEnv(gym.Env[Any, Any]):
+    """Stands in for an environment, with all that a manifest tells of it."""
 
     def __init__(self, manifest: Manifest) -> None:
         self.action_space = to_gymnasium(manifest.action_space)
@@ -41,7 +42,7 @@ class RecordedView:
     def __init__(
         self, recording: Recording, agrees: Array, manifest: Manifest, video: VideoSpec
     ) -> None:
-        self.recording, self.env = recording, _Spaces(manifest)
+        self.recording, self.env = recording, ManifestEnv(manifest)
         self.names = Names.of(self.env, manifest, video)
         # A pipeline may have reordered or stacked what the names describe.
         names = self.names._replace(features={}) if recording.info.preprocessed else self.names
@@ -52,6 +53,9 @@ class RecordedView:
         self.image = lru_cache(1)(
             lambda step: picture.draw(step, "" if agrees[step] else "The actions differ")
         )
+
+    def observation(self, step: int) -> dict[str, Array]:
+        return {key: column[step] for key, column in self.recording.observations.items()}
 
 
 class RecordedRenderer:
@@ -70,20 +74,20 @@ class RecordedRenderer:
         self._view, self.episode, self.fps = view, episode, float(view.fps)
         self._seconds = 1 / (video.fixed_rate or view.fps * video.speed)
         starts = np.arange(episode.steps + 1)  # No observation follows the last decision.
-        times = ((starts * seconds).tolist() for seconds in (1 / view.fps, self._seconds))
-        self.outline = Outline(episode, *times)
+        times = (starts / view.fps).tolist(), (starts * self._seconds).tolist()
+        samples = map(view.observation, range(0, episode.steps, ceil(episode.steps / MAX_SAMPLES)))
+        self.outline = Outline(episode, *times, observations=list(samples))
         self.context = EpisodeContext(
             view.env, episode.seed, view.names, manifest, policy, self.outline
         )
         self._overlays = {name: overlay_class(name)(self.context) for name in video.overlays}
 
     def frames(self, on_steps: OnSteps, clip: Clip | None) -> Track:
-        columns, observations = self.episode.columns, self._view.recording.observations
-        masks = self._view.recording.columns.get("masks")
+        columns, masks = self.episode.columns, self._view.recording.columns.get("masks")
         rendered = clip.steps_to_render(self.outline) if clip else range(self.episode.steps)
         image = self._view.image(0)
         for number in range(self.episode.steps):
-            named = {key: column[number] for key, column in observations.items()}
+            named = self._view.observation(number)
             reward = float(self.episode.rewards[number - 1]) if number else 0
             mask = None if masks is None else masks[number]
             for overlay in self._overlays.values():

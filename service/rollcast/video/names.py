@@ -46,7 +46,7 @@ class Names(NamedTuple):
 
 def _check_count(names: tuple[str, ...], count: int, noun: str) -> None:
     if names and len(names) != count:
-        raise InvalidInputError(
-            f"video.{noun}_names: Give one name per {noun}, which is {count}, not {len(names)}.",
-            field=f"video.{noun}_names",
-        )
+        field, problem = f"video.{noun}_names", "The observation has no vector to name."
+        if count:
+            problem = f"Give one name per {noun}, which is {count}, not {len(names)}."
+        raise InvalidInputError(f"{field}: {problem}", field=field)

@@ -99,8 +99,8 @@ class VideoRecorder(ExitStack):
     def _add_stills(
         self, strip: Strip, frames: _Frames, clip: Clip, compositor: Compositor
     ) -> None:
-        for shown, _ in within(frames, clip.windows):
-            strip.add(image := compositor.compose(shown), shown[0].step)
+        for (shown, _), caption in zip(within(frames, clip.windows), clip.captions, strict=True):
+            strip.add(image := compositor.compose(shown), caption)
             if self._on_frame:
                 self._on_frame(image, _SECONDS_PER_STILL)
 

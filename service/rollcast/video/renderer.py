@@ -1,6 +1,7 @@
 """One policy's part of a video: its episode's frames, with the overlays that follow them."""
 
 from collections.abc import Callable, Collection, Iterator
+from copy import deepcopy
 from itertools import accumulate
 from typing import Protocol
 
@@ -8,7 +9,7 @@ from rollcast.envs.backends.base import Env
 from rollcast.envs.capture import CapturedFrame, FrameCapture, simulator_fps
 from rollcast.rollout.episode import Columns, Episode, checksum
 from rollcast.rollout.runner import EpisodeSource
-from rollcast.video.clip import Clip, Outline
+from rollcast.video.clip import MAX_SAMPLES, Clip, Outline
 from rollcast.video.compositor import AnnotatedFrame
 from rollcast.video.layout import Size
 from rollcast.video.names import Names
@@ -75,14 +76,18 @@ class EpisodeRenderer:
     def outline(self, on_steps: OnSteps) -> Outline:
         """Play the episode to its end, and render none of it."""
         simulated, shown, checksums = [0.0], [0.0], {}
+        samples, stride = [deepcopy(self._rollout.active.observations[0])], 1
         for step, _, frames in self._play(on_steps, ()):
+            if (step + 1) % stride == 0:
+                samples.append(deepcopy(self._rollout.active.observations[0]))
+            if len(samples) > MAX_SAMPLES:
+                samples, stride = samples[::2], 2 * stride
             if (step + 1) % _CHECKSUM_INTERVAL == 0:  # The environment is a step ahead.
                 checksums[step + 1] = checksum(self._rollout.active.observations[0])
             simulated.append(sum(frame.seconds for frame in frames))
             shown.append(sum(map(self._duration, frames)))
-        return Outline(
-            self.episode, list(accumulate(simulated)), list(accumulate(shown)), checksums
-        )
+        times = list(accumulate(simulated)), list(accumulate(shown))
+        return Outline(self.episode, *times, checksums, samples)
 
     def _play(
         self, on_steps: OnSteps, rendered: Collection[int] | None

@@ -16,7 +16,7 @@ _GAP = 8
 
 
 class Strip:
-    """Places `count` stills side by side under one title, each above the number of its step."""
+    """Places `count` stills side by side under one title, each above its caption."""
 
     def __init__(self, video: VideoSpec, layout: Layout, count: int, limits: Limits) -> None:
         self._theme, self._layout, self._count = video.theme, layout, 0
@@ -34,11 +34,11 @@ class Strip:
         if video.title:
             self._caption(self._image[: self._top], video.title, TITLE_SIZE)
 
-    def add(self, still: Array, step: int) -> None:
+    def add(self, still: Array, caption: str) -> None:
         left, (height, width) = self._count * self._stride, still.shape[:2]
         column = self._image[self._top :, left : left + width]
         column[:height] = still
-        self._caption(column[height:], f"step {step:,}", 15)
+        self._caption(column[height:], caption, 15)
         self._count += 1
 
     def save(self, path: Path) -> VideoInfo:

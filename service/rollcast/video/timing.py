@@ -30,11 +30,11 @@ class Window(NamedTuple):
 
 
 def drops_frames(spec: VideoSpec, simulator_fps: float) -> bool:
-    """Whether a viewer would miss some of the simulator's frames. FFV1 is left exact."""
+    """Whether a lossy video would miss some of the simulator's frames."""
     max_rate = GIF_RATE / GIF_MIN_TICKS if spec.format == "gif" else _SCREEN_HERTZ
     is_too_fast = round(spec.fixed_rate or simulator_fps * spec.speed) > max_rate
-    is_sparse = spec.capture == "step" or spec.pause is not None or spec.format == "png"
-    return spec.format != "mkv" and (is_too_fast or is_sparse)
+    is_sparse = spec.capture == "step" or spec.pause is not None
+    return spec.format not in ("mkv", "png") and (is_too_fast or is_sparse)
 
 
 class FrameTimer:

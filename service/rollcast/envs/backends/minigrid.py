@@ -1,6 +1,7 @@
 """MiniGrid and BabyAI."""
 
 from importlib import import_module
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -11,6 +12,7 @@ from rollcast.policy.recipe import GridView
 from rollcast_client.types import Array
 
 _MISSION_LETTERS, _LETTER_CODES = 96, 28
+_TILE_PIXELS = 32
 
 
 class MiniGridBackend(GymnasiumBackend):
@@ -22,6 +24,13 @@ class MiniGridBackend(GymnasiumBackend):
         require_extra(env_id, "minigrid", "minigrid")
         import_module("minigrid")
         return super().resolve_id(env_id)
+
+
+def agent_view(env: Env, shape: tuple[int, ...]) -> Array | None:
+    """A picture of what the agent sees, if `shape` is its grid's. That is indexed x first."""
+    grid: Any = env.unwrapped
+    is_its_grid = hasattr(grid, "get_pov_render") and shape == (grid.agent_view_size,) * 2
+    return grid.get_pov_render(_TILE_PIXELS) if is_its_grid else None
 
 
 def grid_view(env: Env, wrapper: GridView) -> Env:

@@ -53,8 +53,6 @@ class Overlay(ABC):
 
     needs: ClassVar[tuple[Need, ...]] = ()
     """A job or a replay that lacks any of these is refused."""
-    looks_ahead: ClassVar[bool] = False
-    """Whether the episode must be played to its end before any of it is drawn."""
     min_height: ClassVar[int] = 84
     grows: ClassVar[bool] = True
     """Whether it makes use of spare height."""
@@ -66,6 +64,11 @@ class Overlay(ABC):
     def placement(cls, manifests: list[Manifest]) -> Placement:
         """Where its panel goes, in a video of these policies."""
         return "column"
+
+    @classmethod
+    def looks_ahead(cls, manifests: list[Manifest]) -> bool:
+        """Whether the episode must be played to its end before any of it is drawn."""
+        return False
 
     def observe(self, step: Step) -> None:
         """Take in every step, drawn or not, before the environment moves on from it."""

@@ -22,7 +22,6 @@ _MAX_SECONDS = 30
 class EventsOverlay(Overlay):
     """Simulated time, with a mark for each event and a cursor. A long episode scrolls."""
 
-    looks_ahead = True
     min_height = 64
 
     def __init__(self, context: EpisodeContext) -> None:
@@ -32,6 +31,10 @@ class EventsOverlay(Overlay):
     @classmethod
     def placement(cls, manifests: list[Manifest]) -> Placement:
         return "bottom"
+
+    @classmethod
+    def looks_ahead(cls, manifests: list[Manifest]) -> bool:
+        return True
 
     def draw(self, canvas: Canvas, history: Columns) -> None:
         assert self.context.outline, "an overlay that looks ahead is given one"
