@@ -211,10 +211,8 @@ def _export(
 
 
 def _build(importer: Importer, context: ExportContext) -> tuple[PolicyGraph, Manifest]:
-    checkpoint, kind = (
-        context.checkpoint,
-        f"{importer.name} checkpoint, or an unsupported kind of one",
-    )
+    checkpoint = context.checkpoint
+    kind = f"{importer.name} checkpoint, or an unsupported kind of one"
     is_live = checkpoint.container == _IN_MEMORY
     with _reading(checkpoint.path.name) if is_live else parsing(str(checkpoint), kind):
         imported = importer.read(context)

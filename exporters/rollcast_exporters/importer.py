@@ -155,11 +155,16 @@ def build_custom_policy(
     )
     match policy.choice:
         case EpsilonGreedy():
-            return replace(policy, choice=EpsilonGreedy(epsilon=context.setting("epsilon", 0.0)))
+            return replace(policy, choice=epsilon_greedy(context))
         case Gaussian():
             squashed = context.assume("squashed", False, "nothing says that tanh follows")
             return replace(policy, choice=Gaussian(squashed=squashed))
     return policy
+
+
+def epsilon_greedy(context: ExportContext) -> EpsilonGreedy:
+    """The sampling rule of a Q-network that explores only if the user sets `epsilon`."""
+    return EpsilonGreedy(epsilon=context.setting("epsilon", 0.0))
 
 
 def assumed_activation(context: ExportContext, default: str) -> Activation:

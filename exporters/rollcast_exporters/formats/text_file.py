@@ -3,10 +3,12 @@
 import csv
 import json
 import re
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from rollcast_client.files import read_file
 from rollcast_exporters.formats.errors import parsing
 
 _BOM = rb"(\xef\xbb\xbf)?"
@@ -19,6 +21,12 @@ def read_json(data: bytes, label: str) -> Any:
     """The data in a JSON file, with its lists of numbers as arrays."""
     with parsing(label, "JSON file"):
         return _with_arrays(json.loads(data))
+
+
+def read_json_config(path: Path) -> Any:
+    """The plain data in a JSON side file, whose lists stay lists."""
+    with parsing(str(path), "JSON file"):
+        return json.loads(read_file(path))
 
 
 def _with_arrays(node: Any) -> Any:

@@ -8,13 +8,12 @@ import numpy as np
 from torch import Tensor, nn
 
 from rollcast.errors import InvalidInputError
-from rollcast.policy.distributions import EpsilonGreedy
 from rollcast.policy.spaces import ActionSpace, Box, Discrete, MultiBinary
 from rollcast_client.types import OBSERVATION
 from rollcast_exporters.actions import action_range, is_bounded, is_unit, space_without_env
 from rollcast_exporters.context import ExportContext
 from rollcast_exporters.frameworks.generic import pixel_scaling
-from rollcast_exporters.importer import ImportedPolicy, build_policy
+from rollcast_exporters.importer import ImportedPolicy, build_policy, epsilon_greedy
 from rollcast_exporters.nn.layers import Lambda, Tensors, bernoulli_as_pairs, stretch
 from rollcast_exporters.preprocessing.spec import ObservationSetup
 
@@ -73,7 +72,7 @@ def whole_model_policy(
     else:
         role, last = _discrete(context, head, space)
     if role == "q_values":
-        choice = EpsilonGreedy(epsilon=context.setting("epsilon", 0.0))
+        choice = epsilon_greedy(context)
     network = Network(model, role, last)
     return build_policy(
         algorithm, network, observations, mode="greedy", choice=choice, action_space=space

@@ -104,6 +104,11 @@ def conv(weight: Array, bias: Array | None, *, stride: int = 1, padding: int = 0
     return layer
 
 
+def same_margin(length: int, kernel: int, stride: int) -> int:
+    """The padding that TensorFlow's SAME adds to an axis, on both sides together."""
+    return max(kernel - (length % stride or stride), 0)
+
+
 def batch_norm(*arrays: Array, epsilon: float, images: bool = True) -> nn.Module:
     """A batch norm of images or vectors, from its scale, shift, running mean and variance."""
     layer = (nn.BatchNorm2d if images else nn.BatchNorm1d)(len(arrays[0]), epsilon)

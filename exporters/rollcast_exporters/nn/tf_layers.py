@@ -40,9 +40,9 @@ def indexed_layers(weights: Weights, stem: str) -> list[Pair]:
     return [weight_and_bias(weights, found[number]) for number in sorted(found)]
 
 
-def layer_norms(weights: Weights, scope: str = "") -> list[Pair]:
-    """The shift and the scale of each layer norm in a scope, in order."""
-    names = [f"{scope}LayerNorm{f'_{number}' if number else ''}" for number in range(len(weights))]
+def layer_norms(weights: Weights) -> list[Pair]:
+    """The shift and the scale of each layer norm, in order."""
+    names = [f"LayerNorm{f'_{number}' if number else ''}" for number in range(len(weights))]
     return [(weights[f"{n}/beta"], weights[f"{n}/gamma"]) for n in names if f"{n}/beta" in weights]
 
 
@@ -58,15 +58,13 @@ def read_dense(weights: Weights, layer: str) -> nn.Linear:
 
 def conv(kernel: Array, bias: Array, *, stride: int = 1, same: bool = False) -> nn.Module:
     """A convolution, with VALID padding unless `same`."""
-    layer = layers.conv(kernel.transpose(3, 2, 0, 1), bias, stride=stride)
+    layer = layers.conv(layers.outputs_first(kernel), bias, stride=stride)
     return nn.Sequential(same_padding(len(kernel), stride), layer) if same else layer
 
 
 def layer_norm(shift: Array, scale: Array, epsilon: float = 1e-12) -> nn.LayerNorm:
     """A layer norm. The default epsilon is that of `tf.contrib`."""
-    layer = nn.LayerNorm(len(shift), epsilon)
-    layer.bias, layer.weight = constant(shift), constant(scale)
-    return layer
+    return layers.layer_norm(scale, shift, epsilon=epsilon)
 
 
 def mlp(
@@ -108,7 +106,7 @@ def same_padding(kernel: int, stride: int, fill: float = 0) -> nn.Module:
     """TensorFlow's SAME padding, whose odd pixel goes to the bottom and the right."""
 
     def pad(x: Tensor) -> Tensor:
-        totals = (max(0, kernel - (size % stride or stride)) for size in x.shape[:1:-1])
+        totals = (layers.same_margin(size, kernel, stride) for size in x.shape[:1:-1])
         amounts = [amount for total in totals for amount in (total // 2, total - total // 2)]
         return functional.pad(x, amounts, value=fill)
 

@@ -1,7 +1,7 @@
 """A checkpoint's tensors by name, with a record of which ones an importer has read."""
 
 import re
-from collections.abc import Callable, ItemsView, Iterator, Mapping, Sequence, ValuesView
+from collections.abc import Callable, ItemsView, Iterable, Iterator, Mapping, Sequence, ValuesView
 from copy import copy
 
 import numpy as np
@@ -57,6 +57,12 @@ class Weights(Mapping[str, Array]):
     def scope(self, prefix: str) -> "Weights":
         """A view of the tensors whose names start with `prefix`, without it."""
         return self.renamed(lambda name: name[len(prefix) :] if name.startswith(prefix) else None)
+
+    def without(self, names: Iterable[str]) -> "Weights":
+        """A view that lacks the named tensors, which are marked as ignored."""
+        unwanted = set(names)
+        self._accounted |= {saved for name, saved in self._saved_names.items() if name in unwanted}
+        return self.renamed(lambda name: None if name in unwanted else name)
 
     def ignore(self, pattern: str = "") -> None:
         """Mark as not needed the tensors whose names start with this regular expression."""

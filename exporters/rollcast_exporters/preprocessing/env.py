@@ -109,8 +109,7 @@ def resolve_env(context: ExportContext, recipe: Recipe) -> EnvInfo:
         is_users = context.env or error.field in ("env_kwargs", "env_wrappers")
         if is_users and isinstance(error, InvalidInputError):
             raise
-        context.env_failure = _why_not_played(wanted, error)
-        context.note(context.env_failure)
+        _record_failure(context, wanted, error)
         return EnvInfo(_with_wrappers(_unresolved(context, recipe, wanted), outermost))
     if factory.id not in (wanted, str(wanted).rpartition(":")[2]):
         context.note(f"{wanted} is retired; {factory.id} behaves most like it.")
@@ -119,8 +118,7 @@ def resolve_env(context: ExportContext, recipe: Recipe) -> EnvInfo:
     try:
         env = replace(factory, recipe=recipe).make()
     except MissingPackageError as error:
-        context.env_failure = _why_not_played(wanted, error)
-        context.note(context.env_failure)
+        _record_failure(context, wanted, error)
         return EnvInfo(recipe, steps)
     return _inspect(env, recipe, steps)
 
@@ -223,6 +221,11 @@ def _with_user_settings(context: ExportContext, recipe: Recipe) -> Recipe:
         atari=recipe.atari,
         wrappers=recipe.wrappers,
     )
+
+
+def _record_failure(context: ExportContext, env_id: str | None, error: RollcastError) -> None:
+    context.env_failure = _why_not_played(env_id, error)
+    context.note(context.env_failure)
 
 
 def _why_not_played(env_id: str | None, error: RollcastError) -> str:

@@ -222,10 +222,8 @@ class _PipelineBuilder:
             return Timestep()
         if horizon := self.setup.time_horizon or self.env.max_steps:
             return TimeFeature(horizon=self.context.setting("time_horizon", horizon))
-        horizon, reason = (
-            self.setup.default_time_horizon,
-            "the environment's step limit is not known here",
-        )
+        horizon = self.setup.default_time_horizon
+        reason = "the environment's step limit is not known here"
         return TimeFeature(horizon=self.context.assume("time_horizon", horizon, reason))
 
     def _padding(self, target: Target, has_own_axis: bool) -> Padding:

@@ -117,8 +117,9 @@ def _limits(context: ExportContext, space: Box, env_id: str) -> list[tuple[float
     """Each observation's lowest and highest value."""
     bounds = np.reshape(space.bounds, (2, -1)).T
     is_bounded = (abs(bounds) < _UNBOUNDED).all()
-    usual = ("bounds",) if is_bounded else _CART_POLE_LIMITS * env_id.startswith("CartPole")
-    text = context.choose("limits", usual or ("",), "a table does not record the range of its bins")
+    guesses = _CART_POLE_LIMITS if env_id.startswith("CartPole") else ("",)
+    usual = ("bounds",) if is_bounded else guesses
+    text = context.choose("limits", usual, "a table does not record the range of its bins")
     if text == "bounds" and is_bounded:
         return [(low, high) for low, high in bounds]
     with suppress(ValueError):

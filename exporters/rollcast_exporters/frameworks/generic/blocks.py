@@ -113,7 +113,8 @@ class Blocks:
             activation: nn.Module = layers.prelu(self._weights[f"{slopes.name}.weight"])
         else:
             recorded = early if early not in (None, "identity") or not norm else late
-            if early == late == "identity" or (recorded and "activation" not in self._overrides):
+            is_overridden = "activation" in self._context.overrides
+            if early == late == "identity" or (recorded and not is_overridden):
                 name = recorded or "identity"
             else:
                 name = self._activations[min(depth, len(self._activations)) - 1]
@@ -132,10 +133,6 @@ class Blocks:
         if pick(self._context, "norm_order", order, _NORM_ORDERS, reason) == "after_activation":
             return nn.Sequential(activation, module)
         return nn.Sequential(module, activation)
-
-    @property
-    def _overrides(self) -> dict[str, str]:
-        return self._context.overrides
 
     @cached_property
     def _activations(self) -> list[str]:

@@ -25,7 +25,6 @@ from rollcast_exporters.frameworks.generic.saved_layers import (
     first_layers,
     role_of,
     tensors_of,
-    without,
     without_noise,
     words,
 )
@@ -48,7 +47,7 @@ def read_checkpoint(context: ExportContext) -> ImportedPolicy:
     """The policy in a file of state dicts, pickled modules, plain arrays or tables."""
     nodes = dict(_walk(context.checkpoint.content, "", set()))
     optimisers = [path for path, node in nodes.items() if _is_optimiser(node)]
-    weights = without(context.weights, _within(context.weights, optimisers))
+    weights = context.weights.without(_within(context.weights, optimisers))
     if _matrices(weights):
         weights = _without_copies(_one_network(context, weights))
         known = _recorded(context, weights, nodes)
@@ -129,7 +128,7 @@ def _one_network(context: ExportContext, weights: Weights) -> Weights:
         return _only(weights, named)
     targets = {name for name in weights if any(map(_TARGET.fullmatch, words(name)))}
     if any(f"{layer.name}.weight" not in targets for layer in _matrices(weights)):
-        weights = without(weights, targets)
+        weights = weights.without(targets)
     matrices = _matrices(weights)
     scope, groups = common_scope([layer.name for layer in matrices]), dict[str, list[SavedLayer]]()
     for layer in matrices:
@@ -156,7 +155,8 @@ def _is_policy(context: ExportContext, weights: Weights, path: str) -> bool:
     """Whether the layers under a path lead from the environment's observation to its action."""
     env = plain_env(context)
     with suppress(UnknownNetworkError):
-        first, *_, last = wirings(_matrices(weights.scope(f"{path}.")))[0].path * 2
+        chain = wirings(_matrices(weights.scope(f"{path}.")))[0].path
+        first, last = chain[0], chain[-1]
         takes = first.kind == "conv" or observation_width(env) in (None, first.inputs)
         return takes and (env.action_space is None or fits(last.outputs, env.action_space))
     return False
@@ -172,7 +172,7 @@ def _only(weights: Weights, path: str) -> Weights:
         raise InvalidInputError(f"--set state_dict takes a path such as {paths}.")
     depth = path.count(".") + 1
     others = {".".join(layer.name.split(".")[:depth]) for layer in layers} - {path}
-    return without(weights, set(_within(weights, others)) - own)
+    return weights.without(set(_within(weights, others)) - own)
 
 
 def _without_copies(weights: Weights) -> Weights:
@@ -188,7 +188,7 @@ def _without_copies(weights: Weights) -> Weights:
             for first in layers[:index]
         )
     ]
-    return without(weights, tensors_of(weights, copies))
+    return weights.without(tensors_of(weights, copies))
 
 
 def _ignore_logs(context: ExportContext, weights: Weights, state_dicts: list[str]) -> None:
@@ -206,5 +206,5 @@ def _ignore_logs(context: ExportContext, weights: Weights, state_dicts: list[str
         or (any(map(_TRAINING.fullmatch, words(name))) and not re.search("weight|bias", name))
     ]
     if logs:
-        without(weights, logs)
+        weights.without(logs)
         context.note(f"Left out as records of training: {listed(logs, _MAX_LISTED)}.")

@@ -12,7 +12,7 @@ from rollcast_exporters.context import ExportContext
 from rollcast_exporters.frameworks.generic.known import Known
 from rollcast_exporters.frameworks.generic.saved_layers import UnknownNetworkError
 from rollcast_exporters.frameworks.generic.wiring import Chain
-from rollcast_exporters.nn.layers import conv
+from rollcast_exporters.nn.layers import conv, same_margin
 from rollcast_exporters.nn.weights import Weights
 
 Padding = int | Literal["same"]
@@ -33,7 +33,7 @@ class _Geometry(NamedTuple):
         if self.padding != "same":
             return [2 * self.padding] * len(size)
         pairs = zip(size, self.kernel, strict=True)
-        return [max(kernel - (length % self.stride or self.stride), 0) for length, kernel in pairs]
+        return [same_margin(length, kernel, self.stride) for length, kernel in pairs]
 
     def output(self, size: Size) -> Size:
         axes = zip(size, self.margins(size), self.kernel, strict=True)

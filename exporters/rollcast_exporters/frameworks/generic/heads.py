@@ -26,7 +26,7 @@ from rollcast_exporters.frameworks.generic.blocks import pick
 from rollcast_exporters.frameworks.generic.known import Known
 from rollcast_exporters.frameworks.generic.saved_layers import UnknownNetworkError, role_of, words
 from rollcast_exporters.frameworks.generic.wiring import Wiring
-from rollcast_exporters.importer import ImportedPolicy, build_policy
+from rollcast_exporters.importer import ImportedPolicy, build_policy, epsilon_greedy
 from rollcast_exporters.nn import layers
 from rollcast_exporters.nn.networks import ActionGrid, ActorCritic, DistributionalHead, QNetwork
 from rollcast_exporters.nn.weights import Weights
@@ -45,7 +45,6 @@ STD_FORMS: dict[str, Callable[[Tensor], Tensor]] = {
 """From what a network gives to the logarithm of the standard deviation."""
 
 _MIN_ATOMS = 8  # A smaller multiple of the actions is likelier to be the wrong environment.
-_C51_ATOMS = 51
 _SUPPORT = r"supports?|atoms|z|z_atoms"
 _SCALE = r"action_scale|max_action|act_limit|action_(bound|limit|high|max)"
 
@@ -188,7 +187,7 @@ class Heads:
             critic = nn.Sequential(critic, layers.Lambda(lambda x: x.expand(-1, atoms)))
         head = self._atoms(atoms) if atoms > 1 else None
         name = "dueling " * (critic is not None) + "distributional " * (atoms > 1) + "DQN"
-        choice = EpsilonGreedy(epsilon=context.setting("epsilon", 0.0))
+        choice = epsilon_greedy(context)
         return self._finish(name, QNetwork(parts.body, actor, critic, atoms=head), space, choice)
 
     def _output(self, space: ActionSpace) -> str:
@@ -219,7 +218,8 @@ class Heads:
             if not np.allclose(support, np.linspace(low, high, count), atol=(high - low) / 1e3):
                 raise UnknownNetworkError(f"its support, {name}, is not evenly spaced")
             return DistributionalHead(count, (low, high))
-        kinds = ("categorical", "quantiles")[:: 1 if count % 10 == _C51_ATOMS % 10 else -1]
+        # Categorical heads usually have 51 or 101 atoms, and quantile heads a round number.
+        kinds = ("categorical", "quantiles") if count % 10 == 1 else ("quantiles", "categorical")
         reason = f"each action has {count} outputs"
         if pick(context, "distribution", None, kinds, reason) == "quantiles":
             return DistributionalHead(count)

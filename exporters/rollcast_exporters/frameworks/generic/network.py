@@ -26,7 +26,6 @@ from rollcast_exporters.frameworks.generic.saved_layers import (
     joined,
     role_of,
     tensors_of,
-    without,
     without_noise,
 )
 from rollcast_exporters.frameworks.generic.wiring import Wiring, choose_wiring
@@ -146,7 +145,7 @@ def _critic(
         critic = None
     if wiring.value and critic is None:
         wiring = Wiring(wiring.path, None, wiring.spread, wiring.left_out + wiring.value.layers)
-    without(weights, [*of_critics, *tensors_of(weights, wiring.left_out)])
+    weights.without([*of_critics, *tensors_of(weights, wiring.left_out)])
     context.note(f"Layers: {wiring}.")
     if wiring.left_out:
         context.note(

@@ -14,7 +14,7 @@ from rollcast_client.files import read_file
 from rollcast_client.types import Array
 from rollcast_exporters.context import ExportContext
 from rollcast_exporters.formats.text_file import read_json
-from rollcast_exporters.frameworks.generic.saved_layers import without, words
+from rollcast_exporters.frameworks.generic.saved_layers import words
 from rollcast_exporters.nn.weights import Weights
 from rollcast_exporters.preprocessing.statistics import Normalization, normalizer
 from rollcast_exporters.tensors import named_tensors
@@ -71,7 +71,7 @@ def find_normalizer(
         if holder in holders and (re.fullmatch(_ACCUMULATORS, last.lower()) or _is_moment(last))
         if "log" not in last
     ]
-    return Normalization(step, used=True), without(weights, own)
+    return Normalization(step, used=True), weights.without(own)
 
 
 def _is_moment(name: str) -> bool:

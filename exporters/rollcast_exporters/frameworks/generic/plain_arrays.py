@@ -96,7 +96,8 @@ def _as_layers(arrays: Mapping[str, Array]) -> dict[str, Array]:
         elif last & _WEIGHT_WORDS and array.ndim:
             matrices.append(name)
         elif array.ndim in (2, 4) and not (is_vector and matrices):
-            matrices += [name] * (not _is_statistic(last))
+            if not _is_statistic(last):
+                matrices.append(name)
         elif is_vector and last <= _EMPTY_WORDS:
             biases.append(name)
     layers = {name: np.atleast_2d(arrays[name]) for name in matrices}

@@ -121,14 +121,7 @@ def without_noise(weights: Weights) -> Weights:
         for layer, _, last in [name.rpartition(".")]
         if f"{layer}.weight" in plain and re.fullmatch(_NOISE, last)
     ]
-    return without(plain, noise)
-
-
-def without(weights: Weights, names: Iterable[str]) -> Weights:
-    """A view that lacks some tensors, which count as ignored."""
-    unwanted = set(names)
-    weights.renamed(lambda name: name if name in unwanted else None).ignore()
-    return weights.renamed(lambda name: None if name in unwanted else name)
+    return plain.without(noise)
 
 
 def tensors_of(weights: Weights, layers: Iterable[SavedLayer]) -> list[str]:

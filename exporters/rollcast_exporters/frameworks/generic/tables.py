@@ -9,7 +9,6 @@ import torch
 from torch import Tensor, nn
 
 from rollcast.errors import InvalidInputError
-from rollcast.policy.distributions import EpsilonGreedy
 from rollcast.policy.spaces import Box, Discrete, MultiDiscrete
 from rollcast_client.types import OBSERVATION, Array
 from rollcast_exporters.actions import action_grid, discrete_space
@@ -24,7 +23,7 @@ from rollcast_exporters.frameworks.generic.saved_tables import (
     find_tables,
     is_named_table,
 )
-from rollcast_exporters.importer import ImportedPolicy, build_policy
+from rollcast_exporters.importer import ImportedPolicy, build_policy, epsilon_greedy
 from rollcast_exporters.nn.layers import Tensors, constant
 from rollcast_exporters.nn.networks import ActionGrid
 from rollcast_exporters.nn.weights import listed
@@ -96,7 +95,7 @@ def read_table(context: ExportContext) -> ImportedPolicy | None:
         network,
         infer_preprocessing(context, setup),
         mode="greedy",
-        choice=EpsilonGreedy(epsilon=context.setting("epsilon", 0.0)) if has_q_values else None,
+        choice=epsilon_greedy(context) if has_q_values else None,
     )
 
 
@@ -113,7 +112,7 @@ def _choose_table(context: ExportContext, env: EnvInfo, found: Mapping[str, Tabl
         matrices = [shape for shape in shapes if len(shape) > 1]
         has_bias = any(shape[-1:] in shapes for shape in matrices)
         is_alone = len(matrices) < 2 or (says_table and len(set(matrices)) == 1)
-        names = fitting * (is_alone and not has_bias)
+        names = fitting if is_alone and not has_bias else []
     if len(names) < 2:
         return next(iter(names), None)
     return context.choose("table", names, "the file holds several")
@@ -158,7 +157,8 @@ def _dense(context: ExportContext, env: EnvInfo, entries: Entries) -> Array:
     *sizes, columns = (int(last) + 1 for last in indices.max(0))
     if isinstance(env.observation_space, Box) and sizes:
         candidates = [_text([max(sizes)] * len(sizes)), _text(sizes)]
-        states = _bins(context.choose("bins", candidates, "a dict has only the visited states"))
+        text = context.choose("bins", candidates, "a dict has only the visited states")
+        states = _parse_numbers("bins", text)
     if len(states) == len(sizes):
         sizes = list(map(max, sizes, states))
     if len(states) > len(sizes):  # It holds one action for each state.
@@ -203,7 +203,8 @@ def _by_state(context: ExportContext, env: EnvInfo, table: Array) -> tuple[Array
             raise _misfit(context, env, table)
         first = [max(n + 1 - size, 0) for size, n in zip(sizes, _LAST_BLACKJACK_STATE, strict=True)]
         reason = "the table is smaller than the space, and is taken to end at a hand of 21"
-        first = list(_bins(context.assume("first_state", _text(first), reason), least=0))
+        text = context.assume("first_state", _text(first), reason)
+        first = list(_parse_numbers("first_state", text, minimum=0))
     starts = enumerate(zip(first, sizes, strict=True))
     return table, {axis: np.arange(start + 1, start + size) for axis, (start, size) in starts}
 
@@ -218,7 +219,7 @@ def _with_an_axis_each(context: ExportContext, table: Array, width: int) -> Arra
             "bins each observation has. Give them in order, as in --set bins=3,3,6,3."
         )
     reason = "so many bins for each observation give the table's rows"
-    sizes = _bins(context.assume("bins", _text([root or 0] * width), reason))
+    sizes = _parse_numbers("bins", context.assume("bins", _text([root or 0] * width), reason))
     if prod(sizes) != len(table):
         raise InvalidInputError(
             f"The product of --set bins must be {len(table)}, the table's rows."
@@ -237,10 +238,9 @@ def _text(sizes: Sequence[int]) -> str:
     return ",".join(map(str, sizes))
 
 
-def _bins(text: str, least: int = 1) -> tuple[int, ...]:
+def _parse_numbers(key: str, text: str, minimum: int = 1) -> tuple[int, ...]:
     parts = text.split(",")
-    if not all(part.strip().isdecimal() and int(part) >= least for part in parts):
-        key = "bins" if least else "first_state"
+    if not all(part.strip().isdecimal() and int(part) >= minimum for part in parts):
         raise InvalidInputError(
             f"Give --set {key} a whole number for each observation that indexes the table, "
             f"as in {key}=3,3,6,3."

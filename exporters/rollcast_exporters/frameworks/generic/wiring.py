@@ -54,11 +54,11 @@ class Wiring:
 
 def choose_wiring(context: ExportContext, layers: Sequence[SavedLayer]) -> Wiring:
     """The wiring that the user set, the only one that fits, or the one that plays best."""
-    if names := context.setting("layers", "") if "layers" in context.overrides else "":
+    if names := context.setting("layers", ""):
         return _given(names, layers)
     found = {joined(wiring.path, ","): wiring for wiring in wirings(layers)}
     if len(found) == 1:
-        return found[context.setting("layers", next(iter(found)))]
+        return next(iter(found.values()))
     if len(found) > MAX_CANDIDATES:
         raise _too_many()
     return found[context.choose("layers", list(found), "names and shapes allow several paths")]

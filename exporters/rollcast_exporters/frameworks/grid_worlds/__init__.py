@@ -8,7 +8,7 @@ from rollcast.policy.recipe import Recipe, Wrapper
 from rollcast.policy.spaces import Box, Dict, Text
 from rollcast_client.files import read_file
 from rollcast_exporters.context import ExportContext
-from rollcast_exporters.frameworks.grid_worlds.language import read_json, tokenizer
+from rollcast_exporters.frameworks.grid_worlds.language import read_json_mapping, tokenizer
 from rollcast_exporters.nn import layers
 from rollcast_exporters.nn.weights import Weights
 from rollcast_exporters.preprocessing.infer import infer_preprocessing
@@ -43,7 +43,7 @@ def grid_preprocessing(
 def _trained_on(context: ExportContext) -> str | None:
     beside = context.checkpoint.path.with_name
     config = beside("config.json")
-    if config.is_file() and (named := read_json(config, context).get("env")):
+    if config.is_file() and (named := read_json_mapping(config, context).get("env")):
         return str(named)
     if beside("log.txt").is_file():
         log = read_file(context.read(beside("log.txt"))).decode(errors="replace")

@@ -1,6 +1,5 @@
 """Reading a mission or a dialogue with a GRU."""
 
-import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
@@ -12,9 +11,9 @@ from torch.nn.utils import rnn
 
 from rollcast.errors import InvalidInputError
 from rollcast.policy.transforms import Tokenize
-from rollcast_client.files import read_file
 from rollcast_exporters.context import ExportContext
 from rollcast_exporters.formats.errors import parsing
+from rollcast_exporters.formats.text_file import read_json_config
 from rollcast_exporters.nn.layers import constant, tensor
 from rollcast_exporters.nn.weights import Weights
 from rollcast_exporters.onnx.node import onnx_node
@@ -82,10 +81,10 @@ def tokenizer(context: ExportContext) -> Tokenize:
     return Tokenize(vocabulary=tuple(ordered), unknown=unknown)
 
 
-def read_json(path: Path, context: ExportContext) -> dict[str, Any]:
+def read_json_mapping(path: Path, context: ExportContext) -> dict[str, Any]:
     """The mapping in a JSON side file."""
     with parsing(str(path), "JSON file"):
-        return dict(json.loads(read_file(context.read(path))))
+        return dict(read_json_config(context.read(path)))
 
 
 def _vocabulary(context: ExportContext) -> Mapping[str, int]:
@@ -93,7 +92,7 @@ def _vocabulary(context: ExportContext) -> Mapping[str, int]:
     status = checkpoint.content
     if not isinstance(status, dict):
         if (path := checkpoint.path.with_name("vocab.json")).is_file():
-            return read_json(path, context)
+            return read_json_mapping(path, context)
         if (path := checkpoint.path.with_name("status.pt")).is_file():
             status = context.read_data(path)
     if isinstance(status, dict) and "vocab" in status:

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
-from math import ceil, inf
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -187,7 +187,7 @@ class LayerBuilder:
             raise self.call.refusal(f"has the padding {mode!r}")
         lengths = self.shape[2:] if self._channels_first else self.shape[1:3]
         down, across = (
-            max((ceil(length / stride) - 1) * stride + window - length, 0) * (mode == "same")
+            layers.same_margin(length, window, stride) if mode == "same" else 0
             for length, window, stride in zip(lengths, size, strides, strict=True)
         )
         return across // 2, across - across // 2, down // 2, down - down // 2

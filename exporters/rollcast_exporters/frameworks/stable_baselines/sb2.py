@@ -119,9 +119,8 @@ def _layers(weights: Weights, normalizes: bool) -> Weights:
     """The parameters without single numbers, and without DDPG's running sums."""
     # An epsilon, an entropy coefficient, or a count.
     numbers = {name for name in weights if not weights.shape(name)}
-    weights.renamed(lambda name: name if name in numbers else None).ignore()
-    others = numbers.union(_running_sums(weights) if normalizes else ())
-    return weights.renamed(lambda name: None if name in others else name)
+    sums = _running_sums(weights) if normalizes else []
+    return weights.without(numbers).renamed(lambda name: None if name in sums else name)
 
 
 def _running_sums(weights: Weights) -> list[str]:

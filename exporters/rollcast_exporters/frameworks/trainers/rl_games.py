@@ -77,8 +77,7 @@ def _read(context: ExportContext) -> ImportedPolicy:
     # Where statistics are saved twice, the player loads those outside the model last.
     outer = {_plain_name(name) for name in context.weights if not name.startswith("model.")}
     replaced = {n for n in context.weights if n.startswith("model.") and _plain_name(n) in outer}
-    context.weights.renamed(lambda name: name if name in replaced else None).ignore()
-    weights = context.weights.renamed(lambda name: None if name in replaced else _plain_name(name))
+    weights = context.weights.without(replaced).renamed(_plain_name)
     weights.ignore(_TRAINING_ONLY)
     own = weights.scope(_NETWORK)
     is_known = any(re.match(r"actor_mlp\.|(a_)?rnn\.", name) for name in own) or not own
@@ -119,10 +118,8 @@ def _config(content: Any) -> Any:
 def _fits(config: Any, hidden_sizes: list[int], own: Weights) -> bool:
     has_rnn = any(re.match(r"(a_)?rnn\.", name) for name in own)
     units = field(config, "network.mlp.units", [])
-    return has_rnn == bool(field(config, "network.rnn")) and units in (
-        hidden_sizes,
-        tuple(hidden_sizes),
-    )
+    has_same_sizes = units in (hidden_sizes, tuple(hidden_sizes))
+    return has_same_sizes and has_rnn == bool(field(config, "network.rnn"))
 
 
 def _activation(name: Any) -> Activation:

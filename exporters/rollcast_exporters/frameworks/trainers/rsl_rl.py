@@ -234,11 +234,9 @@ def _beta_mean(alpha: Tensor, beta: Tensor) -> Tensor:
 def _distribution(context: ExportContext, model: _Model) -> str:
     """What the outputs mean, where no standard deviation is saved."""
     name = re.split("[.:]", str(model.option("distribution_cfg.class_name", "")))[-1]
-    std = (
-        f"{model.option('distribution_cfg.std_type', model.option('noise_std_type', 'scalar'))}_std"
-    )
+    std_type = model.option("distribution_cfg.std_type", model.option("noise_std_type", "scalar"))
     if name == _HETEROSCEDASTIC or model.option("state_dependent_std"):
-        known = std
+        known = f"{std_type}_std"
     elif name == _BETA:
         known = "beta"
     elif field(model.config, model.role) and not model.option("distribution_cfg"):

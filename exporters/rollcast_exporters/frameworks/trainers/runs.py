@@ -1,6 +1,5 @@
 """Finding a run's checkpoint and config, and deciding what they do not record."""
 
-import json
 import re
 from collections.abc import Callable, Iterable, Sequence
 from itertools import product
@@ -11,8 +10,8 @@ from rollcast.errors import InvalidInputError
 from rollcast_client.files import read_file
 from rollcast_exporters.checkpoint import decode
 from rollcast_exporters.context import FRAMEWORK_DEFAULT, ExportContext
-from rollcast_exporters.formats.errors import parsing
 from rollcast_exporters.formats.placeholder import attributes
+from rollcast_exporters.formats.text_file import read_json_config
 from rollcast_exporters.formats.yaml_file import read_settings
 from rollcast_exporters.preprocessing.spec import ObservationSetup
 
@@ -94,6 +93,5 @@ def _read_config(context: ExportContext, path: Path) -> Any:
     if path.suffix in (".yaml", ".yml"):
         return read_settings(path)
     if path.suffix == ".json":
-        with parsing(str(path), "JSON file"):
-            return json.loads(read_file(path))
+        return read_json_config(path)
     return decode(read_file(path), str(path), context.checkpoint.size_limit)[1]

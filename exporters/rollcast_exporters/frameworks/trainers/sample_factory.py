@@ -1,6 +1,5 @@
 """Sample Factory 2: an experiment folder, with `config.json` and `checkpoint_p0/`."""
 
-import json
 import math
 import re
 from collections.abc import Mapping
@@ -14,12 +13,11 @@ from torch import Tensor, nn
 from rollcast.errors import InvalidInputError
 from rollcast.policy.recipe import Recipe
 from rollcast.policy.spaces import ActionSpace, Box, Dict, Discrete
-from rollcast_client.files import read_file
 from rollcast_client.types import OBSERVATION
 from rollcast_exporters.actions import space_without_env
 from rollcast_exporters.checkpoint import Checkpoint
 from rollcast_exporters.context import FRAMEWORK_DEFAULT, ExportContext, Value
-from rollcast_exporters.formats.errors import parsing
+from rollcast_exporters.formats.text_file import read_json_config
 from rollcast_exporters.importer import ImportedPolicy, Importer, build_policy
 from rollcast_exporters.nn import layers
 from rollcast_exporters.nn.chains import Chain, ChainedActorCritic, half
@@ -302,8 +300,7 @@ def _read_config(context: ExportContext) -> dict[str, Any]:
     folders = context.checkpoint.path.absolute().parents[:3]
     for path in (folder / name for folder in folders for name in ("config.json", "cfg.json")):
         if path.is_file():
-            with parsing(str(path), "JSON file"):
-                config = json.loads(read_file(path))
+            config = read_json_config(path)
             if isinstance(config, dict) and "nonlinearity" in config:
                 context.read(path)
                 return config

@@ -9,7 +9,6 @@ import numpy as np
 from torch import nn
 
 from rollcast.errors import InvalidInputError
-from rollcast.policy.distributions import EpsilonGreedy
 from rollcast.policy.spaces import Box
 from rollcast_exporters.actions import (
     action_range,
@@ -21,7 +20,7 @@ from rollcast_exporters.context import EnvNeededError, ExportContext
 from rollcast_exporters.frameworks.generic import Known, read_network
 from rollcast_exporters.frameworks.trainers import runs
 from rollcast_exporters.frameworks.trainers.runs import field
-from rollcast_exporters.importer import ImportedPolicy, Importer, build_policy
+from rollcast_exporters.importer import ImportedPolicy, Importer, build_policy, epsilon_greedy
 from rollcast_exporters.nn import layers
 from rollcast_exporters.nn.chains import (
     Chain,
@@ -184,9 +183,8 @@ class _Model:
         text = str(field(self.config, "output", "")).replace(" ", "").replace("Shape.", "")
         if not (found := _OUTPUT.fullmatch(text)):
             raise _unsupported(f"the output {text!r}")
-        return found["function"] or "identity", float(found["before"] or 1) * float(
-            found["after"] or 1
-        )
+        factor = float(found["before"] or 1) * float(found["after"] or 1)
+        return found["function"] or "identity", factor
 
 
 def _unsupported(what: str) -> InvalidInputError:
@@ -227,7 +225,7 @@ def _read(context: ExportContext) -> ImportedPolicy:
     )
     if role == "q_network":
         network = ChainedQNetwork(body, actor.extend(_final_layers(model)))
-        choice = EpsilonGreedy(epsilon=context.setting("epsilon", 0.0))
+        choice = epsilon_greedy(context)
         return build_policy(algorithm, network, observations, mode="greedy", choice=choice)
     critic, shared = _critic(context, modules, config, model, activation)
     if not _is_continuous(context, model, observations):
@@ -333,10 +331,8 @@ def _critic(
     activation: str,
 ) -> tuple[Chain | None, bool]:
     """The state value, if it can be had from the policy's inputs, and whether it shares a body."""
-    value, scaler = (
-        _Model(modules["value"], field(config, "models.value")),
-        modules["value_preprocessor"],
-    )
+    value = _Model(modules["value"], field(config, "models.value"))
+    scaler = modules["value_preprocessor"]
     parts = policy.head(_VALUE_HEADS)
     is_shared = bool(parts)
     if not is_shared and value.is_known and value.inputs == policy.inputs:

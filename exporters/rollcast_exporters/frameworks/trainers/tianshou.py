@@ -8,7 +8,7 @@ import numpy as np
 from torch import nn
 
 from rollcast.errors import InvalidInputError
-from rollcast.policy.distributions import EpsilonGreedy, Gaussian
+from rollcast.policy.distributions import Gaussian
 from rollcast.policy.spaces import Box
 from rollcast_client.types import Array
 from rollcast_exporters.actions import (
@@ -25,7 +25,7 @@ from rollcast_exporters.formats.placeholder import attributes, class_name
 from rollcast_exporters.formats.torch_file import submodules
 from rollcast_exporters.frameworks.trainers import runs
 from rollcast_exporters.frameworks.trainers.runs import field
-from rollcast_exporters.importer import ImportedPolicy, Importer, build_policy
+from rollcast_exporters.importer import ImportedPolicy, Importer, build_policy, epsilon_greedy
 from rollcast_exporters.nn import layers
 from rollcast_exporters.nn.chains import (
     Chain,
@@ -175,7 +175,7 @@ class _Reader:
             algorithm = "C51"
         elif "tau_hat" in weights:
             algorithm, atoms = "QR-DQN", DistributionalHead(weights["tau_hat"].size)
-        choice = EpsilonGreedy(epsilon=self._context.setting("epsilon", 0.0))
+        choice = epsilon_greedy(self._context)
         network = ChainedQNetwork(Chain(body), advantages, value or None, atoms)
         return self._finish(algorithm, network, choice=choice)
 
