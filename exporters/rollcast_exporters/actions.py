@@ -15,7 +15,7 @@ from rollcast_exporters.preprocessing.spec import ObservationSetup
 
 
 def discrete_space(sizes: tuple[int, ...]) -> ActionSpace:
-    """The action space with a branch of each size."""
+    """The Discrete or MultiDiscrete space that has a branch of each size."""
     return Discrete(n=sizes[0]) if len(sizes) == 1 else MultiDiscrete(nvec=sizes)
 
 
@@ -29,7 +29,7 @@ def parse_sizes(text: str) -> ActionSpace:
 def space_without_env(
     context: ExportContext, width: int, default: ActionSpace | None, *, per_action: int = 1
 ) -> ActionSpace:
-    """What the setting `actions` says of `width` outputs, or else `default`. With none, it asks.
+    """The space that the setting `actions` gives `width` outputs, or `default`, or else an error.
 
     `per_action` is the number of outputs for each continuous action.
     """
@@ -38,8 +38,8 @@ def space_without_env(
     if default is None:
         raise EnvNeededError(
             f"{context.checkpoint} does not say what its {width} outputs are. Give --env, or "
-            f"--set actions={width} for a choice among so many actions, a list such as "
-            "actions=3,2 for several choices, or --set actions=continuous."
+            f"--set actions={width} for that many discrete actions, a list such as "
+            "actions=3,2 for several branches, or --set actions=continuous."
         )
     return default
 
@@ -67,7 +67,7 @@ def is_unit(space: Box) -> bool:
 
 
 def narrowed(space: Box, low: Array | float, high: Array | float) -> Box:
-    """The part of a space between two more bounds."""
+    """The space with its bounds clipped to `low` and `high`."""
     bounds = (np.clip(bound.ravel(), low, high).reshape(space.shape) for bound in space.bounds)
     return Box.between(next(bounds), next(bounds), space.dtype)
 
@@ -86,7 +86,7 @@ def action_range(action_scale: str, space: Box) -> tuple[Array, Array]:
 
 
 def action_grid(context: ExportContext, space: Box, count: int) -> Array:
-    """The continuous actions that so many discrete ones stand for, one in each row."""
+    """The `count` evenly spaced continuous actions that discrete outputs stand for, as rows."""
     if prod(space.shape) != 1 or not is_bounded(space):
         raise InvalidInputError(
             f"{context.checkpoint} chooses among {count} actions, and the game takes {space}. "
@@ -98,7 +98,7 @@ def action_grid(context: ExportContext, space: Box, count: int) -> Array:
 
 
 def positive_number(value: Any) -> float | None:
-    """A setting or a config's value, if it is a finite positive number."""
+    """The value as a float if it is finite and positive, and otherwise None."""
     with suppress(TypeError, ValueError):
         if not isinstance(value, bool) and isfinite(number := float(value)) and number > 0:
             return number

@@ -29,21 +29,21 @@ from rollcast_exporters.trial import UNPLAYABLE, beats, is_slow, playable_env, r
 Build = Callable[[ExportContext], tuple[PolicyGraph, Manifest]]
 """Reads the checkpoint with one candidate's settings."""
 
-_TIE_MARGIN, _LOSER_MARGIN = 0.15, 0.5  # As shares of the best lead over a random policy.
+_TIE_MARGIN, _DROP_MARGIN = 0.15, 0.5  # As shares of the best lead over a random policy.
 _MAX_CANDIDATES, _MAX_SEARCHES = 48, 3
 _FIRST_SEED = 1000  # The trial's seeds must not be those that the winner was picked on.
 _PROBE_SCALES = (1, 1, 20, 0.3, 0.1, 0.01)
 
 
 class Round(NamedTuple):
-    """What candidates are compared on: so many episodes, each up to so many steps."""
+    """The number of episodes that candidates are compared on, and the step limit of each."""
 
     episodes: int
     max_steps: int
 
 
 class Budget(NamedTuple):
-    """How much is played. The first round has all candidates, and the later ones the best."""
+    """The episodes and survivors of each round of a search. Every candidate plays the first."""
 
     episodes: tuple[int, ...]
     survivors: tuple[int, ...]
@@ -56,8 +56,10 @@ class Budget(NamedTuple):
         return Round(self.episodes[-1], self.max_steps)
 
 
-_USUAL = Budget(episodes=(3, 5, 10), survivors=(5, 3), max_steps=1000, first_round_steps=20_000)
-_SLOW = Budget(episodes=(2, 3, 6), survivors=(4, 3), max_steps=600, first_round_steps=8000)
+_DEFAULT_BUDGET = Budget(
+    episodes=(3, 5, 10), survivors=(5, 3), max_steps=1000, first_round_steps=20_000
+)
+_SLOW_BUDGET = Budget(episodes=(2, 3, 6), survivors=(4, 3), max_steps=600, first_round_steps=8000)
 
 
 @dataclass(eq=False)
@@ -75,7 +77,7 @@ class Candidate:
 
     @property
     def rank(self) -> tuple[int, list[int]]:
-        """Lower is likelier, by the order in which the importer lists the values."""
+        """A sort key that is lower for likelier values, which the importer lists first."""
         places = [self.choices[key].index(value) for key, value in self.settings.items()]
         return sum(places), places
 
@@ -87,7 +89,7 @@ class Candidate:
 
 
 class TorchSession:
-    """Runs a graph in torch, in the place of ONNX Runtime."""
+    """A replacement for the ONNX Runtime session that runs a graph in torch."""
 
     chunk_bytes = 1 << 20
 
@@ -119,26 +121,26 @@ def decide(context: ExportContext, build: Build) -> Decision:
 
 
 class Search:
-    """Builds the candidates, and plays them in rounds that drop the clear losers."""
+    """The search that builds candidates, and plays them in rounds that drop the clear losers."""
 
     def __init__(self, context: ExportContext, build: Build) -> None:
         self._context, self._build = context, build
         self._candidates: list[Candidate] = []
         self._random = Candidate({})
         self._factory: EnvFactory | None = None
-        self._budget = _USUAL
+        self._budget = _DEFAULT_BUDGET
 
     def run(self) -> Decision:
         is_complete = self._explore({})
-        entrants = self._working()
-        if len(entrants) == 1 and is_complete:
-            return Decision(entrants[0].settings, "no other candidate works and acts differently")
-        winner = self._race(entrants)
+        contenders = self._working()
+        if len(contenders) == 1 and is_complete:
+            return Decision(contenders[0].settings, "no other candidate works and acts differently")
+        winner = self._run_rounds(contenders)
         # With too many combinations to play them all, look again around the best so far.
         for _ in range(0 if is_complete else _MAX_SEARCHES - 1):
             self._explore(winner.settings)
             unplayed = [each for each in self._working() if not each.last_round]
-            challenger = self._race(_likeliest_first([winner, *unplayed]))
+            challenger = self._run_rounds(_likeliest_first([winner, *unplayed]))
             if challenger is winner or self._pick([winner, challenger]) is winner:
                 break
             winner = challenger
@@ -179,7 +181,7 @@ class Search:
         else:
             if self._factory is None:
                 self._factory = playable_env(policy, context)
-                self._budget = _SLOW if is_slow(policy) else _USUAL
+                self._budget = _SLOW_BUDGET if is_slow(policy) else _DEFAULT_BUDGET
         candidate = Candidate(context.picked, context.open_choices, error, None, fingerprint)
         for each in self._candidates:
             if each.settings == candidate.settings:
@@ -199,19 +201,19 @@ class Search:
             return working
         raise next(each.error for each in ordered if each.error)
 
-    def _race(self, entrants: list[Candidate]) -> Candidate:
+    def _run_rounds(self, contenders: list[Candidate]) -> Candidate:
         budget = self._budget
-        share = budget.first_round_steps // (len(entrants) * budget.episodes[0])
+        share = budget.first_round_steps // (len(contenders) * budget.episodes[0])
         max_steps = min(max(share, budget.min_steps), budget.max_steps)
         self._play(self._random, budget.final)
         for episodes, places in zip(budget.episodes, budget.survivors, strict=False):
             played = Round(episodes, max_steps)
-            entrants = self._survivors(self._play_all(entrants, played), played, places)
+            contenders = self._survivors(self._play_all(contenders, played), played, places)
             max_steps = budget.max_steps
-        return self._pick(self._play_all(entrants, budget.final))
+        return self._pick(self._play_all(contenders, budget.final))
 
     def _pick(self, finalists: list[Candidate]) -> Candidate:
-        """The likeliest that ties with the best; or of all candidates, if play shows nothing."""
+        """The likeliest finalist that ties with the best; of all, if none beats random."""
         if not any(map(self._beats_random, finalists)):
             return self._play_all(self._working()[:1], self._budget.final)[0]
         return self._near_best(_likeliest_first(finalists), self._budget.final, _TIE_MARGIN)[0]
@@ -222,29 +224,33 @@ class Search:
             candidate.returns(final), self._random.returns(final)
         )
 
-    def _survivors(self, entrants: list[Candidate], played: Round, places: int) -> list[Candidate]:
-        """Half of the places go to the best, and the rest to the likeliest that are not far off."""
-        close = self._near_best(entrants, played, _LOSER_MARGIN)
+    def _survivors(
+        self, contenders: list[Candidate], played: Round, places: int
+    ) -> list[Candidate]:
+        """Those that go on: the best fill half of the places, and the likeliest the rest."""
+        close = self._near_best(contenders, played, _DROP_MARGIN)
         best = sorted(close, key=lambda each: -each.mean(played))[: places // 2]
-        tied = self._near_best(entrants, played, _TIE_MARGIN)
+        tied = self._near_best(contenders, played, _TIE_MARGIN)
         kept = list(dict.fromkeys([*best, tied[0], *close]))[:places]
-        return [each for each in entrants if each in kept]
+        return [each for each in contenders if each in kept]
 
-    def _near_best(self, entrants: list[Candidate], played: Round, share: float) -> list[Candidate]:
-        best = max(each.mean(played) for each in entrants)
+    def _near_best(
+        self, contenders: list[Candidate], played: Round, share: float
+    ) -> list[Candidate]:
+        best = max(each.mean(played) for each in contenders)
         margin = share * abs(best - self._random.mean(played))
-        return [each for each in entrants if each.mean(played) >= best - margin]
+        return [each for each in contenders if each.mean(played) >= best - margin]
 
-    def _play_all(self, entrants: list[Candidate], played: Round) -> list[Candidate]:
-        """Play a round, and return those that got through it. If none does, the rest step in."""
-        for each in entrants:
+    def _play_all(self, contenders: list[Candidate], played: Round) -> list[Candidate]:
+        """Play a round, and return those that did not fail. If all fail, the next likeliest plays."""
+        for each in contenders:
             self._play(each, played)
-        finished = [each for each in entrants if not each.error]
+        finished = [each for each in contenders if not each.error]
         return finished or self._play_all(self._working()[:1], played)
 
     def _play(self, candidate: Candidate, played: Round) -> None:
         if self._factory is None:
-            raise self._ask_for_settings("there is no environment to play them in")
+            raise self._settings_needed_error("there is no environment to play them in")
         seeds = [
             seed
             for seed in _seeds(played)
@@ -260,7 +266,7 @@ class Search:
             episodes = EpisodeRunner(policy, factory, None, played.max_steps).run(seeds)
             candidate.episodes |= {episode.seed: episode for episode in episodes}
         except UNPLAYABLE as error:
-            raise self._ask_for_settings(
+            raise self._settings_needed_error(
                 f"they cannot be played ({str(error).strip('.')})"
             ) from None
         except InvalidInputError as error:
@@ -278,8 +284,10 @@ class Search:
             )
         assert player.last_round
         played = player.last_round
-        mean, to_match, random_mean = (each.mean(played) for each in (player, winner, self._random))
-        is_tied = mean >= to_match - _TIE_MARGIN * abs(to_match - random_mean)
+        mean, winner_mean, random_mean = (
+            each.mean(played) for each in (player, winner, self._random)
+        )
+        is_tied = mean >= winner_mean - _TIE_MARGIN * abs(winner_mean - random_mean)
         return CandidateScore(
             settings=candidate.settings,
             outcome="chosen" if candidate is winner else "tied" if is_tied else "lost",
@@ -289,7 +297,7 @@ class Search:
             max_steps=played.max_steps,
         )
 
-    def _ask_for_settings(self, problem: str) -> InvalidInputError:
+    def _settings_needed_error(self, problem: str) -> InvalidInputError:
         values: dict[str, dict[str, None]] = {}
         for each in self._candidates:
             for key, candidates in each.choices.items():
@@ -328,7 +336,7 @@ def _fingerprint(policy: Policy) -> str | None:
 
 @contextmanager
 def _one_thread() -> Iterator[None]:
-    """Sums come out the same on any number of cores, and small batches run faster."""
+    """Run torch on one thread, so that results do not depend on the number of cores."""
     before = torch.get_num_threads()
     torch.set_num_threads(1)
     try:

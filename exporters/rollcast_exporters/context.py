@@ -35,7 +35,7 @@ class FunctionEnv(NamedTuple):
     """What is known about the environment that the user's function makes."""
 
     recipe: Recipe = Recipe()
-    """It has no id, unless it was found to rebuild that environment."""
+    """The recipe that rebuilds the environment. It has no id if none was found."""
     wrappers: tuple[str, ...] = ()
     """The names of its wrappers' classes."""
     notes: tuple[str, ...] = ()
@@ -99,7 +99,7 @@ class ExportContext:
         self._read: list[str] = []
         self._notes: list[str] = []
         self._tracked: list[Weights] = []
-        self._placed: set[int] = set()
+        self._matched_wrappers: set[int] = set()
 
     def with_decision(self, decision: Decision) -> "ExportContext":
         """A new context for reading the checkpoint again, in which `choose` gives these values."""
@@ -135,8 +135,8 @@ class ExportContext:
     def own_wrapper(self, name: str, arguments: Mapping[str, JsonValue]) -> CustomWrapper | None:
         """The wrapper that the user gave for one of training's, whose arguments it inherits."""
         for index, given in enumerate(self.env_wrappers):
-            if given.entry_point.endswith(f":{name}") and index not in self._placed:
-                self._placed.add(index)
+            if given.entry_point.endswith(f":{name}") and index not in self._matched_wrappers:
+                self._matched_wrappers.add(index)
                 merged = _validated(EnvKwargs, {**arguments, **given.arguments}, name)
                 self.env_wrappers[index] = given.model_copy(update={"arguments": merged})
                 return self.env_wrappers[index]
@@ -160,8 +160,8 @@ class ExportContext:
         return self.weights.scope(prefix)
 
     def track(self, arrays: Mapping[str, Array]) -> Weights:
-        """More tensors to account for: a side file's, or the checkpoint's under new names."""
-        self.weights.hand_over(arrays)
+        """Add tensors to account for: a side file's, or the checkpoint's under new names."""
+        self.weights.mark_tracked(arrays)
         self._tracked.append(weights := Weights(arrays))
         return weights
 
@@ -175,7 +175,7 @@ class ExportContext:
             )
 
     def setting(self, key: str, value: Value, *, choices: Sequence[str] = ()) -> Value:
-        """A value that the checkpoint or its framework gives, unless the user overrides it."""
+        """Return `value`, which the checkpoint or its framework gives, or the user's override."""
         self._known_keys.add(key)
         if key not in self.overrides:
             return value
@@ -188,14 +188,14 @@ class ExportContext:
             raise InvalidInputError(f"--set {key}={text}: {error.errors()[0]['msg']}.") from None
 
     def assume(self, key: str, value: Value, reason: str, *, choices: Sequence[str] = ()) -> Value:
-        """A guess, which is shown to the user and recorded, unless the user overrides it."""
+        """Return the user's override, or else the guess `value`, which is recorded and shown."""
         if key not in self.overrides:
             text = str(value).lower() if isinstance(value, bool) else str(value)
             self._assumed[key] = Assumption(key=key, value=text, reason=reason)
         return self.setting(key, value, choices=choices)
 
     def choose(self, key: str, candidates: Sequence[str], reason: str) -> str:
-        """A setting that only play can tell. The likeliest candidates come first.
+        """Return a setting that is chosen by play. List the likeliest candidate first.
 
         The export reads the checkpoint again for each candidate, and keeps one that plays well.
         """
@@ -239,10 +239,10 @@ class ExportContext:
         for allowed in import_allowed(self.allow_list):
             if isinstance(found := getattr(allowed, name, None), type):
                 return found
-        home = "the module that defines it" if module == "__main__" else module
+        where = "the module that defines it" if module == "__main__" else module
         raise InvalidInputError(
             f"{self.checkpoint} uses the custom class {dotted_name}, and Rollcast runs no code "
-            f"from checkpoints. Name {home} with --allow-module."
+            f"from checkpoints. Name {where} with --allow-module."
         )
 
     def provenance(self, framework: str, algorithm: str) -> Provenance:
@@ -278,6 +278,6 @@ def _validated(kind: Any, value: object, name: str) -> Any:
 
 
 def _portable_rom(rom: Path) -> str:
-    """A copy of a ROM that ale-py has goes by name, so that the policy plays anywhere."""
+    """The ROM's bare name if ale-py has the same file, so that the policy plays anywhere."""
     bundled = bundled_rom(rom.stem)
     return bundled.name if bundled and read_file(bundled) == read_file(rom) else str(rom)

@@ -38,7 +38,7 @@ class ImportedPolicy:
     kind: Kind = "policy"
     algorithm: str
     network: nn.Module
-    """Called with the pipeline's outputs by name and the recurrent state, or None.
+    """The module, which takes the pipeline's outputs by name, and the recurrent state or None.
 
     It returns by name the parameters of `choice` (a deterministic policy's `action` or `scores`),
     and `value` and `next_state` if it has them. An optional mask is among its inputs.
@@ -55,7 +55,7 @@ class ImportedPolicy:
     predict: Callable[[dict[str, Array], Array | None, Array | None], Array] | None = None
     """The framework's own greedy actions for inputs, state and mask, where it is installed."""
     compared_with: Reference = "reconstruction"
-    """What `network` is. The check sees for itself a `predict`, and a wrapped ONNX graph."""
+    """What the export is checked against. A `predict` or a wrapped ONNX graph overrides it."""
     unchecked: tuple[str, ...] = ()
     """Outputs that no two runs can be expected to agree on."""
     finish: Callable[[onnx.ModelProto], onnx.ModelProto] = lambda model: model
@@ -75,7 +75,7 @@ class Importer:
     detect: Callable[[Checkpoint], bool]
     read: Callable[[ExportContext], ImportedPolicy]
     claim_folder: Callable[[Path, list[Path]], Path | None] = lambda folder, checkpoints: None
-    """If a folder is one of its runs: the final checkpoint, or the subfolder that holds it.
+    """For a folder of one of its runs, returns the final checkpoint or the subfolder that has it.
 
     It is also given the folder's files that are named like checkpoints.
     """
@@ -100,7 +100,7 @@ def build_policy(
     choice: ActionDistribution | None = None,
     action_space: ActionSpace | None = None,
 ) -> ImportedPolicy:
-    """Put a policy together. Its network's outputs give what the arguments leave out."""
+    """Put a policy together. An omitted `choice` or `action_space` is inferred from the outputs."""
     space = action_space or observations.env.action_space
     is_bernoulli = False
     if isinstance(network, ActorCritic):
@@ -175,7 +175,7 @@ def assumed_activation(context: ExportContext, default: str) -> Activation:
 
 
 def dry_run(network: nn.Module, observations: ObservationSetup) -> Tensors:
-    """The network's outputs for blank inputs, or an error if the two do not fit."""
+    """The network's outputs for inputs of zeros, or an error if it does not fit its pipeline."""
     specs = observations.input_specs()
     inputs = {name: torch.from_numpy(spec.example(2)) for name, spec in specs.items()}
     state = torch.zeros(2, size) if (size := _state_size(network)) else None

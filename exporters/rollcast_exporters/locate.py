@@ -154,6 +154,6 @@ def _list_files(folder: Path, importers: Collection[Importer]) -> tuple[list[Pat
 
 
 def _with_suffix(path: Path) -> Path:
-    """Savers that are given a name add their own suffix."""
+    """The path, with the suffix that a saver may have added to it."""
     candidates = (Path(f"{path}{suffix}") for suffix in ("", INDEX, ".zip", ".pkl"))
     return next((candidate for candidate in candidates if candidate.is_file()), path)

@@ -95,7 +95,7 @@ def _children(node: Any) -> Iterable[tuple[str | None, Any]]:
 
 
 def _named_item(item: Any, index: int) -> tuple[str, Any]:
-    """The items of a dict's subclass are pairs with a name, and those of a list's have none."""
+    """An item with its name: its key in a dict's subclass, or its index in a list's."""
     match item:
         case (str() as key, value):
             return key, value
@@ -103,5 +103,5 @@ def _named_item(item: Any, index: int) -> tuple[str, Any]:
 
 
 def _name(key: object, index: int) -> str:
-    """Objects that serve as keys all print alike, so they go by their position."""
+    """A key as part of a path. Objects all print alike, so they are named by their position."""
     return str(index) if isinstance(key, Placeholder) else str(key)

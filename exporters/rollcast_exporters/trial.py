@@ -26,7 +26,7 @@ _STANDARD_ERRORS = 1.645  # One-sided, at 95%.
 
 
 def playable_env(policy: Policy, context: ExportContext) -> EnvFactory | None:
-    """The policy's environment, if it is at hand. The notes already say why it is not."""
+    """The policy's environment, or None if it cannot be made. A note already says why."""
     if policy.manifest.kind != "policy":
         return None
     try:

@@ -74,7 +74,7 @@ def test_an_onnx_file_with_its_tensors_named(tmp_path):
             v = ReduceMax<axes = [1]>(y)
         }""",
     )
-    with pytest.raises(RollcastError, match=r"which of the graph's outputs \['y', 'v'\] decides"):
+    with pytest.raises(RollcastError, match=r"which of the graph's outputs \['y', 'v'\] gives the"):
         exported(file, tmp_path, settings={"state": "h:h_out"})
     policy = exported(file, tmp_path, settings={"state": "h:h_out", "q_values": "y", "value": "v"})
     agents = policy.agents(2, outputs=["value"])

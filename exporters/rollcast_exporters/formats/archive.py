@@ -18,6 +18,7 @@ class SizeLimit:
         self.left = limit
 
     def spend(self, size: int, label: str) -> None:
+        """Count `size` bytes against the limit, and raise `LimitError` once it is passed."""
         self.left -= size
         if self.left < 0:
             raise LimitError(
@@ -27,7 +28,7 @@ class SizeLimit:
 
 
 class Archive:
-    """A zip's members by name. A single folder around them all is looked through."""
+    """A zip's members by name. If one folder holds them all, their names leave it out."""
 
     def __init__(self, data: bytes, label: str, size_limit: SizeLimit) -> None:
         self.label = label

@@ -31,7 +31,7 @@ class PickledArray(np.ndarray[Any, Any]):
 
     def restore(self, state: tuple[Any, ...]) -> None:
         shape, pickled, fortran, data = state[-4:]
-        dtype = _real(pickled)
+        dtype = _numpy_dtype(pickled)
         if isinstance(data, str):
             data = data.encode("latin-1")
         if min(shape, default=0) < 0 or len(data) != prod(shape) * _bytes_per_item(dtype):
@@ -53,16 +53,16 @@ def jax_array(_build: object, _args: object, state: tuple[Any, ...], *_: object)
 
 def from_buffer(data: bytes, pickled: PickledDtype, shape: tuple[int, ...], order: Any) -> Array:
     """An array from its raw bytes."""
-    return np.frombuffer(bytes(memoryview(data)), _real(pickled)).reshape(shape, order=order)
+    return np.frombuffer(bytes(memoryview(data)), _numpy_dtype(pickled)).reshape(shape, order=order)
 
 
 def scalar(pickled: PickledDtype, data: bytes | str) -> Any:
     """A NumPy scalar from its raw bytes."""
     raw = data.encode("latin-1") if isinstance(data, str) else data
-    return np.frombuffer(raw, _real(pickled))[0]
+    return np.frombuffer(raw, _numpy_dtype(pickled))[0]
 
 
-def _real(pickled: object) -> np.dtype[Any]:
+def _numpy_dtype(pickled: object) -> np.dtype[Any]:
     if not isinstance(pickled, PickledDtype):
         raise ValueError("an array has no dtype")
     return pickled.dtype

@@ -39,7 +39,7 @@ def merge_external_data(data: bytes, path: Path, size_limit: SizeLimit) -> bytes
 
 
 def _file_beside(model: Path, location: str) -> Path:
-    """The model chooses the name, so it must not reach any file outside the model's folder."""
+    """The file that a model names, which must lie in the model's own folder."""
     name = location.removeprefix("./")
     if name in ("", ".", "..") or "\0" in name or PureWindowsPath(name).name != name:
         raise InvalidInputError(
@@ -55,7 +55,7 @@ def _file_beside(model: Path, location: str) -> Path:
 
 
 def _is_hub_blob(target: Path, folder: Path) -> bool:
-    """In the Hub's cache, every file links to its repository's blobs or to the shared ones."""
+    """Whether a link leads to the blobs of the Hub's cache, as every file there does."""
     return any(
         target.is_relative_to(owner / "blobs")
         for repository in folder.parents

@@ -102,7 +102,7 @@ def _fill(storage: Array, data: bytes) -> None:
 
 
 class _TorchUnpickler(RestrictedUnpickler):
-    """Tensors are views of storages, which the caller fills once the pickle has been read."""
+    """An unpickler that builds tensors as views of `storages`, which the caller then fills."""
 
     builders: ClassVar[dict[str, Callable[..., Any]]] = RestrictedUnpickler.builders | {
         "torch._utils._rebuild_parameter": _parameter,

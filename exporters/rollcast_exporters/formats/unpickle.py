@@ -97,7 +97,7 @@ class RestrictedUnpickler(pickle._Unpickler):
         return target
 
     def _read_joblib_array(self, state: dict[str, Any]) -> Any:
-        """joblib writes each array's raw bytes into the pickle, after a wrapper object."""
+        """Read the raw bytes that joblib writes into the pickle after each wrapper object."""
         dtype, shape = state["dtype"], state["shape"]
         if dtype.dtype.hasobject:
             return RestrictedUnpickler(self._file, self.label).load()

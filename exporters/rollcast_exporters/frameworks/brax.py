@@ -44,7 +44,7 @@ def _read(context: ExportContext) -> ImportedPolicy:
     # Older versions of PPO saved no critic either, so only SAC's usual sizes tell the two apart.
     is_sac = not values and [outputs for _, outputs in sizes[:-1]] == _SAC_SIZES
     usual = ["relu", "swish"] if is_sac else ["swish", "relu"]
-    name = _decide(context, "activation", [*usual, "tanh", "elu"], FRAMEWORK_DEFAULT)
+    name = _choose_or_assume(context, "activation", [*usual, "tanh", "elu"], FRAMEWORK_DEFAULT)
     activation = layers.activation_named(name)
 
     has_keys = "0.mean" not in weights
@@ -82,8 +82,10 @@ def _read(context: ExportContext) -> ImportedPolicy:
     )
 
 
-def _decide(context: ExportContext, key: str, candidates: Sequence[str], reason: str) -> str:
-    """Brax's own environments cannot be played here, so without --env the first is assumed."""
+def _choose_or_assume(
+    context: ExportContext, key: str, candidates: Sequence[str], reason: str
+) -> str:
+    """Choose by play with --env, or else assume the first: Brax's own environments do not run."""
     if context.has_env:
         return context.choose(key, candidates, reason)
     return context.assume(key, candidates[0], reason)
@@ -100,7 +102,7 @@ def _normalization(context: ExportContext, has_keys: bool) -> Normalization:
     statistics = normalizer(saved[f"mean{end}"], deviation**2, epsilon=0, clip=None)
     saved.ignore(r"count|summed_variance|std_eps|mode|(mean|std)\.")
     reason = "Brax saves statistics whether or not it used them, and its examples use them"
-    used = _decide(context, "normalize", ["true", "false"], reason) != "false"
+    used = _choose_or_assume(context, "normalize", ["true", "false"], reason) != "false"
     return Normalization(statistics, used=used)
 
 

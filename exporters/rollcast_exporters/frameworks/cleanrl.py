@@ -34,7 +34,7 @@ _DQN_ATARI = _layers(network=(0, 2, 4, 7, 9))
 _PPO_ATARI = _layers(network=(0, 2, 4, 7)) | {"actor", "critic"}
 _SCALED = {"fc1", "fc2", "action_scale", "action_bias"}
 # Its discrete PPO is not among these: anybody's network may hold just an `actor` and a `critic`.
-_OWN_LAYOUTS = (
+_LAYOUTS = (
     _DQN | {"atoms"},
     _DQN_ATARI,
     _DQN_ATARI | {"atoms"},
@@ -58,9 +58,7 @@ def _detect(checkpoint: Checkpoint) -> bool:
         return [shape[0] for shape in shapes[:-1]] == _DQN_WIDTHS
     is_convolutional = {"network.7", "conv.0"} & layout
     kernels = [shape[2:] for shape in shapes if len(shape) > 2]
-    return layout in _OWN_LAYOUTS and kernels == (
-        [(8, 8), (4, 4), (3, 3)] if is_convolutional else []
-    )
+    return layout in _LAYOUTS and kernels == ([(8, 8), (4, 4), (3, 3)] if is_convolutional else [])
 
 
 def _accepts(checkpoint: Checkpoint) -> bool:

@@ -84,7 +84,7 @@ def _actor_critic(
 
 
 def _means(saved: Weights) -> Weights:
-    """A noisy layer plays with its means."""
+    """A view in which each noisy layer has its mean weights, as in evaluation."""
     return saved.renamed(lambda name: name.removesuffix("_mu"))
 
 

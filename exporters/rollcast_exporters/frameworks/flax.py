@@ -6,7 +6,7 @@ from rollcast.errors import InvalidInputError
 from rollcast_exporters.checkpoint import Checkpoint
 from rollcast_exporters.context import ExportContext
 from rollcast_exporters.formats.names import natural_order
-from rollcast_exporters.frameworks.generic import Known, read_network
+from rollcast_exporters.frameworks.generic import NetworkHints, read_network
 from rollcast_exporters.importer import ImportedPolicy, Importer
 from rollcast_exporters.nn.layers import outputs_first
 from rollcast_exporters.nn.weights import Weights
@@ -39,8 +39,10 @@ def _read(context: ExportContext) -> ImportedPolicy:
         for name in sorted(weights, key=natural_order)
     }
     layer_norms = (name.rpartition(".")[0] for name in converted if "LayerNorm" in name)
-    known = Known(channels_last=True, epsilons=dict.fromkeys(layer_norms, _LAYER_NORM_EPSILON))
-    return read_network(context, context.track(converted), known)
+    hints = NetworkHints(
+        channels_last=True, epsilons=dict.fromkeys(layer_norms, _LAYER_NORM_EPSILON)
+    )
+    return read_network(context, context.track(converted), hints)
 
 
 def _torch_name(name: str) -> str | None:

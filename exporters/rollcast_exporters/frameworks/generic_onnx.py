@@ -140,8 +140,8 @@ def _roles(
         unnamed = [name for name in outputs if name not in roles.values()]
         if len(unnamed) != 1:
             raise InvalidInputError(
-                f"Say which of the graph's outputs {list(outputs)} decides: --set action=NAME, or "
-                "logits, q_values or mean."
+                f"Say which of the graph's outputs {list(outputs)} gives the action: "
+                "--set action=NAME, or logits, q_values or mean."
             )
         element_type = outputs[unnamed[0]].type.tensor_type.elem_type
         is_float = onnx.helper.tensor_dtype_to_np_dtype(element_type).kind == "f"

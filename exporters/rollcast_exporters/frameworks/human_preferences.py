@@ -26,7 +26,7 @@ from rollcast_exporters.preprocessing.infer import infer_preprocessing
 from rollcast_exporters.preprocessing.spec import ImageInput, ObservationSetup, TrainingSetup
 
 _SUBFOLDER = "policy_checkpoints"
-_REWARD_SPREAD = 0.05
+_REWARD_STD = 0.05
 _ENDURO_DASHBOARD = tuple(range(160, 210))
 _ENDURO_FRAMES = 3000
 
@@ -45,11 +45,11 @@ class RewardEnsemble(nn.Module):
     def forward(self, inputs: Tensors, state: Tensor) -> Tensors:
         raw = torch.cat([member(inputs[OBSERVATION]) for member in self.members], 1)
         count, mean, squares = state.split([1, len(self.members), len(self.members)], 1)
-        count, surprise = count + 1, raw - mean
-        mean = mean + surprise / count
-        squares = squares + surprise * (raw - mean)
+        count, delta = count + 1, raw - mean
+        mean = mean + delta / count
+        squares = squares + delta * (raw - mean)
         deviation = (squares / (count - 1).clamp(min=1)).sqrt()
-        reward = ((raw - mean) / deviation.clamp(min=1e-12) * _REWARD_SPREAD).mean(1)
+        reward = ((raw - mean) / deviation.clamp(min=1e-12) * _REWARD_STD).mean(1)
         return {
             "action": reward[:, None],
             "reward_raw": raw,

@@ -19,41 +19,41 @@ from rollcast_exporters.nn.weights import Weights, listed
 from rollcast_exporters.tensors import TARGET_NETWORK, TRAINING_LOGS
 
 # What scales a critic's targets or weighs a loss, and so has no part in choosing actions.
-_FOR_LEARNING = re.compile(r"(?i)(value|critic|reward|rew|return|ret)_|(log_)?(alpha|ent_coef)\b")
+_TRAINING_ONLY = re.compile(r"(?i)(value|critic|reward|rew|return|ret)_|(log_)?(alpha|ent_coef)\b")
 
 
 def build_module(entry_point: str, context: ExportContext) -> nn.Module:
     """The module that `package:factory` makes, with the checkpoint's weights in it."""
     module_name, _, name = entry_point.partition(":")
-    (home,) = import_allowed(AllowList(allow_module=(module_name,)))
-    if not callable(factory := getattr(home, name, None)):
+    (python_module,) = import_allowed(AllowList(allow_module=(module_name,)))
+    if not callable(factory := getattr(python_module, name, None)):
         raise InvalidInputError(
-            f"--module takes package.module:factory, and {entry_point!r} is none."
+            f"--module takes package.module:factory, and {entry_point!r} names no factory."
         )
 
     def call(*arguments: Tensors) -> nn.Module:
         try:
             module = factory(*arguments)
         except Exception as error:
-            raise _cannot_take(entry_point, error) from error
+            raise _load_error(entry_point, error) from error
         if not isinstance(module, nn.Module):
             raise InvalidInputError(
                 f"{entry_point} returned a {type(module).__name__}, not a module."
             )
         return module
 
-    _ignore_as_told(context)
+    _apply_ignore_setting(context)
     context.weights.ignore(TRAINING_LOGS)
     context.weights.ignore(TARGET_NETWORK)
     if any(
         each.default is each.empty and each.kind <= each.POSITIONAL_OR_KEYWORD
         for each in inspect.signature(factory).parameters.values()
     ):
-        return _hand_over(call, context)
+        return _call_with_tensors(call, context)
     return _load(call(), entry_point, context)
 
 
-def _ignore_as_told(context: ExportContext) -> None:
+def _apply_ignore_setting(context: ExportContext) -> None:
     for name in filter(None, map(str.strip, context.setting("ignore", "").split(","))):
         pattern = rf"{re.escape(name)}([./]|$)"
         if not any(re.match(pattern, each) for each in context.weights):
@@ -73,7 +73,7 @@ def _named_prefix(context: ExportContext) -> str | None:
     return f"{name}."
 
 
-def _hand_over(call: Callable[[Tensors], nn.Module], context: ExportContext) -> nn.Module:
+def _call_with_tensors(call: Callable[[Tensors], nn.Module], context: ExportContext) -> nn.Module:
     """Give a factory every tensor: the state dict's by their own names, the rest by their paths."""
     weights, checkpoint = context.weights, context.checkpoint
     prefix = _named_prefix(context) or checkpoint.state_dict_prefix
@@ -87,9 +87,9 @@ def _hand_over(call: Callable[[Tensors], nn.Module], context: ExportContext) -> 
         if not (own and others):
             raise
         module = call(own)  # It may load all that it is given as one state dict.
-    held = {_values(each) for each in module.state_dict().values() if isinstance(each, Tensor)}
+    held = {_hash_values(each) for each in module.state_dict().values() if isinstance(each, Tensor)}
     saved = state_dict({name: weights[name] for name in unused})
-    if unused := [name for name, each in saved.items() if _values(each) not in held]:
+    if unused := [name for name, each in saved.items() if _hash_values(each) not in held]:
         # Those that are not layers come first: they may be statistics that the policy needs.
         unused.sort(key=lambda name: name.endswith(("weight", "kernel", "bias")))
         context.note(
@@ -112,7 +112,7 @@ def _numbers(content: object, prefix: str) -> Tensors:
     }
 
 
-def _values(tensor: Tensor) -> int:
+def _hash_values(tensor: Tensor) -> int:
     """A hash of a tensor's values, whatever their order: a factory may have transposed them."""
     return hash(np.sort(tensor.cpu().float().numpy(), axis=None).tobytes())
 
@@ -136,7 +136,7 @@ def _load(module: nn.Module, entry_point: str, context: ExportContext) -> nn.Mod
     try:
         module.load_state_dict(state_dict(saved))
     except Exception as error:
-        raise _cannot_take(entry_point, error, advice) from error
+        raise _load_error(entry_point, error, advice) from error
     _ignore_attributes(module, weights.scope(prefix))
     _ignore_other_networks(prefix, context)
     if unread := weights.unread:
@@ -183,7 +183,7 @@ def _fitting_prefix(module: nn.Module, context: ExportContext) -> str | None:
 
 
 def _ignore_attributes(module: nn.Module, saved: Weights) -> None:
-    """A module that was pickled whole also has its plain attributes, which the new one repeats."""
+    """Ignore the plain attributes of a pickled module that the new module has too."""
     for name, array in saved.items():
         with suppress(AttributeError):
             own = attrgetter(name)(module)
@@ -201,7 +201,7 @@ def _ignore_other_networks(prefix: str, context: ExportContext) -> None:
             name.endswith("weight") and array.ndim > 1
             for name, array in weights.scope(f"{part}.").items()
         )
-        if is_network or _FOR_LEARNING.match(part.rpartition(".")[2]):
+        if is_network or _TRAINING_ONLY.match(part.rpartition(".")[2]):
             weights.ignore(rf"{re.escape(part)}(\.|$)")
             left_out.append(part)
     if left_out:
@@ -209,7 +209,7 @@ def _ignore_other_networks(prefix: str, context: ExportContext) -> None:
 
 
 def _parts(names: Iterable[str], prefix: str) -> list[str]:
-    """Each name up to its first step that is off the path `prefix`."""
+    """The top-level parts of a checkpoint: each name, cut where it leaves the path `prefix`."""
     parts = []
     for name in names:
         steps = name.split(".")
@@ -218,7 +218,7 @@ def _parts(names: Iterable[str], prefix: str) -> list[str]:
     return list(dict.fromkeys(parts))
 
 
-def _cannot_take(entry_point: str, error: Exception, advice: str = "") -> InvalidInputError:
+def _load_error(entry_point: str, error: Exception, advice: str = "") -> InvalidInputError:
     return InvalidInputError(
         f"{entry_point} cannot take these weights: {format_error(error)}{advice}"
     )

@@ -50,7 +50,7 @@ def _read(context: ExportContext) -> ImportedPolicy:
 
 
 def _merge_colours(context: ExportContext, major: str) -> nn.Module:
-    """The input is height, width, colour, frame. A3C joins the last two the other way round."""
+    """The layer that merges the colour and frame axes into channels. A3C puts frames first."""
     chosen = context.assume("channels_by", major, FRAMEWORK_DEFAULT, choices=("frame", "colour"))
     order = Lambda(lambda x: x.permute(0, 1, 2, 4, 3)) if chosen == "frame" else nn.Identity()
     return nn.Sequential(order, nn.Flatten(3))

@@ -24,7 +24,7 @@ _UNNAMED = "one tensor"
 
 
 class Adapter(nn.Module):
-    """A user's module, called as an `ImportedPolicy.network`."""
+    """A user's module, adapted to the interface of `ImportedPolicy.network`."""
 
     def __init__(self, module: nn.Module, *, takes_dict: bool) -> None:
         super().__init__()

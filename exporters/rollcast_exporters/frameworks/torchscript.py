@@ -33,7 +33,7 @@ _ACTIVATIONS |= {"Tanh": "tanh", "Sigmoid": "sigmoid"}
 
 
 class Scripted(nn.Module):
-    """Run, it asks the original module about each row. Exported, it is that module's graph."""
+    """A TorchScript module as a layer. It runs the original row by row, and exports its graph."""
 
     def __init__(self, module: Any, graph: WrappedOnnx) -> None:
         super().__init__()

@@ -52,7 +52,7 @@ def _read(context: ExportContext) -> ImportedPolicy:
     sampled = [name for name in _SAMPLED if name in declared]
     if not sampled:
         raise InvalidInputError(
-            f"{context.checkpoint} is from an ML-Agents before release 12. Export it again."
+            f"{context.checkpoint} is from a release of ML-Agents before 12. Export it again."
         )
     branches = [node.input[0] for node in model.graph.node if node.op_type == "Multinomial"]
     only_discrete = sampled == ["discrete_actions"] and bool(branches)

@@ -1,4 +1,4 @@
-"""A policy from a model that was saved whole, so that only the meaning of its output is open."""
+"""A policy from a model that was saved whole, where only the meaning of its outputs is unknown."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,12 +17,12 @@ from rollcast_exporters.importer import ImportedPolicy, build_policy, epsilon_gr
 from rollcast_exporters.nn.layers import Lambda, Tensors, bernoulli_as_pairs, stretch
 from rollcast_exporters.preprocessing.spec import ObservationSetup
 
-_TINY = 1e-30  # The least probability, so that every logit is finite.
+_MIN_PROBABILITY = 1e-30  # The least probability, so that every logit is finite.
 
 
 @dataclass(frozen=True, kw_only=True)
 class Head:
-    """What is known about the output that decides."""
+    """What is known about the output that the action is chosen from."""
 
     width: int
     activation: str = "linear"
@@ -38,7 +38,7 @@ class Head:
 
 
 class Network(nn.Module):
-    """A model that gives its deciding output and perhaps a value, behind Rollcast's names."""
+    """A model whose action output and optional value are given Rollcast's names."""
 
     def __init__(self, model: nn.Module, role: str, last: nn.Module) -> None:
         super().__init__()
@@ -106,8 +106,8 @@ def _space_without_env(context: ExportContext, head: Head) -> ActionSpace:
 
 
 def _discrete(context: ExportContext, head: Head, space: ActionSpace) -> tuple[str, nn.Module]:
-    is_switch = isinstance(space, MultiBinary) or (space == Discrete(n=2) and head.width == 1)
-    if is_switch and head.activation == "sigmoid":
+    is_binary = isinstance(space, MultiBinary) or (space == Discrete(n=2) and head.width == 1)
+    if is_binary and head.activation == "sigmoid":
         if isinstance(space, Discrete):
             context.note("The model's one output is taken to be the probability of action 1.")
         return "logits", Lambda(lambda p: bernoulli_as_pairs(_log(p) - _log(1 - p)))
@@ -137,4 +137,4 @@ def _continuous(context: ExportContext, head: Head, space: Box) -> nn.Module:
 
 
 def _log(probabilities: Tensor) -> Tensor:
-    return probabilities.clamp(min=_TINY).log()
+    return probabilities.clamp(min=_MIN_PROBABILITY).log()

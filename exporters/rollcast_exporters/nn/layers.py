@@ -193,7 +193,7 @@ class Lambda(nn.Module):
 
 
 class Constant(nn.Module):
-    """One row, whatever the input: a log standard deviation that no state changes."""
+    """A layer that gives one row for any input, such as a fixed log standard deviation."""
 
     def __init__(self, array: Array) -> None:
         super().__init__()
@@ -204,7 +204,7 @@ class Constant(nn.Module):
 
 
 class Affine(nn.Module):
-    """Multiplies by `scale`, and then adds `shift`."""
+    """A layer that multiplies by `scale`, and then adds `shift`."""
 
     def __init__(self, scale: Array | float, shift: Array | float = 0.0) -> None:
         super().__init__()
@@ -220,7 +220,7 @@ def stretch(low: Array, high: Array) -> Affine:
 
 
 class Squash(nn.Module):
-    """tanh, stretched from `low` to `high`."""
+    """A tanh layer whose range is stretched to run from `low` to `high`."""
 
     def __init__(self, low: Array, high: Array) -> None:
         super().__init__()
@@ -246,7 +246,7 @@ class _Cell(nn.Module):
 
 
 class Recurrent(nn.Module):
-    """Maps an input and one flat state to an output and the next state."""
+    """A layer that maps an input and one flat state to an output and the next state."""
 
     state_size: int
 
@@ -296,5 +296,5 @@ def read_rnn(weights: Arrays, prefix: str) -> list[Recurrent]:
 
 
 def bernoulli_as_pairs(logits: Tensor) -> Tensor:
-    """Each switch's logit as the two logits of a choice between off and on."""
+    """Each binary action's logit as the two logits of a choice between 0 and 1."""
     return functional.pad(logits.unsqueeze(-1), (1, 0)).flatten(1)

@@ -61,6 +61,7 @@ class QNetwork(nn.Module):
         also_as_logits: bool = False,
     ) -> None:
         super().__init__()
+        # `baseline` is a tensor name in policy files, so renaming it would change their versions.
         self.body, self.head, self.baseline, self.atoms = body, head, value_stream, atoms
         self.outputs = ("q_values", "logits") if also_as_logits else ("q_values",)
 

@@ -78,7 +78,7 @@ def mlp(
 
 
 def convolutional(stages: Iterable[nn.Module], *, divisor: float = 255) -> nn.Sequential:
-    """From an image to a vector, flattened as TensorFlow does: height, width, then channel."""
+    """An image encoder of `stages`, flattened as TensorFlow does: height, width, then channel."""
     return nn.Sequential(
         Lambda(lambda x: x.float() / divisor),
         Lambda(lambda x: x.permute(0, 3, 1, 2)),

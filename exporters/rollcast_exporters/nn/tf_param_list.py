@@ -23,11 +23,11 @@ class ParameterList:
         first = self.shapes[0]
         self.is_convolutional = len(first) == 4
         self.inputs = first[-2]
-        """Channels, or numbers."""
+        """The image's channels, or the vector's width."""
 
     @property
     def shapes(self) -> list[tuple[int, ...]]:
-        """Of the tensors that are left."""
+        """The shapes of the tensors that are left."""
         return [self._weights.shape(name) for name in self._names]
 
     def image_body(self) -> nn.Sequential:
@@ -58,13 +58,16 @@ class ParameterList:
         return tf_layers.mlp(layers, activation, norms)
 
     def dense(self) -> nn.Linear:
+        """The dense layer that comes next."""
         return tf_layers.dense(*self._pair())
 
     def lstm(self) -> Lstm | None:
+        """The LSTM that comes next, if one does."""
         size = self._lstm_arrays()
         return Lstm(self._take(size)) if size else None
 
     def log_std(self) -> Constant | None:
+        """The fixed log standard deviation that comes next, if one does."""
         is_one_row = self._next_ranks(1) == [2] and self.shapes[0][0] == 1
         return Constant(*self._take(1)) if is_one_row and not self.next_width() else None
 
@@ -80,7 +83,7 @@ class ParameterList:
             self._pair()
 
     def next_width(self) -> int:
-        """Of the dense layer that comes next; 0 if something else does."""
+        """The width of the dense layer that comes next; 0 if something else does."""
         if self._next_ranks(2) != [2, 1] or self._lstm_arrays():
             return 0
         (_, width), bias = self.shapes[:2]

@@ -12,9 +12,9 @@ _MAX_LISTED = 12
 
 
 class Weights(Mapping[str, Array]):
-    """A mapping in which getting a tensor counts as reading it. Its name and shape are free.
+    """A checkpoint's tensors by name. Getting one marks it as read; `shape` does not.
 
-    So are `items` and `values`, or else a loop that picks some tensors would count as reading all.
+    Nor do `items` and `values`, or else a loop that picks some tensors would mark them all.
     `scope` and `renamed` give views that share the record.
     """
 
@@ -70,10 +70,12 @@ class Weights(Mapping[str, Array]):
             saved for name, saved in self._saved_names.items() if re.match(pattern, name)
         }
 
-    def hand_over(self, arrays: Mapping[str, Array]) -> None:
-        """Leave to another record the tensors that are among `arrays`, in any shape."""
-        handed = {_memory(array) for array in arrays.values()}
-        self._accounted |= {name for name, each in self._arrays.items() if _memory(each) in handed}
+    def mark_tracked(self, arrays: Mapping[str, Array]) -> None:
+        """Mark the tensors among `arrays`, in any shape, as tracked by another `Weights`."""
+        tracked = {_buffer_key(array) for array in arrays.values()}
+        self._accounted |= {
+            name for name, each in self._arrays.items() if _buffer_key(each) in tracked
+        }
 
     @property
     def unread(self) -> list[str]:
@@ -81,7 +83,7 @@ class Weights(Mapping[str, Array]):
         return [saved for saved in self._saved_names.values() if saved not in self._accounted]
 
 
-def _memory(array: Array) -> tuple[int, int]:
+def _buffer_key(array: Array) -> tuple[int, int]:
     return np.asarray(array).ctypes.data, np.size(array)
 
 

@@ -55,7 +55,7 @@ class PolicyGraph(nn.Module):
         self.head = GreedyHead(imported)
         taken = {*_OUTPUTS, *[STATE] * bool(imported.state_size), *[MASK] * imported.takes_mask}
         self.pipeline: list[InputPipeline] = []
-        """What is left for the server to run."""
+        """The steps that are not folded in, which the server runs."""
         self.folded: list[Normalize | None] = []
         for declared in imported.observations.pipeline:
             last = declared.steps[-1] if declared.steps else None
@@ -63,6 +63,7 @@ class PolicyGraph(nn.Module):
             name = f"obs_{declared.name}" if declared.name in taken else declared.name
             steps = declared.steps[:-1] if self.folded[-1] else declared.steps
             self.pipeline.append(InputPipeline(name=name, keys=declared.keys, steps=steps))
+        # One normaliser for each input. The name stays for the reason in the docstring.
         self.preludes = nn.ModuleList(Standardize(s) if s else nn.Identity() for s in self.folded)
         self.imported = imported
         self._specs = Pipeline(imported.observations.observation_space, self.pipeline).outputs
@@ -86,13 +87,13 @@ class PolicyGraph(nn.Module):
         return self.decide(observations, state, inputs[-1] if imported.takes_mask else None)
 
     def decide(self, observations: Tensors, state: Tensor | None, mask: Tensor | None) -> Tensors:
-        """All that follows normalisation."""
+        """Run the network and the greedy head on observations that are normalised already."""
         masks = {MASK: mask} if mask is not None and self.imported.mask_is_optional else {}
         return dict(self.head(self.network(observations | masks, state), mask))
 
 
 class Standardize(nn.Module):
-    """Normalisation in float64, as the frameworks do it, so the network gets the same numbers."""
+    """A layer that normalises in float64, as the frameworks do, to give the same numbers."""
 
     def __init__(self, step: Normalize) -> None:
         super().__init__()
@@ -107,7 +108,7 @@ class Standardize(nn.Module):
 
 
 class GreedyHead(nn.Module):
-    """Applies the mask, and adds the greedy action in the environment's units."""
+    """A layer that applies the mask, and adds the greedy action in the environment's units."""
 
     def __init__(self, imported: ImportedPolicy) -> None:
         super().__init__()
@@ -184,7 +185,7 @@ def to_onnx(graph: PolicyGraph) -> onnx.ModelProto:
 
 
 def _name_values(graph: onnx_ir.Graph, inputs: Sequence[str], outputs: Sequence[str]) -> None:
-    """Torch names a value after its operation, so its "mean" could clash with ours."""
+    """Name the inputs and outputs, and number the rest, since torch's "mean" could clash."""
     for index, value in enumerate(value for node in graph for value in node.outputs):
         value.name = f"/{index}"
     for value, name in zip((*graph.inputs, *graph.outputs), (*inputs, *outputs), strict=True):
@@ -193,7 +194,7 @@ def _name_values(graph: onnx_ir.Graph, inputs: Sequence[str], outputs: Sequence[
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """The exporter warns about its own internals, which a user can do nothing about."""
+    """Silence the exporter's warnings about its own internals, which a user cannot act on."""
     before = logging.root.manager.disable
     logging.disable(logging.CRITICAL)
     try:

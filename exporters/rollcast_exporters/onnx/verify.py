@@ -43,7 +43,7 @@ class MismatchError(RollcastError):
 
 
 class Float64Mode(TorchFunctionMode):
-    """Turns a network's own conversions to float32 into conversions to float64."""
+    """A torch mode in which a network's own conversions to float32 give float64."""
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
@@ -201,7 +201,7 @@ def _join_rows(parts: Iterable[Rows]) -> Rows:
 
 
 def _concatenate(batches: list[Array]) -> Array:
-    """Texts of different lengths are padded to the longest."""
+    """Concatenate batches, padding texts of different lengths to the longest."""
     if batches[0].ndim == 2:
         longest = max(batch.shape[1] for batch in batches)
         batches = [np.pad(batch, ((0, 0), (0, longest - batch.shape[1]))) for batch in batches]

@@ -1,8 +1,8 @@
 """Another program's ONNX graph as a torch layer.
 
-Run, the layer asks ONNX Runtime about the original, one row at a time. Exported, it leaves one
-placeholder node, which `splice` replaces with the graph. So whatever adapts a wrapped graph is
-written in torch, and the export check compares the result with the original file.
+When it is called, the layer runs the original in ONNX Runtime, one row at a time. When it is
+exported, it leaves one placeholder node, which `splice` replaces with the graph. So whatever adapts
+a wrapped graph is written in torch, and the export is checked against the original file.
 A graph that is right only for a batch of one is spliced inside a Scan over the rows.
 """
 
@@ -234,16 +234,18 @@ def _extract(model: onnx.ModelProto, outputs: Sequence[str]) -> onnx.ModelProto:
         if name not in known:
             declared = [each.name for each in model.graph.output]
             raise InvalidInputError(f"The graph has no output {name!r}. It has: {declared}.")
-    cut = onnx.ModelProto.FromString(model.SerializeToString())
+    extracted = onnx.ModelProto.FromString(model.SerializeToString())
     nodes = _ancestors(model, outputs)
     inputs = [each for each in model.graph.input if each.name in input_specs(model)]
     for field in ("node", "input", "output", "value_info"):
-        cut.graph.ClearField(field)
-    cut.graph.node.extend(nodes)
-    cut.graph.input.extend(inputs)
-    cut.graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs)
-    cut.ir_version = max(cut.ir_version, 4)  # Before that, weights had to be listed as inputs.
-    return cut
+        extracted.graph.ClearField(field)
+    extracted.graph.node.extend(nodes)
+    extracted.graph.input.extend(inputs)
+    extracted.graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs)
+    extracted.ir_version = max(
+        extracted.ir_version, 4
+    )  # Before that, weights had to be listed as inputs.
+    return extracted
 
 
 def _ancestors(model: onnx.ModelProto, outputs: Sequence[str]) -> list[onnx.NodeProto]:

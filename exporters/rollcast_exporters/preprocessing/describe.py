@@ -102,7 +102,7 @@ def check_recipe(context: ExportContext, recipe: Recipe, snapshot: Snapshot) -> 
 
 
 def without_reward_normalization(context: ExportContext, snapshot: Snapshot) -> Snapshot:
-    """Like VecNormalize's `norm_reward`, Gymnasium's wrapper serves only the learning."""
+    """The snapshot without NormalizeReward, which only training needs."""
     kept = tuple(each for each in snapshot.wrappers if each.entry_point != _NORMALIZE_REWARD)
     if kept != snapshot.wrappers:
         context.note("NormalizeReward only shaped training, so it is left out. Returns are raw.")
@@ -187,7 +187,7 @@ def _copy_attributes(snapshot: Snapshot, fresh: Snapshot, env: Env) -> list[str]
 
 
 def _compare_play(context: ExportContext, first: Env, second: Env, other: Env, reason: str) -> None:
-    """`other` must play as `first` does, if its twin `second` does."""
+    """Raise `NoRecipeError` if `other` plays unlike `first`, and `second` plays like it."""
     if first.observation_space != other.observation_space:
         raise NoRecipeError("it comes out with another observation space")
     if first.action_space != other.action_space:
@@ -221,14 +221,14 @@ def _play(env: Env) -> list[Any]:
 
 
 def _seed_globals() -> None:
-    """Some environments draw from these. The export puts them back afterwards."""
+    """Seed the global generators, which some environments use. The export restores them."""
     random.seed(0)
     np.random.seed(0)  # noqa: NPY002
 
 
 @contextmanager
 def _as_no_recipe() -> Iterator[None]:
-    """Environments are anybody's code, and a failure to rebuild one does not stop the export."""
+    """Turn any failure of the user's environment into `NoRecipeError`, so the export goes on."""
     try:
         yield
     except NoRecipeError:

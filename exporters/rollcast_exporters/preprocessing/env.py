@@ -206,7 +206,7 @@ def _unresolved(context: ExportContext, recipe: Recipe, env_id: str | None) -> R
 
 
 def _with_user_settings(context: ExportContext, recipe: Recipe) -> Recipe:
-    """The step limit, and `env.NAME=VALUE` for the environment's own arguments."""
+    """The recipe with the settings `max_steps` and `env.NAME` applied."""
     arguments = dict(recipe.arguments)
     for key in context.overrides:
         if key.startswith("env."):
@@ -232,14 +232,17 @@ def _why_not_played(env_id: str | None, error: RollcastError) -> str:
     if env_id is None:
         return "The checkpoint names no environment. The policy serves; to render it, give --env."
     if isinstance(error, UnknownEnvironmentError):
-        return f"{env_id} is not installed here. The policy serves; it renders where that is."
+        return f"{env_id} is not installed here. The policy serves; to render it, install that."
     return str(error)
 
 
 def _contact_forces(
     context: ExportContext, trained_on: str, recipe: Recipe
 ) -> tuple[Recipe, tuple[Transform, ...]]:
-    """mujoco-py 2 reported every contact force as zero, so agents never learned to read them."""
+    """The recipe and steps for an Ant or Humanoid agent that was trained under mujoco-py 2.
+
+    It reported every contact force as zero, so agents never learned to read them.
+    """
     old = re.fullmatch(r"(Ant|Humanoid|HumanoidStandup)-v[123]", trained_on)
     if not old or recipe.id != f"{old[1]}-v4":
         return recipe, ()

@@ -1,4 +1,4 @@
-"""The engine's entry point, and the part of it that infers the recipe."""
+"""The entry point for inferring preprocessing, and the inference of the recipe."""
 
 from dataclasses import replace
 
@@ -17,7 +17,6 @@ from rollcast_exporters.preprocessing.env import (
     guess_env_id,
     resolve_env,
 )
-from rollcast_exporters.preprocessing.given import given_steps, with_given_steps
 from rollcast_exporters.preprocessing.pipeline import infer_pipeline
 from rollcast_exporters.preprocessing.spec import (
     ImageInput,
@@ -26,18 +25,19 @@ from rollcast_exporters.preprocessing.spec import (
     VectorInput,
 )
 from rollcast_exporters.preprocessing.statistics import load_statistics
+from rollcast_exporters.preprocessing.user_pipeline import user_steps, with_user_steps
 
 
 def infer_preprocessing(context: ExportContext, setup: TrainingSetup) -> ObservationSetup:
     """Complete what an importer knows with the environment's sizes and the user's settings."""
     statistics = load_statistics(context, setup.normalization)
-    given = given_steps(context)
+    given = user_steps(context)
     recipe, frame_steps = _infer_recipe(context, setup)
     env = resolve_env(context, recipe)
     if given is None:
         env = replace(env, steps=env.steps + frame_steps)
     else:
-        setup = with_given_steps(context, setup, env, given)
+        setup = with_user_steps(context, setup, env, given)
     return infer_pipeline(context, setup, env, statistics)
 
 
@@ -72,7 +72,7 @@ def _infer_recipe(
 def _with_env_skip(
     context: ExportContext, setup: TrainingSetup, recipe: Recipe, wrapper_skip: int
 ) -> Recipe:
-    """An id that skips frames itself goes on doing so, under the wrapper's own skip."""
+    """The recipe with the id's own frame skip, which applies under the wrapper's skip."""
     # An id in the file's name is only a guess, so --env comes before it.
     trained_on = setup.recipe.id or context.env or recipe.id or ""
     skip = id_settings(trained_on).get("frameskip", 1)
@@ -82,7 +82,7 @@ def _with_env_skip(
     if not (setup.recipe.id and setup.atari_wrapper):
         frames = skip * wrapper_skip if isinstance(skip, int) else "several times as many"
         reason = (
-            f"{trained_on} skips frames itself, so make_atari_env trains at {frames} frames a "
+            f"{trained_on} skips frames itself, so make_atari_env trains at {frames} frames per "
             f"decision; for {wrapper_skip}, as under AtariPreprocessing, set it to 1"
         )
         context.assume("env.frameskip", str(skip), reason)

@@ -26,7 +26,6 @@ from rollcast.policy.transforms import (
 from rollcast_client.types import OBSERVATION
 from rollcast_exporters.context import FRAMEWORK_DEFAULT, EnvNeededError, ExportContext
 from rollcast_exporters.preprocessing.env import EnvInfo
-from rollcast_exporters.preprocessing.given import EXAMPLE
 from rollcast_exporters.preprocessing.presets import ATARI_SCREEN
 from rollcast_exporters.preprocessing.spec import (
     ImageInput,
@@ -36,6 +35,7 @@ from rollcast_exporters.preprocessing.spec import (
     VectorInput,
 )
 from rollcast_exporters.preprocessing.statistics import Statistics
+from rollcast_exporters.preprocessing.user_pipeline import EXAMPLE
 
 Axis = Literal["first", "last"]
 Target = LeafSpace | VectorInput | ImageInput | None
@@ -165,7 +165,7 @@ class _PipelineBuilder:
         return Dict(spaces=spaces) if isinstance(read, Dict) else spaces[OBSERVATION]
 
     def _infer_raw_space(self, key: str, target: LeafSpace) -> LeafSpace:
-        """What the game must emit, where its environment is not here to ask."""
+        """The space that the game must emit, for an environment that is not installed."""
         timed = self.time_input is not None and key == OBSERVATION
         if self.env.recipe.atari:
             return ATARI_SCREEN
@@ -184,7 +184,7 @@ class _PipelineBuilder:
         return Box.between(low, high, target.dtype)
 
     def _infer_from_sizes(self, frame: tuple[int, ...], statistics: Statistics | None) -> None:
-        """A multiple of the frame's size is a frame stack. One number to spare may be the time."""
+        """Infer a frame stack from a multiple of the size, and the time from one extra number."""
         context, target, size = self.context, self.target, prod(frame)
         if isinstance(target, ImageInput):
             channels = frame[0] if _has_channels_first(frame) else prod(frame[2:])
@@ -227,7 +227,7 @@ class _PipelineBuilder:
         return TimeFeature(horizon=self.context.assume("time_horizon", horizon, reason))
 
     def _padding(self, target: Target, has_own_axis: bool) -> Padding:
-        """Gymnasium's stack repeats the first observation, and a vector wrapper's holds zeros."""
+        """The stack's padding: Gymnasium repeats the first observation, and a VecEnv has zeros."""
         known, reason = self.setup.stack_padding, FRAMEWORK_DEFAULT
         default: Padding = target.padding if isinstance(target, ImageInput) else "zeros"
         by_frame, by_element = _bounds_repeat(target, self.frames)
@@ -236,7 +236,7 @@ class _PipelineBuilder:
         elif by_element and not by_frame:
             known = known or "zeros"
         elif isinstance(target, Box):
-            reason = "VecFrameStack pads so; after FrameStackObservation, set it to repeat"
+            reason = "VecFrameStack pads with zeros; after FrameStackObservation, set it to repeat"
         if not known:
             self.context.assume("stack_padding", default, reason)
         return self.context.setting("stack_padding", known or default, choices=("zeros", "repeat"))

@@ -11,7 +11,7 @@ FRAME_SIZE = 84
 GRAY_FRAME = (Grayscale(), Resize(height=84, width=84))
 
 _DEEPMIND = {"noops": (1, 30), "frame_skip": 4, "pool": True, "fire": True}
-_OF_2017 = AtariConfig.model_validate(_DEEPMIND | {"after_lost_life": "restart_at_once"})
+_CONFIG_2017 = AtariConfig.model_validate(_DEEPMIND | {"after_lost_life": "restart_at_once"})
 _FLOAT_GRAY = Grayscale(weights=(0.299, 0.587, 0.114), precision="float32")
 _BILINEAR = Resize(height=84, width=84, method="bilinear")
 _RETRO_BUTTONS = 12
@@ -25,7 +25,7 @@ class AtariPreset(NamedTuple):
     steps: tuple[Transform, ...]
     """From one RGB screen to one frame of height, width and channel, before any stacking."""
     id_suffix: str = "NoFrameskip-v4"
-    """What makes an environment id of a game's name."""
+    """What is added to a game's name to make its environment id."""
     keeps_env_skip: bool = False
     """Whether an id that skips frames itself goes on doing so, under the preset's own skip."""
 
@@ -35,10 +35,12 @@ ATARI_PRESETS = {
         AtariConfig.model_validate(_DEEPMIND | {"after_lost_life": "restart"}), GRAY_FRAME
     ),
     "baselines-2017": AtariPreset(
-        _OF_2017, (_FLOAT_GRAY, Resize(height=84, width=84, method="pillow_bilinear"), ToUint8())
+        _CONFIG_2017,
+        (_FLOAT_GRAY, Resize(height=84, width=84, method="pillow_bilinear"), ToUint8()),
     ),
     "baselines-2017-dqn": AtariPreset(
-        _OF_2017, (_FLOAT_GRAY, Resize(height=110, width=84), Crop(top=18, bottom=102), ToUint8())
+        _CONFIG_2017,
+        (_FLOAT_GRAY, Resize(height=110, width=84), Crop(top=18, bottom=102), ToUint8()),
     ),
     "tensorpack": AtariPreset(
         AtariConfig.model_validate(_DEEPMIND | {"noops": (0, 29), "max_frames": 60_000}),
@@ -53,7 +55,7 @@ def atari_wrapper(
     frame_skip: int = 4,
     screen_size: int = FRAME_SIZE,
     terminal_on_life_loss: bool = True,
-    clip_reward: bool = True,
+    clip_reward: bool = True,  # A run's config may give it, but returns are always raw.
     action_repeat_probability: float = 0.0,
 ) -> AtariPreset:
     """The preset that Stable-Baselines3's `AtariWrapper` is, given the same arguments."""
@@ -70,7 +72,7 @@ def atari_wrapper(
 
 
 def retro_recipe(env_id: str | None, actions: int | None) -> Recipe:
-    """The usual wrappers of stable-retro, for a network with so many actions."""
+    """The usual recipe for stable-retro, for a network with `actions` outputs."""
     return Recipe(
         id=env_id,
         arguments={"actions": "filtered" if actions in (None, _RETRO_BUTTONS) else "discrete"},

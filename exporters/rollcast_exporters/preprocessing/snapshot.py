@@ -38,9 +38,9 @@ class Layer(NamedTuple):
     entry_point: str
     """Its class, as `module:Class`."""
     arguments: dict[str, JsonValue]
-    """Those that differ from the defaults."""
+    """The arguments that differ from the defaults."""
     attributes: dict[str, bytes]
-    """Those that hold plain data, pickled so that they can be compared."""
+    """The attributes that hold plain data, pickled so that they can be compared."""
     problem: str = ""
     """Why a recipe cannot name it."""
     is_inferred: bool = False
@@ -64,6 +64,7 @@ class Snapshot(NamedTuple):
 
 
 def take_snapshot(env: Env) -> Snapshot:
+    """Record the id, the arguments and the attributes of an environment and its wrappers."""
     base, *wrappers = layers_of(env)
     env_id = base.spec.id if base.spec else None
     return Snapshot(env_id, _base_layer(base), tuple(map(_layer, wrappers)))

@@ -1,4 +1,4 @@
-"""What an importer tells the engine about training, and what the engine answers."""
+"""The arguments and the result of `infer_preprocessing`."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -66,7 +66,7 @@ class TrainingSetup:
     normalization: Normalization = field(default_factory=Normalization)
     frame_stack: int = 1
     stack_padding: Padding | None = None
-    """None if it has to be assumed."""
+    """What fills the stack when an episode starts, or None if that has to be assumed."""
     final_steps: Sequence[Transform] = ()
     """What the framework does to `network_input` before the first layer."""
 

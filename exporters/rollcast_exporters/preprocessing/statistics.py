@@ -18,7 +18,7 @@ class Normalization:
     """What an importer knows about the normalisation of observations."""
 
     statistics: Normalize | Path | None = None
-    """Those that it found: in the checkpoint, or in a side file."""
+    """The statistics that it found in the checkpoint, or the side file that holds them."""
     used: bool | None = False
     """Whether training normalised. With None, statistics apply if there are any."""
     assumption: str = "the checkpoint holds no statistics"

@@ -9,17 +9,17 @@ from rollcast_exporters.formats.tf_bundle import latest_bundle
 from rollcast_exporters.frameworks.baselines import actor_critic, deepq, legacy_list, ppo1
 from rollcast_exporters.importer import ImportedPolicy, Importer
 
-_KINDS = (deepq, actor_critic, ppo1, legacy_list)
+_FAMILIES = (deepq, actor_critic, ppo1, legacy_list)
 _SUBFOLDER = "checkpoints"
 
 
 def _detect(checkpoint: Checkpoint) -> bool:
-    return any(kind.detect(checkpoint) for kind in _KINDS)
+    return any(family.detect(checkpoint) for family in _FAMILIES)
 
 
 def _read(context: ExportContext) -> ImportedPolicy:
-    kind = next(kind for kind in _KINDS if kind.detect(context.checkpoint))
-    return cast(ImportedPolicy, kind.read(context))
+    family = next(family for family in _FAMILIES if family.detect(context.checkpoint))
+    return cast(ImportedPolicy, family.read(context))
 
 
 def _claim_folder(folder: Path, checkpoints: list[Path]) -> Path | None:

@@ -30,7 +30,7 @@ _LSTM_LEAVES = ("wx", "gx", "bx", "wh", "gh", "bh", "b", "gc", "bc")
 
 
 class _Acer(ActorCritic):
-    """Its critic gives a value per action, and the state's value is their expectation."""
+    """ACER's network, whose state value is the expectation of its critic's Q values."""
 
     def forward(self, inputs: Tensors, state: Tensor | None) -> Tensors:
         outputs = super().forward(inputs, state)

@@ -28,7 +28,7 @@ class Body(NamedTuple):
     module: nn.Module
     takes_images: bool
     inputs: int
-    """Channels, or numbers; 0 if there are no layers to tell."""
+    """The image's channels or the vector's width; 0 if there are no layers."""
 
 
 def read_body(weights: Weights, context: ExportContext) -> Body:

@@ -1,4 +1,4 @@
-"""a2c, acktr and ppo2 from before August 2018: a list of arrays, in the order of their making."""
+"""a2c, acktr and ppo2 from before August 2018: a list of arrays, in order of creation."""
 
 import numpy as np
 from torch import nn

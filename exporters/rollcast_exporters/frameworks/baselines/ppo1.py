@@ -43,7 +43,7 @@ def read(context: ExportContext) -> ImportedPolicy:
 
 
 def _policy(saved: Weights) -> Weights:
-    """In 2017 the scopes were only prefixes, as in `polfc1`."""
+    """The policy's weights, with the prefixes of 2017 (`polfc1`) turned into scopes (`pol/fc1`)."""
     return saved.scope("pi/").renamed(lambda name: re.sub(r"^(pol|vf)(?=fc|final)", r"\1/", name))
 
 

@@ -4,12 +4,12 @@ from pathlib import Path
 
 from rollcast_exporters.checkpoint import TORCHSCRIPT, Checkpoint
 from rollcast_exporters.frameworks.generic.contents import read_checkpoint
-from rollcast_exporters.frameworks.generic.known import Known
+from rollcast_exporters.frameworks.generic.hints import NetworkHints
 from rollcast_exporters.frameworks.generic.network import pixel_scaling, read_network
 from rollcast_exporters.frameworks.generic.saved_tables import find_tables
 from rollcast_exporters.importer import Importer
 
-__all__ = ["IMPORTER", "Known", "pixel_scaling", "read_network"]
+__all__ = ["IMPORTER", "NetworkHints", "pixel_scaling", "read_network"]
 
 
 def _detect(checkpoint: Checkpoint) -> bool:

@@ -9,10 +9,10 @@ from rollcast.errors import InvalidInputError
 from rollcast.policy.spaces import Box
 from rollcast_client.types import Array
 from rollcast_exporters.context import ExportContext
-from rollcast_exporters.frameworks.generic.blocks import pick
+from rollcast_exporters.frameworks.generic.blocks import choose_from
 from rollcast_exporters.frameworks.generic.saved_tables import Table, find_tables
 
-# From an axis's limits and its number of bins, the edges between the bins.
+# Each gives the edges between an axis's bins, from its limits and its number of bins.
 _BINNINGS: dict[str, Callable[[float, float, int], Array]] = {
     "floor": lambda low, high, n: np.linspace(low, high, n + 1)[1:-1],
     "round": lambda low, high, n: np.linspace(low, high, 2 * n - 1)[1::2],
@@ -55,9 +55,9 @@ def bin_edges(
                 f"are {list(sizes)}."
             )
     if saved:
-        return dict(zip(axes, _between_bins(context, _rows(saved), sizes), strict=True))
+        return dict(zip(axes, _inner_edges(context, _rows(saved), sizes), strict=True))
     reason = "a table does not record how observations were put into bins"
-    binning = _BINNINGS[pick(context, "binning", None, list(_BINNINGS), reason)]
+    binning = _BINNINGS[choose_from(context, "binning", None, list(_BINNINGS), reason)]
     limits = _limits(context, space, env_id)
     return {axis: binning(*limits[axis], n) for axis, n in zip(axes, sizes, strict=True)}
 
@@ -79,7 +79,7 @@ def _rows(arrays: Mapping[str, Array]) -> list[Array]:
     return [row for array in arrays.values() for row in np.atleast_2d(array)]
 
 
-def _between_bins(context: ExportContext, edges: list[Array], sizes: Sequence[int]) -> list[Array]:
+def _inner_edges(context: ExportContext, edges: list[Array], sizes: Sequence[int]) -> list[Array]:
     """Saved edges without the outer ones, which separate no two bins."""
     inner = []
     for row, size in zip(edges, sizes, strict=True):
@@ -87,7 +87,7 @@ def _between_bins(context: ExportContext, edges: list[Array], sizes: Sequence[in
         if len(row) == size:
             reason = "the saved edges do not say whether 1 was taken from each index"
             choices = ("digitize_minus_one", "digitize")
-            start = int(pick(context, "binning", None, choices, reason) == choices[0])
+            start = int(choose_from(context, "binning", None, choices, reason) == choices[0])
         inner.append(row[start : start + size - 1])
     return inner
 

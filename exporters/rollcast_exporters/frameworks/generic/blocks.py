@@ -10,51 +10,51 @@ from torch import nn
 from rollcast.errors import InvalidInputError
 from rollcast_exporters.context import ExportContext
 from rollcast_exporters.frameworks.generic.convolutions import convolutions
-from rollcast_exporters.frameworks.generic.known import Known
+from rollcast_exporters.frameworks.generic.hints import NetworkHints
 from rollcast_exporters.frameworks.generic.saved_layers import (
     SavedLayer,
     UnknownNetworkError,
-    joined,
+    layer_names,
 )
-from rollcast_exporters.frameworks.generic.wiring import Branch, Chain, Wiring, place
+from rollcast_exporters.frameworks.generic.wiring import Branch, Chain, Wiring, place_layers
 from rollcast_exporters.nn import layers
 from rollcast_exporters.nn.weights import Weights
 
 _ACTIVATIONS = ("relu", "tanh", "leaky_relu", "elu")
 _NORM_ORDERS = ("before_activation", "after_activation")
-_SCALES = ("prelu", "rms_norm", "layer_norm")
+_SCALE_KINDS = ("prelu", "rms_norm", "layer_norm")
 _TORCH_EPSILON = 1e-5
 
 
-def pick(
-    context: ExportContext, key: str, known: str | None, candidates: Sequence[str], reason: str
+def choose_from(
+    context: ExportContext, key: str, recorded: str | None, candidates: Sequence[str], reason: str
 ) -> str:
-    """One of `candidates`: the user's, or else the known one, or else the one that plays best."""
-    value = known or context.choose(key, candidates, reason)
+    """One of `candidates`: the user's, or else `recorded`, or else the one that plays best."""
+    value = recorded or context.choose(key, candidates, reason)
     return context.setting(key, value, choices=candidates)
 
 
 class Blocks:
-    """Builds the chains of one wiring. A block is a layer and all up to the next layer."""
+    """A builder of one wiring's blocks. A block is a layer with its norm and activation."""
 
     def __init__(
         self,
         context: ExportContext,
         weights: Weights,
-        known: Known,
+        hints: NetworkHints,
         saved: Sequence[SavedLayer],
         wiring: Wiring,
         shape: tuple[int, ...],
     ) -> None:
         """`shape` is that of one input of the network."""
-        self._context, self._weights, self._known = context, weights, known
+        self._context, self._weights, self._hints = context, weights, hints
         self._saved, self._wiring, self._shape = saved, wiring, shape
 
     def path(self) -> list[nn.Module]:
         """One block for each layer from the observation to the action."""
         blocks = self._build(self._wiring.path, 0, ("shared", "actor", "advantage", "mean"))
         if blocks is None:
-            extras = joined(layer for layer in self._saved if not layer.is_matrix)
+            extras = layer_names(layer for layer in self._saved if not layer.is_matrix)
             raise UnknownNetworkError(f"names and shapes do not say where {extras} belong")
         return blocks
 
@@ -74,7 +74,7 @@ class Blocks:
 
         def placed(key: str, group: list[SavedLayer], first: int) -> dict[int, SavedLayer] | None:
             in_order = [layer for layer in self._saved if layer.is_matrix or layer in group]
-            return place(self._context, key + suffix, in_order, own, first=first)
+            return place_layers(self._context, key + suffix, in_order, own, first=first)
 
         norms = placed("norms_after", [layer for layer in extras if layer not in slopes], 0)
         prelus = placed("prelus_after", slopes, 1)
@@ -83,7 +83,7 @@ class Blocks:
         matrices = {}
         if own[0].kind == "conv":
             size = self._shape[1:]
-            matrices = convolutions(self._context, self._weights, self._known, chain, size)
+            matrices = convolutions(self._context, self._weights, self._hints, chain, size)
         blocks: list[nn.Module] = []
         for slot, layer in enumerate(own, 1):
             block = nn.Sequential()
@@ -97,7 +97,7 @@ class Blocks:
             elif slot in norms:
                 block.append(self._norm(norms[slot], images=False))
             if layer.kind == "conv" and own[slot].kind == "linear":
-                if self._known.channels_last:
+                if self._hints.channels_last:
                     block.append(layers.Lambda(lambda x: x.permute(0, 2, 3, 1)))
                 block.append(nn.Flatten())
             blocks.append(block)
@@ -107,14 +107,17 @@ class Blocks:
         self, layer: SavedLayer, norm: SavedLayer | None, prelu: SavedLayer | None, depth: int
     ) -> nn.Sequential:
         """What follows a hidden layer, which is the `depth`th from the observation."""
-        known = self._known.activations
-        early, late = known.get(layer.name), known.get(norm.name) if norm else None
+        named = self._hints.activations
+        before_norm = named.get(layer.name)
+        after_norm = named.get(norm.name) if norm else None
         if slopes := prelu or self._shared_prelu:
             activation: nn.Module = layers.prelu(self._weights[f"{slopes.name}.weight"])
         else:
-            recorded = early if early not in (None, "identity") or not norm else late
+            recorded = (
+                before_norm if before_norm not in (None, "identity") or not norm else after_norm
+            )
             is_overridden = "activation" in self._context.overrides
-            if early == late == "identity" or (recorded and not is_overridden):
+            if before_norm == after_norm == "identity" or (recorded and not is_overridden):
                 name = recorded or "identity"
             else:
                 name = self._activations[min(depth, len(self._activations)) - 1]
@@ -122,39 +125,42 @@ class Blocks:
         if norm is None:
             return nn.Sequential(activation)
         module = self._norm(norm, images=layer.kind == "conv")
-        if early not in (None, "identity") and late not in (None, "identity"):
-            return nn.Sequential(activation, module, layers.activation_named(str(late))())
+        if before_norm not in (None, "identity") and after_norm not in (None, "identity"):
+            return nn.Sequential(activation, module, layers.activation_named(str(after_norm))())
         order = None
-        if early not in (None, "identity") or (prelu and _is_next(layer, prelu)):
+        if before_norm not in (None, "identity") or (prelu and _are_adjacent(layer, prelu)):
             order = "after_activation"
-        elif early or _is_next(layer, norm):
+        elif before_norm or _are_adjacent(layer, norm):
             order = "before_activation"
         reason = "weights do not record whether a norm or its activation comes first"
-        if pick(self._context, "norm_order", order, _NORM_ORDERS, reason) == "after_activation":
+        if (
+            choose_from(self._context, "norm_order", order, _NORM_ORDERS, reason)
+            == "after_activation"
+        ):
             return nn.Sequential(activation, module)
         return nn.Sequential(module, activation)
 
     @cached_property
     def _activations(self) -> list[str]:
-        """One for all hidden layers, or one for each if the setting lists them."""
-        known, wiring = self._known, self._wiring
-        if known.activation:
-            return self._context.setting("activation", known.activation).split(",")
+        """The names of the activations: one for all hidden layers, or one for each."""
+        hints, wiring = self._hints, self._wiring
+        if hints.activation:
+            return self._context.setting("activation", hints.activation).split(",")
         # PPO with a separate critic or a fixed deviation descends from code that used tanh.
         has_own_critic = wiring.value and not wiring.value.fork and not wiring.spread
-        likeliest = known.likely_activation or ("tanh" if has_own_critic else "relu")
-        rare = ("sigmoid", "identity") if known.may_be_linear else ()
+        likeliest = hints.likely_activation or ("tanh" if has_own_critic else "relu")
+        rare = ("sigmoid", "identity") if hints.may_be_linear else ()
         candidates = list(dict.fromkeys((likeliest, *_ACTIVATIONS, *rare)))
         names = self._context.choose("activation", candidates, "weights do not record it")
         if names.count(",") not in (0, len(wiring.path) - 2):
             raise InvalidInputError(
-                f"--set activation takes one name, or one for each of {joined(wiring.path[:-1])}."
+                f"--set activation takes one name, or one for each of {layer_names(wiring.path[:-1])}."
             )
         return names.split(",")
 
     @cached_property
     def _shared_prelu(self) -> SavedLayer | None:
-        """A lone PReLU without a number in its name serves every layer."""
+        """The PReLU that all layers share, which is a lone one without a number in its name."""
         scales = [layer for layer in self._saved if layer.kind == "scale"]
         is_lone = len(scales) == 1 and scales[0].inputs == 1 and not scales[0].numbers
         return scales[0] if is_lone else None
@@ -167,15 +173,15 @@ class Blocks:
         if (
             layer.inputs == 1
             or "relu" in name
-            or self._known.activations.get(layer.name) == "prelu"
+            or self._hints.activations.get(layer.name) == "prelu"
         ):
             return "prelu"
-        kinds = _SCALES[1:] if re.search("norm|ln|rms", name) else _SCALES
+        kinds = _SCALE_KINDS[1:] if re.search("norm|ln|rms", name) else _SCALE_KINDS
         reason = f"{layer.name} has one vector and no bias, as all of these do"
-        return pick(self._context, "vector_layers", None, kinds, reason)
+        return choose_from(self._context, "vector_layers", None, kinds, reason)
 
     def _norm(self, norm: SavedLayer, *, images: bool) -> nn.Module:
-        weights, epsilon = self._weights.scope(f"{norm.name}."), self._known.epsilons.get(norm.name)
+        weights, epsilon = self._weights.scope(f"{norm.name}."), self._hints.epsilons.get(norm.name)
         scale = weights.get("weight", np.ones(norm.inputs))
         shift = weights.get("bias", np.zeros(norm.inputs))
         if norm.kind == "batch_norm":
@@ -193,7 +199,7 @@ class Blocks:
         return layers.layer_norm(scale, shift, epsilon=epsilon or _TORCH_EPSILON)
 
 
-def _is_next(layer: SavedLayer, following: SavedLayer) -> bool:
+def _are_adjacent(layer: SavedLayer, following: SavedLayer) -> bool:
     """Whether nothing lies between two layers of a Sequential."""
     holder, dot, index = layer.name.rpartition(".")
     return index.isdecimal() and following.name == f"{holder}{dot}{int(index) + 1}"

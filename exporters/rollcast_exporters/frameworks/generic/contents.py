@@ -12,11 +12,11 @@ from rollcast.errors import InvalidInputError
 from rollcast_exporters.context import ExportContext
 from rollcast_exporters.formats.placeholder import attributes, origin_of
 from rollcast_exporters.frameworks.generic.heads import fits
-from rollcast_exporters.frameworks.generic.known import Known
+from rollcast_exporters.frameworks.generic.hints import NetworkHints
 from rollcast_exporters.frameworks.generic.network import observation_width, plain_env, read_network
-from rollcast_exporters.frameworks.generic.pickled import recorded_in
+from rollcast_exporters.frameworks.generic.pickled import hints_from
 from rollcast_exporters.frameworks.generic.plain_arrays import with_torch_names
-from rollcast_exporters.frameworks.generic.refusal import refuse
+from rollcast_exporters.frameworks.generic.refusal import unknown_network_error
 from rollcast_exporters.frameworks.generic.saved_layers import (
     SavedLayer,
     UnknownNetworkError,
@@ -33,8 +33,8 @@ from rollcast_exporters.frameworks.generic.wiring import MAX_CANDIDATES, wirings
 from rollcast_exporters.importer import ImportedPolicy
 from rollcast_exporters.nn.weights import Weights, listed
 
-_TARGET = re.compile(r"\w*target\w*|tgt|targ|tar|old")
-_TRAINING = re.compile(
+_TARGET_WORDS = re.compile(r"\w*target\w*|tgt|targ|tar|old")
+_TRAINING_LOG_WORDS = re.compile(
     r"(score|reward|return|episode|epoch|step|timestep|frame|iteration|iter|duration|ret|rew)s?"
     r"|loss(es)?|epsilon|eps|rng|seed|memory|replay|buffer|history|noise|probs|lr|saved"
     r"|scheduler|gamma|temperature|entropy"
@@ -47,33 +47,37 @@ def read_checkpoint(context: ExportContext) -> ImportedPolicy:
     """The policy in a file of state dicts, pickled modules, plain arrays or tables."""
     nodes = dict(_walk(context.checkpoint.content, "", set()))
     optimisers = [path for path, node in nodes.items() if _is_optimiser(node)]
-    weights = context.weights.without(_within(context.weights, optimisers))
+    weights = context.weights.without(_names_under(context.weights, optimisers))
     if _matrices(weights):
         weights = _without_copies(_one_network(context, weights))
-        known = _recorded(context, weights, nodes)
+        hints = _hints_from_modules(context, weights, nodes)
         networks = [path for path, node in nodes.items() if _is_state_dict(node)]
     elif table := read_table(context):
         return table
     else:
-        arrays, known = with_torch_names(context)
+        arrays, hints = with_torch_names(context)
         weights = _one_network(context, context.track(arrays))
         networks = [""]  # Any array may belong to the network.
-    policy = read_network(context, weights, known)
+    policy = read_network(context, weights, hints)
     _ignore_logs(context, weights, networks)
     if unread := weights.unread:
-        raise refuse(context, weights, f"{listed(unread, _MAX_LISTED)} fit no layer that it knows")
+        raise unknown_network_error(
+            context, weights, f"{listed(unread, _MAX_LISTED)} fit no layer that it knows"
+        )
     return policy
 
 
-def _recorded(context: ExportContext, weights: Weights, nodes: dict[str, Any]) -> Known:
-    """What the pickled modules that hold `weights` record."""
+def _hints_from_modules(
+    context: ExportContext, weights: Weights, nodes: dict[str, Any]
+) -> NetworkHints:
+    """The hints that the pickled modules which hold `weights` record."""
     owners = {name.rpartition(".")[0] for name in weights}
     held = {path: node for path, node in nodes.items() if "_modules" in attributes(node)}
-    roots = [path for path in held if path in owners or _within(owners, [path])]
+    roots = [path for path in held if path in owners or _names_under(owners, [path])]
     try:
-        return recorded_in({path: node for path, node in held.items() if _is_beside(path, roots)})
+        return hints_from({path: node for path, node in held.items() if _is_in_use(path, roots)})
     except UnknownNetworkError as error:
-        raise refuse(context, weights, str(error)) from None
+        raise unknown_network_error(context, weights, str(error)) from None
 
 
 def _walk(node: Any, path: str, seen: set[int]) -> Iterator[tuple[str, Any]]:
@@ -108,12 +112,12 @@ def _is_state_dict(node: Any) -> bool:
     )
 
 
-def _within(names: Iterable[str], paths: Iterable[str]) -> list[str]:
+def _names_under(names: Iterable[str], paths: Iterable[str]) -> list[str]:
     prefixes = tuple(f"{path}." if path else "" for path in paths)
     return [name for name in names if name.startswith(prefixes)]
 
 
-def _is_beside(path: str, roots: list[str]) -> bool:
+def _is_in_use(path: str, roots: list[str]) -> bool:
     """Whether a module has tensors that are in use, or is a child of one that has."""
     return path in roots or path.rpartition(".")[0] in roots
 
@@ -125,8 +129,8 @@ def _matrices(weights: Weights) -> list[SavedLayer]:
 def _one_network(context: ExportContext, weights: Weights) -> Weights:
     """The weights without target networks, and without other policies if there are several."""
     if named := context.setting("state_dict", ""):
-        return _only(weights, named)
-    targets = {name for name in weights if any(map(_TARGET.fullmatch, words(name)))}
+        return _select_state_dict(weights, named)
+    targets = {name for name in weights if any(map(_TARGET_WORDS.fullmatch, words(name)))}
     if any(f"{layer.name}.weight" not in targets for layer in _matrices(weights)):
         weights = weights.without(targets)
     matrices = _matrices(weights)
@@ -147,8 +151,10 @@ def _one_network(context: ExportContext, weights: Weights) -> Weights:
         return weights
     reason = "it is the only network in the file that fits"
     if len(names) == 1:
-        return _only(weights, context.assume("state_dict", names[0], reason))
-    return _only(weights, context.choose("state_dict", names, "the file holds several that fit"))
+        return _select_state_dict(weights, context.assume("state_dict", names[0], reason))
+    return _select_state_dict(
+        weights, context.choose("state_dict", names, "the file holds several that fit")
+    )
 
 
 def _is_policy(context: ExportContext, weights: Weights, path: str) -> bool:
@@ -162,21 +168,21 @@ def _is_policy(context: ExportContext, weights: Weights, path: str) -> bool:
     return False
 
 
-def _only(weights: Weights, path: str) -> Weights:
+def _select_state_dict(weights: Weights, path: str) -> Weights:
     """One state dict, and the tensors outside it that belong to no other network."""
     layers = find_layers(without_noise(weights))
-    own = set(_within(weights, [path]))
+    own = set(_names_under(weights, [path]))
     if not own:
         holders = dict.fromkeys(layer.name.partition(".")[0] for layer in layers)
         paths = listed(list(holders), _MAX_LISTED)
         raise InvalidInputError(f"--set state_dict takes a path such as {paths}.")
     depth = path.count(".") + 1
     others = {".".join(layer.name.split(".")[:depth]) for layer in layers} - {path}
-    return weights.without(set(_within(weights, others)) - own)
+    return weights.without(set(_names_under(weights, others)) - own)
 
 
 def _without_copies(weights: Weights) -> Weights:
-    """A layer that is both an attribute and part of a Sequential is saved under both names."""
+    """The weights without second copies of layers that are both attributes and in a Sequential."""
     layers = [each for each in _matrices(weights) if f"{each.name}.weight" in weights]
     copies = [
         layer
@@ -196,14 +202,17 @@ def _ignore_logs(context: ExportContext, weights: Weights, state_dicts: list[str
 
     What has the size of an observation could be a normaliser, so only its name can excuse it.
     """
-    inside, matrices = set(_within(weights, state_dicts)), _matrices(weights)
+    inside, matrices = set(_names_under(weights, state_dicts)), _matrices(weights)
     widths = {layer.inputs for layer in (matrices[0], *first_layers(matrices))}
     logs = [
         name
         for name in weights.unread
         if (name not in inside and prod(weights.shape(name)) not in widths)
         or ("alpha" in words(name) and prod(weights.shape(name)) == 1)
-        or (any(map(_TRAINING.fullmatch, words(name))) and not re.search("weight|bias", name))
+        or (
+            any(map(_TRAINING_LOG_WORDS.fullmatch, words(name)))
+            and not re.search("weight|bias", name)
+        )
     ]
     if logs:
         weights.without(logs)

@@ -9,7 +9,7 @@ from torch import nn
 
 from rollcast.errors import InvalidInputError
 from rollcast_exporters.context import ExportContext
-from rollcast_exporters.frameworks.generic.known import Known
+from rollcast_exporters.frameworks.generic.hints import NetworkHints
 from rollcast_exporters.frameworks.generic.saved_layers import UnknownNetworkError
 from rollcast_exporters.frameworks.generic.wiring import Chain
 from rollcast_exporters.nn.layers import conv, same_margin
@@ -41,7 +41,7 @@ class _Geometry(NamedTuple):
 
 
 def convolutions(
-    context: ExportContext, weights: Weights, known: Known, chain: Chain, size: Size
+    context: ExportContext, weights: Weights, hints: NetworkHints, chain: Chain, size: Size
 ) -> dict[str, nn.Module]:
     """The chain's convolutions by name, such that frames of `size` fill its first linear layer."""
     names = [layer.name for layer in chain if layer.kind == "conv"]
@@ -49,15 +49,15 @@ def convolutions(
         raise UnknownNetworkError("no linear layer follows its convolutions")
     kernels = [weights.shape(f"{name}.weight")[2:] for name in names]
     area = chain[len(names)].inputs // chain[len(names) - 1].outputs
-    if all(name in known.strides for name in names):
+    if all(name in hints.strides for name in names):
         found = [
-            _Geometry(kernel, known.strides[name], known.paddings.get(name, 0))
+            _Geometry(kernel, hints.strides[name], hints.paddings.get(name, 0))
             for name, kernel in zip(names, kernels, strict=True)
         ]
     else:
         found = _infer(context, kernels, size, area)
     if _area(found, size) != area:
-        raise _misfit(size)
+        raise _shape_error(size)
     modules: dict[str, nn.Module] = {}
     for name, geometry in zip(names, found, strict=True):
         layer = conv(weights[f"{name}.weight"], weights.get(f"{name}.bias"), stride=geometry.stride)
@@ -69,7 +69,7 @@ def convolutions(
 
 
 def _infer(context: ExportContext, kernels: list[Size], size: Size, area: int) -> list[_Geometry]:
-    """The setting `strides` is like 4,2,1, or 2:1,2:1 with the padding after each colon."""
+    """The geometries from the setting `strides`: 4,2,1, or 2:1,2:1 with padding after a colon."""
     usual = [_Geometry(kernel, max(kernel[0] // 2, 1), 0) for kernel in kernels]
     if "strides" in context.overrides or _area(usual, size) == area:
         text = context.assume("strides", _text(usual), "they are the usual ones, and they fit")
@@ -77,7 +77,7 @@ def _infer(context: ExportContext, kernels: list[Size], size: Size, area: int) -
         reason = "they give the size that the first linear layer takes, as pooling also might"
         text = context.choose("strides", [_text(each) for each in fitting], reason)
     else:
-        raise _misfit(size)
+        raise _shape_error(size)
     parts = [part.partition(":") for part in text.split(",")]
     if len(parts) != len(kernels) or not all(
         stride.isdecimal() and int(stride) and (padding or "0").isdecimal()
@@ -93,7 +93,7 @@ def _infer(context: ExportContext, kernels: list[Size], size: Size, area: int) -
 
 
 def _fitting(kernels: list[Size], size: Size, area: int) -> list[list[_Geometry]]:
-    """Those that give the area. Strides that never grow, without padding, are likeliest."""
+    """The geometries that give `area`, likeliest first. Strides never grow from layer to layer."""
     if len(kernels) > _MAX_INFERRED:
         return []
     choices = [range(min(kernel[0], _MAX_STRIDE), 0, -1) for kernel in kernels]
@@ -123,7 +123,7 @@ def _text(geometries: Sequence[_Geometry]) -> str:
     return ",".join(f"{each.stride}:{each.padding}".removesuffix(":0") for each in geometries)
 
 
-def _misfit(size: Size) -> UnknownNetworkError:
+def _shape_error(size: Size) -> UnknownNetworkError:
     return UnknownNetworkError(
         f"its convolutions do not turn frames of {size[0]} by {size[1]} into the size that its "
         "first linear layer takes; it may pool, or take other frames"

@@ -22,8 +22,8 @@ from rollcast_exporters.actions import (
     space_without_env,
 )
 from rollcast_exporters.context import ExportContext
-from rollcast_exporters.frameworks.generic.blocks import pick
-from rollcast_exporters.frameworks.generic.known import Known
+from rollcast_exporters.frameworks.generic.blocks import choose_from
+from rollcast_exporters.frameworks.generic.hints import NetworkHints
 from rollcast_exporters.frameworks.generic.saved_layers import UnknownNetworkError, role_of, words
 from rollcast_exporters.frameworks.generic.wiring import Wiring
 from rollcast_exporters.importer import ImportedPolicy, build_policy, epsilon_greedy
@@ -32,17 +32,17 @@ from rollcast_exporters.nn.networks import ActionGrid, ActorCritic, Distribution
 from rollcast_exporters.nn.weights import Weights
 from rollcast_exporters.preprocessing.spec import ObservationSetup
 
-_TINY = 1e-6
+_MIN_STD = 1e-6
 STD_FORMS: dict[str, Callable[[Tensor], Tensor]] = {
     "log": lambda x: x.clamp(-20, 2),
     "unclipped_log": lambda x: x,
-    "softplus": lambda x: (softplus(x) + _TINY).log(),
-    "plain": lambda x: x.clamp(min=_TINY).log(),
+    "softplus": lambda x: (softplus(x) + _MIN_STD).log(),
+    "plain": lambda x: x.clamp(min=_MIN_STD).log(),
     "log_variance": lambda x: x / 2,
-    "softplus_variance": lambda x: (softplus(x) + _TINY).log() / 2,
-    "variance": lambda x: x.clamp(min=_TINY).log() / 2,
+    "softplus_variance": lambda x: (softplus(x) + _MIN_STD).log() / 2,
+    "variance": lambda x: x.clamp(min=_MIN_STD).log() / 2,
 }
-"""From what a network gives to the logarithm of the standard deviation."""
+"""Functions from each form of a network's output to the log standard deviation."""
 
 _MIN_ATOMS = 8  # A smaller multiple of the actions is likelier to be the wrong environment.
 _SUPPORT = r"supports?|atoms|z|z_atoms"
@@ -67,20 +67,20 @@ def fits(width: int, space: ActionSpace) -> bool:
 
 
 class Heads:
-    """Completes a network with the meaning of its outputs."""
+    """A builder that completes a network by working out what its outputs mean."""
 
     def __init__(
         self,
         context: ExportContext,
         weights: Weights,
-        known: Known,
+        hints: NetworkHints,
         wiring: Wiring,
         observations: ObservationSetup,
     ) -> None:
-        self._context, self._weights, self._known = context, weights, known
+        self._context, self._weights, self._hints = context, weights, hints
         self._wiring, self._observations = wiring, observations
         self._width = wiring.path[-1].outputs
-        self._final = known.activations.get(wiring.path[-1].name)
+        self._final = hints.activations.get(wiring.path[-1].name)
         self._words = {word for layer in wiring.path for word in words(layer.name)}
 
     def policy(self, parts: Parts) -> ImportedPolicy:
@@ -108,7 +108,11 @@ class Heads:
 
     def _one_logit(self, parts: Parts, space: Discrete) -> ImportedPolicy:
         reason = "weights do not record which action a positive output stands for"
-        sign = 1 if pick(self._context, "positive_action", None, ("1", "0"), reason) == "1" else -1
+        sign = (
+            1
+            if choose_from(self._context, "positive_action", None, ("1", "0"), reason) == "1"
+            else -1
+        )
         actor = nn.Sequential(
             parts.actor, layers.Lambda(lambda x: layers.bernoulli_as_pairs(sign * x))
         )
@@ -138,13 +142,13 @@ class Heads:
         is_stacked = any(isinstance(s, FrameStack) for s in self._observations.pipeline[0].steps)
         return not (self._wiring.spread or self._saved_std() or is_stacked)
 
-    def _loose(self, pattern: str) -> str | None:
-        """The name of a tensor of no layer, by a pattern for its last part."""
+    def _find_tensor(self, pattern: str) -> str | None:
+        """The name of a tensor outside the critic whose last part matches the pattern."""
         found = (name for name in self._weights if re.fullmatch(pattern, name.rpartition(".")[2]))
         return next((name for name in found if role_of(name) not in ("critic", "q")), None)
 
     def _saved_atoms(self) -> int:
-        if support := self._loose(_SUPPORT):
+        if support := self._find_tensor(_SUPPORT):
             return prod(self._weights.shape(support))
         return self._wiring.value.layers[-1].outputs if self._wiring.value else 1
 
@@ -212,7 +216,7 @@ class Heads:
 
     def _atoms(self, count: int) -> DistributionalHead:
         context = self._context
-        if name := self._loose(_SUPPORT):
+        if name := self._find_tensor(_SUPPORT):
             support = self._weights[name].ravel().astype(float)
             low, high = float(support[0]), float(support[-1])
             if not np.allclose(support, np.linspace(low, high, count), atol=(high - low) / 1e3):
@@ -221,7 +225,7 @@ class Heads:
         # Categorical heads usually have 51 or 101 atoms, and quantile heads a round number.
         kinds = ("categorical", "quantiles") if count % 10 == 1 else ("quantiles", "categorical")
         reason = f"each action has {count} outputs"
-        if pick(context, "distribution", None, kinds, reason) == "quantiles":
+        if choose_from(context, "distribution", None, kinds, reason) == "quantiles":
             return DistributionalHead(count)
         reason = "the support was not saved; it changes Q values, but not actions"
         low, high = context.assume("v_min", -10.0, reason), context.assume("v_max", 10.0, reason)
@@ -233,7 +237,7 @@ class Heads:
         if wiring.value and wiring.value.layers[-1].outputs > 1:
             raise UnknownNetworkError("its critic gives a distribution, but its actor does not")
         if wiring.spread and parts.spread and wiring.spread.layers[-1].role == "beta":
-            beta = _BetaMean(mean, parts.spread, *self._range(space, "bounds"))
+            beta = _BetaMean(mean, parts.spread, *self._action_range(space, "bounds"))
             context.note("Its Beta distribution is taken to be softplus + 1, and plays its mean.")
             network = ActorCritic(parts.body, beta, critic, actor_gives="action")
             return self._finish("Beta policy", network, space)
@@ -245,11 +249,11 @@ class Heads:
             mean = nn.Sequential(mean, layers.activation_named(str(self._final))())
         candidates = ("none", "tanh", "sigmoid") if is_fixed else ("tanh", "none", "sigmoid")
         reason = "weights do not record whether tanh follows the last layer"
-        squash = pick(context, "squash", squash, candidates, reason)
+        squash = choose_from(context, "squash", squash, candidates, reason)
         if squash == "sigmoid":  # Stretched to the same range, it is tanh of half.
             mean = nn.Sequential(mean, layers.Affine(0.5))
         has_tanh = squash != "none"
-        low, high = self._range(space, "bounds" if has_tanh else "1")
+        low, high = self._action_range(space, "bounds" if has_tanh else "1")
         if squash == "tanh" and log_std and self._squashes_samples(is_fixed):
             space = Box.between(low.reshape(space.shape), high.reshape(space.shape), space.dtype)
             network = ActorCritic(parts.body, mean, critic, log_std=log_std)
@@ -260,12 +264,12 @@ class Heads:
         return self._finish(f"{'Gaussian' if log_std else 'deterministic'} policy", network, space)
 
     def _log_std(self, parts: Parts, count: int) -> tuple[nn.Module | None, bool]:
-        """The module that gives it, if there is one, and whether it ignores the observation."""
+        """The module that gives the log standard deviation, if any, and whether it is constant."""
         spread, saved, recorded = self._wiring.spread, None, None
         if spread and parts.spread:
             name, module = spread.layers[-1].name.lower(), parts.spread
             form = "log" if "log" in name else "softplus"
-            if self._known.activations.get(spread.layers[-1].name) == "softplus":
+            if self._hints.activations.get(spread.layers[-1].name) == "softplus":
                 recorded = "softplus" + "_variance" * ("var" in name)
         elif self._width > count:
             name, form = "", "log"
@@ -294,16 +298,16 @@ class Heads:
         reason = "whether tanh follows the sampling, as in SAC; it changes only sampled actions"
         return self._context.assume("squashed", is_like_sac, reason)
 
-    def _range(self, space: Box, usual: str) -> tuple[Array, Array]:
+    def _action_range(self, space: Box, usual: str) -> tuple[Array, Array]:
         """The actions that outputs of -1 and 1 stand for."""
         context, weights = self._context, self._weights
-        if saved := self._loose(_SCALE):
-            middle = weights[name].ravel() if (name := self._loose("action_bias")) else 0
+        if saved := self._find_tensor(_SCALE):
+            middle = weights[name].ravel() if (name := self._find_tensor("action_bias")) else 0
             half = weights[saved].ravel() * np.ones(prod(space.shape))
             if "action_scale" not in context.overrides:
                 return middle - half, middle + half
-        if self._known.action_scale:
-            text = context.setting("action_scale", self._known.action_scale)
+        if self._hints.action_scale:
+            text = context.setting("action_scale", self._hints.action_scale)
         elif is_unit(space) or (usual == "1" and not is_bounded(space)):
             text = context.setting("action_scale", "1")
         else:

@@ -13,9 +13,9 @@ from rollcast_exporters.actions import positive_number
 from rollcast_exporters.context import ExportContext
 from rollcast_exporters.frameworks.generic.blocks import Blocks
 from rollcast_exporters.frameworks.generic.heads import Heads, Parts
-from rollcast_exporters.frameworks.generic.known import Known
+from rollcast_exporters.frameworks.generic.hints import NetworkHints
 from rollcast_exporters.frameworks.generic.normalizer import find_normalizer
-from rollcast_exporters.frameworks.generic.refusal import refuse, refuse_critic
+from rollcast_exporters.frameworks.generic.refusal import critic_error, unknown_network_error
 from rollcast_exporters.frameworks.generic.saved_layers import (
     POLICY_ROLES,
     SavedLayer,
@@ -23,7 +23,6 @@ from rollcast_exporters.frameworks.generic.saved_layers import (
     common_scope,
     find_layers,
     first_layers,
-    joined,
     role_of,
     tensors_of,
     without_noise,
@@ -38,7 +37,7 @@ from rollcast_exporters.preprocessing.spec import ImageInput, TrainingSetup, Vec
 
 
 def read_network(
-    context: ExportContext, weights: Weights, known: Known | None = None
+    context: ExportContext, weights: Weights, hints: NetworkHints | None = None
 ) -> ImportedPolicy:
     """The policy in `weights`, which have torch's names and layouts and are in saved order.
 
@@ -49,9 +48,9 @@ def read_network(
     if len(plain) < len(weights):
         context.note("Its noisy layers use their mean weights, as in evaluation.")
     try:
-        return _read(context, plain, known or Known())
+        return _read(context, plain, hints or NetworkHints())
     except UnknownNetworkError as error:
-        raise refuse(context, weights, str(error)) from None
+        raise unknown_network_error(context, weights, str(error)) from None
 
 
 def plain_env(context: ExportContext) -> EnvInfo:
@@ -67,11 +66,11 @@ def observation_width(env: EnvInfo) -> int | None:
     return sum(prod(leaf.spec.shape) for leaf in leaves(space).values())
 
 
-def _read(context: ExportContext, weights: Weights, known: Known) -> ImportedPolicy:
+def _read(context: ExportContext, weights: Weights, hints: NetworkHints) -> ImportedPolicy:
     saved = find_layers(weights)
     _check_not_critic(context, [layer for layer in saved if layer.is_matrix])
     wiring = choose_wiring(context, saved)
-    first, normalization = wiring.path[0], known.normalization
+    first, normalization = wiring.path[0], hints.normalization
     if normalization is None:
         own = set(tensors_of(weights, saved))
         normalization, weights = find_normalizer(context, weights, own, first.inputs)
@@ -80,23 +79,23 @@ def _read(context: ExportContext, weights: Weights, known: Known) -> ImportedPol
     setup = TrainingSetup(network_input, normalization=normalization)
     observations = infer_preprocessing(context, setup)
     spec = observations.input_specs()[OBSERVATION]
-    blocks = Blocks(context, weights, known, saved, wiring, spec.shape)
+    blocks = Blocks(context, weights, hints, saved, wiring, spec.shape)
     path = blocks.path()
     spread = blocks.branch(wiring.spread) if wiring.spread else None
     if wiring.spread and spread is None:
-        raise UnknownNetworkError(f"the norms of {joined(wiring.spread.layers)} have no place")
+        raise UnknownNetworkError(f"the norms of {layer_names(wiring.spread.layers)} have no place")
     critic, wiring = _critic(context, weights, saved, wiring, blocks)
 
     shared = min((each.fork for each in (wiring.value, wiring.spread) if each), default=0)
     if wiring.value and critic is not None:
-        critic = nn.Sequential(*path[shared : wiring.value.fork], critic, *known.value_units)
+        critic = nn.Sequential(*path[shared : wiring.value.fork], critic, *hints.value_units)
     if wiring.spread and spread is not None:
         spread = nn.Sequential(*path[shared : wiring.spread.fork], spread)
     body = nn.Sequential(*path[:shared])
     if first.kind == "conv" or spec.dtype == "uint8":
         body.insert(0, pixel_scaling(context))
     parts = Parts(body, nn.Sequential(*path[shared:]), critic, spread)
-    return Heads(context, weights, known, wiring, observations).policy(parts)
+    return Heads(context, weights, hints, wiring, observations).policy(parts)
 
 
 def _check_not_critic(context: ExportContext, matrices: Sequence[SavedLayer]) -> None:
@@ -123,7 +122,7 @@ def _check_not_critic(context: ExportContext, matrices: Sequence[SavedLayer]) ->
     is_one_action = space is None or (isinstance(space, Box) and prod(space.shape) == 1)
     is_one_action = is_one_action or space == Discrete(n=2)
     if says_critic or not is_one_action or width - 1 == size or (wide and size):
-        raise refuse_critic(context, width)
+        raise critic_error(context, width)
 
 
 def _critic(
@@ -150,7 +149,7 @@ def _critic(
     if wiring.left_out:
         context.note(
             f"Left out, because the greedy action does not seem to depend on them: "
-            f"{joined(wiring.left_out)}."
+            f"{layer_names(wiring.left_out)}."
         )
     return critic, wiring
 

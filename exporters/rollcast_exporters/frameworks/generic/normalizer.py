@@ -47,7 +47,7 @@ def find_normalizer(
     loose = weights.renamed(lambda name: None if name in layer_tensors else name)
     found = list(_moments(loose, context.checkpoint.content, width))
     if not found and not {"statistics", "normalize"} & context.overrides.keys():
-        found = list(_beside(context, width))
+        found = list(_moments_beside(context, width))
         if found:
             context.assume("normalize", True, "statistics that fit the network lie beside it")
     if not found:
@@ -59,8 +59,8 @@ def find_normalizer(
             f"{context.checkpoint} comes with several normalisers: "
             f"{', '.join(each.name for each in found)}. Give --set statistics=FILE."
         )
-    context.note(f"Observations are normalised with {first.name} and its spread.")
-    reason = "the normaliser's limit is not known; 0 is none"
+    context.note(f"Observations are normalised with {first.name} and its variance.")
+    reason = "the normaliser's clipping is not recorded; 0 turns it off"
     clip = context.assume("normalize_clip", first.usual_clip, reason)
     step = normalizer(first.mean, first.variance, epsilon=first.epsilon, clip=clip)
     holders = {each.name.rpartition(".")[0] for each in found}
@@ -91,7 +91,7 @@ def _without_word(name: str, options: tuple[str, ...]) -> tuple[str, ...] | None
 
 
 def _named_alike(name: str, among: Mapping[str, Array], options: tuple[str, ...]) -> str | None:
-    """The array that is named as a mean is, but for one word."""
+    """The array whose name is that of the mean `name`, with one of `options` in place of "mean"."""
     key = _without_word(name, _MEANS)
     return next((each for each in among if key and _without_word(each, options) == key), None)
 
@@ -122,22 +122,22 @@ def _moments(arrays: Weights, content: Any, width: int) -> Iterator[_Moments]:
             break
 
 
-def _beside(context: ExportContext, width: int) -> Iterator[_Moments]:
-    """Those in the files beside the checkpoint that are named like statistics, or are JSON."""
+def _moments_beside(context: ExportContext, width: int) -> Iterator[_Moments]:
+    """The statistics in files beside the checkpoint that are named like statistics, or are JSON."""
     checkpoint = context.checkpoint.path
     for path in sorted(checkpoint.parent.iterdir()):
         if path.name == checkpoint.name or any(map(_NOT_OBSERVATIONS.fullmatch, words(path.stem))):
             continue
         if re.fullmatch(_SIDE_FILES, path.name) and path.is_file():
-            yield from _in_file(path, context.read_data(path), width)
+            yield from _moments_in_file(path, context.read_data(path), width)
         elif path.suffix == ".json" and path.is_file() and path.stat().st_size < _MAX_JSON_BYTES:
             with suppress(InvalidInputError):  # Most JSON files have nothing to do with it.
-                for each in _in_file(path, read_json(read_file(path), str(path)), width):
+                for each in _moments_in_file(path, read_json(read_file(path), str(path)), width):
                     if each.mean.size == width:
                         context.read(path)
                         yield each
 
 
-def _in_file(path: Path, data: Any, width: int) -> Iterator[_Moments]:
+def _moments_in_file(path: Path, data: Any, width: int) -> Iterator[_Moments]:
     content = {path.stem: data}
     return _moments(Weights(named_tensors(content, str(path))), content, width)

@@ -7,19 +7,27 @@ from typing import Any
 import numpy as np
 
 from rollcast_exporters.formats.placeholder import attributes, class_name
-from rollcast_exporters.frameworks.generic.known import Known
+from rollcast_exporters.frameworks.generic.hints import NetworkHints
 from rollcast_exporters.frameworks.generic.saved_layers import UnknownNetworkError
 from rollcast_exporters.nn.pickled import is_from_torch, pickled_activation
 
 _NO_EFFECT = {"Dropout", "Dropout2d", "AlphaDropout", "Flatten", "Identity"}
-_READ = {"Linear", "Conv2d", "BatchNorm1d", "BatchNorm2d", "LayerNorm", "RMSNorm", "PReLU"}
-_HOLDERS = {"Sequential", "ModuleList", "ModuleDict", "ParameterList", "ParameterDict"}
-_AT_THE_END = {"softmax", "softplus", "sigmoid", "tanh"}
-_SCALES = ("max_action", "action_scale", "action_bound", "act_limit", "action_limit")
+_SUPPORTED_LAYERS = {
+    "Linear",
+    "Conv2d",
+    "BatchNorm1d",
+    "BatchNorm2d",
+    "LayerNorm",
+    "RMSNorm",
+    "PReLU",
+}
+_CONTAINERS = {"Sequential", "ModuleList", "ModuleDict", "ParameterList", "ParameterDict"}
+_OUTPUT_ACTIVATIONS = {"softmax", "softplus", "sigmoid", "tanh"}
+_SCALE_ATTRIBUTES = ("max_action", "action_scale", "action_bound", "act_limit", "action_limit")
 
 
-def recorded_in(modules: Mapping[str, Any]) -> Known:
-    """What the modules say, which are given by their dotted paths."""
+def hints_from(modules: Mapping[str, Any]) -> NetworkHints:
+    """The hints in pickled modules, which are given by their dotted paths."""
     activations: dict[str, str] = {}
     paddings: dict[str, Any] = {}
     strides, epsilons = {}, {}
@@ -31,21 +39,23 @@ def recorded_in(modules: Mapping[str, Any]) -> Known:
         if kind == "Conv2d":
             strides[path], padding = found["stride"][0], found["padding"]
             paddings[path] = {"same": "same", "valid": 0}.get(padding, padding[0])
-        elif kind in _READ and found.get("eps"):
+        elif kind in _SUPPORTED_LAYERS and found.get("eps"):
             epsilons[path] = float(found["eps"])
         elif kind == "Sequential" and _is_in_no_sequential(path, modules):
-            activations |= _sequence(list(_flattened(path, module)))
+            activations |= _activations_in(list(_flattened(path, module)))
         elif not is_from_torch(module):
             own = [*found.get("_modules", {}).values(), *found.values()]
             loose += [name for each in own if (name := pickled_activation(each))]
             scale = scale or _action_scale(found)
-    hidden = set(loose) - _AT_THE_END
-    known = Known(activations=activations, strides=strides, paddings=paddings, epsilons=epsilons)
+    hidden = set(loose) - _OUTPUT_ACTIVATIONS
+    hints = NetworkHints(
+        activations=activations, strides=strides, paddings=paddings, epsilons=epsilons
+    )
     if len(hidden) == 1:
-        known = replace(known, activation=hidden.pop())
+        hints = replace(hints, activation=hidden.pop())
     elif likely := [name for name in (*loose, *activations.values()) if name != "softmax"]:
-        known = replace(known, likely_activation=likely[0])
-    return replace(known, action_scale=scale)
+        hints = replace(hints, likely_activation=likely[0])
+    return replace(hints, action_scale=scale)
 
 
 def _is_in_no_sequential(path: str, modules: Mapping[str, Any]) -> bool:
@@ -55,7 +65,9 @@ def _is_in_no_sequential(path: str, modules: Mapping[str, Any]) -> bool:
 def _check_readable(path: str, module: Any) -> None:
     """Refuse a layer of torch's that weights alone would not show."""
     kind, found = class_name(module), attributes(module)
-    is_plain = kind in _READ | _NO_EFFECT | _HOLDERS or bool(pickled_activation(module))
+    is_plain = kind in _SUPPORTED_LAYERS | _NO_EFFECT | _CONTAINERS or bool(
+        pickled_activation(module)
+    )
     if not is_from_torch(module) or kind.endswith(("Loss", "Parallel", "OptimizedModule")):
         return
     if kind == "Conv2d":
@@ -72,7 +84,7 @@ def _check_readable(path: str, module: Any) -> None:
         )
         is_plain = is_plain and has_tensors and found.get("track_running_stats", True)
     if not is_plain:
-        raise UnknownNetworkError(f"{path} is a {kind} of a kind that is not read")
+        raise UnknownNetworkError(f"{path} is a {kind} that Rollcast cannot rebuild")
 
 
 def _flattened(path: str, module: Any) -> Iterator[tuple[str, Any]]:
@@ -81,7 +93,7 @@ def _flattened(path: str, module: Any) -> Iterator[tuple[str, Any]]:
         yield from _flattened(name, child) if class_name(child) == "Sequential" else [(name, child)]
 
 
-def _sequence(steps: list[tuple[str, Any]]) -> dict[str, str]:
+def _activations_in(steps: list[tuple[str, Any]]) -> dict[str, str]:
     """The activation after each layer of a Sequential. What follows the Sequential is unknown."""
     activations: dict[str, str] = {}
     last = None
@@ -103,5 +115,5 @@ def _sequence(steps: list[tuple[str, Any]]) -> dict[str, str]:
 
 
 def _action_scale(found: Mapping[str, Any]) -> str | None:
-    numbers = (found.get(key) for key in _SCALES)
+    numbers = (found.get(key) for key in _SCALE_ATTRIBUTES)
     return next((str(float(n)) for n in numbers if isinstance(n, int | float | np.number)), None)

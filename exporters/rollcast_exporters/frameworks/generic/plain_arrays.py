@@ -11,15 +11,15 @@ from rollcast_client.types import Array
 from rollcast_exporters.checkpoint import BUNDLE
 from rollcast_exporters.context import ExportContext
 from rollcast_exporters.formats.names import natural_order
-from rollcast_exporters.frameworks.generic.blocks import pick
-from rollcast_exporters.frameworks.generic.known import Known
+from rollcast_exporters.frameworks.generic.blocks import choose_from
+from rollcast_exporters.frameworks.generic.hints import NetworkHints
 from rollcast_exporters.frameworks.generic.network import observation_width, plain_env
 from rollcast_exporters.frameworks.generic.saved_layers import words
 from rollcast_exporters.nn.layers import TORCH_ACTIVATIONS, outputs_first
 
 _WEIGHT_WORDS = {"w", "weight", "weights", "kernel", "theta", "coefs"}
 _BIAS_WORDS = {"b", "bias", "biases", "intercepts"}
-_EMPTY_WORDS = {"arr", "variable", "param", "params", "p"}
+_GENERIC_WORDS = {"arr", "variable", "param", "params", "p"}
 _NORM_NAMES = {
     "gamma": "weight",
     "beta": "bias",
@@ -32,8 +32,8 @@ _VARIABLE = "/.ATTRIBUTES/VARIABLE_VALUE"
 _TRAINING_STATE = r".*(\.OPTIMIZER_SLOT|optimizer|save_counter|keras_api/|ExponentialMovingAverage)"
 
 
-def with_torch_names(context: ExportContext) -> tuple[dict[str, Array], Known]:
-    """Every tensor of the checkpoint. Those that are no layer's keep their own names."""
+def with_torch_names(context: ExportContext) -> tuple[dict[str, Array], NetworkHints]:
+    """The checkpoint's tensors, with the layers' under torch's names, and hints about them."""
     weights, is_tensorflow = context.weights, context.checkpoint.container == BUNDLE
     if is_tensorflow:
         weights.ignore(_TRAINING_STATE)
@@ -47,21 +47,21 @@ def with_torch_names(context: ExportContext) -> tuple[dict[str, Array], Known]:
     layouts = ("inputs_first", "outputs_first")
     reason = "nothing says whether a matrix has a row or a column for each input"
     has_kernels = any(name.endswith(".kernel") for name in arrays)
-    layout = pick(context, "layout", layouts[0] if has_kernels else None, layouts, reason)
+    layout = choose_from(context, "layout", layouts[0] if has_kernels else None, layouts, reason)
     if layout == "inputs_first":
         arrays = {name: outputs_first(array) for name, array in arrays.items()}
     renamed = _as_layers(arrays)
-    known = Known(
+    hints = NetworkHints(
         channels_last=layout == "inputs_first",
         epsilons={name.rpartition(".")[0]: _NORM_EPSILON for name in renamed if is_tensorflow},
         likely_activation=_activation_in_saved_model(context),
         may_be_linear=not is_tensorflow,
     )
-    return renamed, known
+    return renamed, hints
 
 
 def _activation_in_saved_model(context: ExportContext) -> str | None:
-    """The one that most of a Keras model's layers have. Their configs are JSON in a side file."""
+    """The commonest activation in the layer configs that Keras saved beside a SavedModel."""
     path = context.checkpoint.path.absolute().parent.with_name("keras_metadata.pb")
     if context.checkpoint.path.name != "variables.index" or not path.is_file():
         return None
@@ -70,7 +70,7 @@ def _activation_in_saved_model(context: ExportContext) -> str | None:
 
 
 def _linear_policy(context: ExportContext, name: str, array: Array) -> dict[str, Array]:
-    """One array may be flat, and may end with the bias."""
+    """The matrix and bias in a file's only array, which may be flat and may end with the bias."""
     env = plain_env(context)
     width, space = observation_width(env), env.action_space
     if not width or not space or (array.ndim > 1 and width + 1 not in array.shape):
@@ -85,7 +85,7 @@ def _linear_policy(context: ExportContext, name: str, array: Array) -> dict[str,
 
 
 def _as_layers(arrays: Mapping[str, Array]) -> dict[str, Array]:
-    """`arrays` have a row for each output, so a bias is a vector or a single column."""
+    """Name matrices and biases as layers. Each matrix in `arrays` has a row for each output."""
     matrices: list[str] = []
     biases: list[str] = []
     for name, array in arrays.items():
@@ -98,11 +98,11 @@ def _as_layers(arrays: Mapping[str, Array]) -> dict[str, Array]:
         elif array.ndim in (2, 4) and not (is_vector and matrices):
             if not _is_statistic(last):
                 matrices.append(name)
-        elif is_vector and last <= _EMPTY_WORDS:
+        elif is_vector and last <= _GENERIC_WORDS:
             biases.append(name)
     layers = {name: np.atleast_2d(arrays[name]) for name in matrices}
     names = {name: f"{_layer_name(name)}.weight" for name in matrices}
-    for name, bias in _pairs(layers, {name: arrays[name] for name in biases}).items():
+    for name, bias in _match_biases(layers, {name: arrays[name] for name in biases}).items():
         names[bias] = f"{_layer_name(name)}.bias"
     # Augmented random search saves its matrix, and then the mean and deviation of observations.
     if len(matrices) == 1 and len(spare := [name for name in biases if name not in names]) == 2:
@@ -122,7 +122,7 @@ def _is_statistic(found: set[str]) -> bool:
     return bool(found & {"mean", "var", "std", "logstd", "sigma", "rewards", "scores", "returns"})
 
 
-def _pairs(matrices: Mapping[str, Array], biases: Mapping[str, Array]) -> dict[str, str]:
+def _match_biases(matrices: Mapping[str, Array], biases: Mapping[str, Array]) -> dict[str, str]:
     """Each matrix's bias: the one that is named like it, or else the next that is its size."""
     by_name = {_key(name): name for name in biases if _BIAS_WORDS & set(words(name))}
     pairs = {name: by_name[_key(name)] for name in matrices if _key(name) in by_name}
@@ -139,6 +139,6 @@ def _key(name: str) -> tuple[str, ...]:
 
 
 def _layer_name(name: str) -> str:
-    """`dense.kernel` is the layer `dense`, and `W1` is a layer itself."""
+    """The layer that a matrix belongs to: `dense` for `dense.kernel`, and `W1` for `W1`."""
     holder, _, last = name.rpartition(".")
     return holder if holder and last.lower() in _WEIGHT_WORDS else name

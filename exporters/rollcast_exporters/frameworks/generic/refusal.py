@@ -8,7 +8,7 @@ from rollcast_exporters.frameworks.generic.saved_layers import common_scope, wor
 from rollcast_exporters.nn.weights import Weights
 
 _MAX_LISTED = 40
-_LOOKS = {
+_WORDS_BY_KIND = {
     "a recurrent network": {"lstm", "gru", "rnn", "hh"},
     "a network with attention": {"attn", "attention", "transformer"},
     "a residual network": {"res", "resblock", "resblocks", "residual", "downsample"},
@@ -38,12 +38,14 @@ class Network(torch.nn.Module):
 """
 
 
-def refuse(context: ExportContext, weights: Weights, reason: str) -> InvalidInputError:
+def unknown_network_error(
+    context: ExportContext, weights: Weights, reason: str
+) -> InvalidInputError:
     """The error for a network that cannot be read from its names and shapes."""
     found = {word for name in weights for word in words(name)}
     has_kernels = any(len(weights.shape(name)) == 4 for name in weights)
     plain = "a convolutional network" if has_kernels else "a network"
-    looks = next((looks for looks, signs in _LOOKS.items() if signs & found), plain)
+    kind = next((kind for kind, signs in _WORDS_BY_KIND.items() if signs & found), plain)
     names = [name for name in weights if not name.endswith(".bias")]
     lines = [
         f"  {name.removesuffix('.weight')} {list(weights.shape(name))}"
@@ -53,14 +55,14 @@ def refuse(context: ExportContext, weights: Weights, reason: str) -> InvalidInpu
         lines.append(f"  and {len(names) - _MAX_LISTED} more")
     listing = "\n".join(lines)
     return InvalidInputError(
-        f"{context.checkpoint} looks like {looks} in a {context.checkpoint.container}, and "
+        f"{context.checkpoint} looks like {kind} in a {context.checkpoint.container}, and "
         f"Rollcast cannot rebuild it: {reason}. It holds:\n{listing}\n"
         "Save this as network.py, make `forward` do what yours does, and give "
         f"--module network:Network.\n\n{_skeleton(weights)}"
     )
 
 
-def refuse_critic(context: ExportContext, width: int) -> InvalidInputError:
+def critic_error(context: ExportContext, width: int) -> InvalidInputError:
     """The error for a file that holds only a critic. It points at the actors beside it."""
     path = context.checkpoint.path
     actors = [

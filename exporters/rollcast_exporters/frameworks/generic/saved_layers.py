@@ -69,8 +69,8 @@ def words(name: str) -> list[str]:
     return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
 
 
-def joined(layers: Iterable[SavedLayer], separator: str = ", ") -> str:
-    """The layers' names."""
+def layer_names(layers: Iterable[SavedLayer], separator: str = ", ") -> str:
+    """The layers' names, joined into one string."""
     return separator.join(layer.name for layer in layers)
 
 
@@ -87,7 +87,7 @@ def common_scope(names: Sequence[str]) -> str:
 
 
 def role_of(name: str) -> Role:
-    """What a dotted name says that a layer is for. All that lies within a critic is the critic."""
+    """The role that a layer's dotted name suggests. Everything inside a critic is the critic's."""
     roles = [role for part in name.split(".") if (role := _role_of_part(part)) != "shared"]
     innermost: Role = roles[-1] if roles else "shared"
     return next((role for role in roles if role in ("critic", "q")), innermost)

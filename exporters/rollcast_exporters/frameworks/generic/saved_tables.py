@@ -21,14 +21,14 @@ _NUMBERS = (int, float, np.number, np.bool_)
 
 
 @dataclass(frozen=True)
-class Entries:
-    """The numbers of a dict, each with its index: the parts of its state, and then its action."""
+class SparseTable:
+    """A table that was saved as a dict: its values, each with an index of state and action."""
 
     indices: Array
     values: Array
 
 
-Table = Array | Entries
+Table = Array | SparseTable
 
 
 def is_named_table(name: str) -> bool:
@@ -37,7 +37,7 @@ def is_named_table(name: str) -> bool:
 
 
 def find_tables(node: Any, path: str = "") -> Iterator[tuple[str, Table]]:
-    """Whatever could be a table, under the path that its tensors' names start with."""
+    """Yield everything that could be a table, with the path that its tensors' names start with."""
     if origin_of(node).startswith("pandas."):
         raise InvalidInputError(
             "The checkpoint holds a pickled pandas object, which is not read. Save the table "
@@ -65,7 +65,7 @@ def _as_table(node: Any) -> Table | None:
     return _as_entries(node) if isinstance(node, dict) and node else None
 
 
-def _as_entries(table: dict[Any, Any]) -> Entries | None:
+def _as_entries(table: dict[Any, Any]) -> SparseTable | None:
     indices, values = [], []
     for key, child in table.items():
         if (state := _key_parts(key)) is None:
@@ -74,15 +74,15 @@ def _as_entries(table: dict[Any, Any]) -> Entries | None:
             indices.append(np.array([state]))
             values.append(np.array([child], float))
         elif (row := _as_table(child)) is not None:
-            if not isinstance(row, Entries):
-                row = Entries(np.indices(row.shape).reshape(row.ndim, -1).T, row.ravel())
+            if not isinstance(row, SparseTable):
+                row = SparseTable(np.indices(row.shape).reshape(row.ndim, -1).T, row.ravel())
             indices.append(np.hstack([np.tile(state, (len(row.values), 1)), row.indices]))
             values.append(row.values)
         elif not isinstance(child, dict) or child:  # A defaultdict leaves empty ones behind.
             return None
     if len({each.shape[1] for each in indices}) != 1:
         return None
-    return Entries(np.concatenate(indices), np.concatenate(values))
+    return SparseTable(np.concatenate(indices), np.concatenate(values))
 
 
 def _key_parts(key: Any) -> list[float] | None:

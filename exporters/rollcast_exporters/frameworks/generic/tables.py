@@ -14,11 +14,11 @@ from rollcast_client.types import OBSERVATION, Array
 from rollcast_exporters.actions import action_grid, discrete_space
 from rollcast_exporters.context import ExportContext
 from rollcast_exporters.frameworks.generic.bins import bin_edges, saved_edges
-from rollcast_exporters.frameworks.generic.blocks import pick
+from rollcast_exporters.frameworks.generic.blocks import choose_from
 from rollcast_exporters.frameworks.generic.network import observation_width, plain_env
 from rollcast_exporters.frameworks.generic.saved_layers import words
 from rollcast_exporters.frameworks.generic.saved_tables import (
-    Entries,
+    SparseTable,
     Table,
     find_tables,
     is_named_table,
@@ -31,13 +31,13 @@ from rollcast_exporters.preprocessing.env import EnvInfo
 from rollcast_exporters.preprocessing.infer import infer_preprocessing
 from rollcast_exporters.preprocessing.spec import TrainingSetup
 
-_LARGEST = 1e30  # People mark forbidden actions with infinity, which a policy may not give.
+_MAX_Q_VALUE = 1e30  # People mark forbidden actions with infinity, which a policy may not give.
 # Blackjack's space has room for hands that are bust, and many tables end before those.
 _LAST_BLACKJACK_STATE = (21, 10, 1)
 
 
 class TableNetwork(nn.Module):
-    """Looks an observation up in a table. Its index on an axis is how many edges it has reached.
+    """A lookup in a table. On each axis, the index is the number of edges that have been reached.
 
     A table with one column holds actions.
     """
@@ -69,16 +69,16 @@ def read_table(context: ExportContext) -> ImportedPolicy | None:
         return None
     saved, space = found.pop(name), env.observation_space
     context.weights.ignore(rf"{re.escape(name)}(\.|$)" if name else "")
-    table = _dense(context, env, saved) if isinstance(saved, Entries) else saved
+    table = _dense(context, env, saved) if isinstance(saved, SparseTable) else saved
     table = _with_actions_last(context, env, table)
     if isinstance(space, Box):
-        table = _with_an_axis_each(context, table, prod(space.shape))
+        table = _unflatten_states(context, table, prod(space.shape))
         own = saved_edges(found, table.shape[:-1])
         edges = bin_edges(context, space, env.recipe.id or "", table.shape[:-1], own)
         for key in own:
             context.weights.ignore(rf"{re.escape(key)}(\.|$)")
     else:
-        table, edges = _by_state(context, env, table)
+        table, edges = _discrete_axes(context, env, table)
     if unread := context.weights.unread:
         holders = list(dict.fromkeys(each.partition(".")[0] for each in unread))
         context.note(f"Left out, because they are not the table: {listed(holders)}.")
@@ -100,7 +100,7 @@ def read_table(context: ExportContext) -> ImportedPolicy | None:
 
 
 def _choose_table(context: ExportContext, env: EnvInfo, found: Mapping[str, Table]) -> str | None:
-    """Without a name that says so, a table is one only where nothing looks like more layers."""
+    """The name of the table. One not named like a table counts only if no layers are seen."""
     if "table" in context.overrides:
         return context.setting("table", "", choices=list(found)) if found else None
     says_table = is_named_table(context.checkpoint.path.stem)
@@ -108,7 +108,7 @@ def _choose_table(context: ExportContext, env: EnvInfo, found: Mapping[str, Tabl
     names = [name for name in fitting if is_named_table(name)]
     names = names or [name for name in fitting if "policy" in words(name)]
     if not names and fitting:
-        shapes = [each.shape for each in found.values() if not isinstance(each, Entries)]
+        shapes = [each.shape for each in found.values() if not isinstance(each, SparseTable)]
         matrices = [shape for shape in shapes if len(shape) > 1]
         has_bias = any(shape[-1:] in shapes for shape in matrices)
         is_alone = len(matrices) < 2 or (says_table and len(set(matrices)) == 1)
@@ -119,7 +119,7 @@ def _choose_table(context: ExportContext, env: EnvInfo, found: Mapping[str, Tabl
 
 
 def _may_be_table(context: ExportContext, env: EnvInfo, name: str, table: Table) -> bool:
-    if isinstance(table, Entries):
+    if isinstance(table, SparseTable):
         return True
     space, says_table = env.observation_space, is_named_table(f"{context.checkpoint.path} {name}")
     if table.ndim == 1:
@@ -128,7 +128,9 @@ def _may_be_table(context: ExportContext, env: EnvInfo, name: str, table: Table)
         return True
     if width := observation_width(env):  # Any other matrix is a linear policy.
         rows = len(table)
-        is_grid = says_table or "bins" in context.overrides or _root(rows, width) is not None
+        is_grid = (
+            says_table or "bins" in context.overrides or _integer_root(rows, width) is not None
+        )
         return is_grid and rows > width + 1 and table.shape[1] != width
     return context.setting("is_table", says_table)
 
@@ -146,7 +148,7 @@ def _holds_actions(env: EnvInfo, table: Array) -> bool:
     return bool(np.isin(table, range(actions.n)).all())
 
 
-def _dense(context: ExportContext, env: EnvInfo, entries: Entries) -> Array:
+def _dense(context: ExportContext, env: EnvInfo, entries: SparseTable) -> Array:
     """A dict's entries as an array, as large as the environment needs."""
     indices, states = entries.indices, _state_sizes(env)
     if (wrong := indices[~((indices >= 0) & (indices % 1 == 0))]).size:
@@ -186,10 +188,12 @@ def _with_actions_last(context: ExportContext, env: EnvInfo, table: Array) -> Ar
             return table
     elif table.ndim > 1 and actions.n in (table.shape[-1], len(table)):
         return table if table.shape[-1] == actions.n else np.moveaxis(table, 0, -1)
-    raise _misfit(context, env, table)
+    raise _shape_error(context, env, table)
 
 
-def _by_state(context: ExportContext, env: EnvInfo, table: Array) -> tuple[Array, dict[int, Array]]:
+def _discrete_axes(
+    context: ExportContext, env: EnvInfo, table: Array
+) -> tuple[Array, dict[int, Array]]:
     """The table with an axis for each discrete observation, and the edges between their values."""
     sizes = table.shape[:-1]
     states = _state_sizes(env) if env.observation_space else sizes
@@ -197,10 +201,10 @@ def _by_state(context: ExportContext, env: EnvInfo, table: Array) -> tuple[Array
         table, sizes = table.reshape(*states, -1), states  # Rows and columns of a grid world.
     first = [0] * len(sizes)
     if len(sizes) != len(states) or (len(sizes) == 1 and sizes != states):
-        raise _misfit(context, env, table)
+        raise _shape_error(context, env, table)
     if any(size < n for size, n in zip(sizes, states, strict=True)):
         if not (env.recipe.id or "").startswith("Blackjack"):
-            raise _misfit(context, env, table)
+            raise _shape_error(context, env, table)
         first = [max(n + 1 - size, 0) for size, n in zip(sizes, _LAST_BLACKJACK_STATE, strict=True)]
         reason = "the table is smaller than the space, and is taken to end at a hand of 21"
         text = context.assume("first_state", _text(first), reason)
@@ -209,27 +213,27 @@ def _by_state(context: ExportContext, env: EnvInfo, table: Array) -> tuple[Array
     return table, {axis: np.arange(start + 1, start + size) for axis, (start, size) in starts}
 
 
-def _with_an_axis_each(context: ExportContext, table: Array, width: int) -> Array:
-    """A table with one row for each combination of bins gets an axis for each observation."""
+def _unflatten_states(context: ExportContext, table: Array, width: int) -> Array:
+    """Give an axis for each observation to a table that has a row for each combination of bins."""
     if table.ndim > 2 or width == 1:
         return table
-    if (root := _root(len(table), width)) is None and "bins" not in context.overrides:
+    if (root := _integer_root(len(table), width)) is None and "bins" not in context.overrides:
         raise InvalidInputError(
             f"The table in {context.checkpoint} has {len(table)} rows, and does not say how many "
             "bins each observation has. Give them in order, as in --set bins=3,3,6,3."
         )
-    reason = "so many bins for each observation give the table's rows"
+    reason = "this number of bins for each observation gives the table's rows"
     sizes = _parse_numbers("bins", context.assume("bins", _text([root or 0] * width), reason))
     if prod(sizes) != len(table):
         raise InvalidInputError(
             f"The product of --set bins must be {len(table)}, the table's rows."
         )
     reason = "a table does not record which observation changes fastest from row to row"
-    is_last = pick(context, "fastest_axis", None, ("last", "first"), reason) == "last"
+    is_last = choose_from(context, "fastest_axis", None, ("last", "first"), reason) == "last"
     return table.reshape(*sizes, -1, order="C" if is_last else "F")
 
 
-def _root(number: int, degree: int) -> int | None:
+def _integer_root(number: int, degree: int) -> int | None:
     root: int = round(number ** (1 / degree))
     return root if root**degree == number else None
 
@@ -249,14 +253,14 @@ def _parse_numbers(key: str, text: str, minimum: int = 1) -> tuple[int, ...]:
 
 
 def _as_float32(table: Array) -> Array:
-    """Rounding may make two values equal, and the one that was larger must stay the best."""
-    rounded = table.astype(float).clip(-_LARGEST, _LARGEST).astype(np.float32)
+    """The table in float32, with the same best action even where rounding makes a tie."""
+    rounded = table.astype(float).clip(-_MAX_Q_VALUE, _MAX_Q_VALUE).astype(np.float32)
     rows = np.flatnonzero(rounded.argmax(1) != table.argmax(1))
     rounded[rows, table[rows].argmax(1)] = np.nextafter(rounded[rows].max(1), np.inf)
     return rounded
 
 
-def _misfit(context: ExportContext, env: EnvInfo, table: Array) -> InvalidInputError:
+def _shape_error(context: ExportContext, env: EnvInfo, table: Array) -> InvalidInputError:
     game = f"{env.recipe.id} emits {env.observation_space} and takes {env.action_space}"
     return InvalidInputError(
         f"The table in {context.checkpoint} has the shape {list(table.shape)}, and "

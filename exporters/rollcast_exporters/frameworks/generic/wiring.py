@@ -10,7 +10,7 @@ from rollcast_exporters.frameworks.generic.saved_layers import (
     POLICY_ROLES,
     SavedLayer,
     UnknownNetworkError,
-    joined,
+    layer_names,
     words,
 )
 
@@ -28,7 +28,7 @@ _UNKNOWN_WORDS |= {"attn", "attention", "transformer", "embedding", "embeddings"
 
 @dataclass(frozen=True)
 class Branch:
-    """Layers that leave the policy's path, after `fork` layers of it."""
+    """Layers that branch off the policy's path after its first `fork` layers."""
 
     fork: int
     layers: Chain
@@ -49,18 +49,18 @@ class Wiring:
         chains = [self.path]
         for branch in filter(None, (self.spread, self.value)):
             chains.append(self.path[: branch.fork][-1:] + branch.layers)
-        return "; ".join(joined(chain, " > ") for chain in chains)
+        return "; ".join(layer_names(chain, " > ") for chain in chains)
 
 
 def choose_wiring(context: ExportContext, layers: Sequence[SavedLayer]) -> Wiring:
     """The wiring that the user set, the only one that fits, or the one that plays best."""
     if names := context.setting("layers", ""):
-        return _given(names, layers)
-    found = {joined(wiring.path, ","): wiring for wiring in wirings(layers)}
+        return _user_wiring(names, layers)
+    found = {layer_names(wiring.path, ","): wiring for wiring in wirings(layers)}
     if len(found) == 1:
         return next(iter(found.values()))
     if len(found) > MAX_CANDIDATES:
-        raise _too_many()
+        raise _ambiguity_error()
     return found[context.choose("layers", list(found), "names and shapes allow several paths")]
 
 
@@ -71,7 +71,9 @@ def wirings(layers: Sequence[SavedLayer]) -> list[Wiring]:
         raise UnknownNetworkError(f"it has {len(matrices)} layers")
     own = [layer for layer in matrices if layer.role in ("shared", *POLICY_ROLES)]
     if unknown := [layer for layer in own if _UNKNOWN_WORDS & set(words(layer.name))]:
-        raise UnknownNetworkError(f"{unknown[0].name} is named like no plain layer")
+        raise UnknownNetworkError(
+            f"{unknown[0].name} is named like a residual, attention or embedding layer"
+        )
     if found := [_with_branches(path, matrices) for path in _chains(own)]:
         return found
     if found := sorted(_with_unnamed_branch(own, matrices), key=_asymmetry):
@@ -88,10 +90,10 @@ def wirings(layers: Sequence[SavedLayer]) -> list[Wiring]:
     )
 
 
-def _given(names: str, layers: Sequence[SavedLayer]) -> Wiring:
+def _user_wiring(names: str, layers: Sequence[SavedLayer]) -> Wiring:
     matrices = {layer.name: layer for layer in layers if layer.is_matrix}
     path = tuple(matrices[name] for name in names.split(",") if name in matrices)
-    if joined(path, ",") != names or not _is_chain(path):
+    if layer_names(path, ",") != names or not _is_chain(path):
         raise InvalidInputError(
             f"--set layers takes layers that feed one another, from the observation to the "
             f"action, with commas between. There are: {', '.join(matrices)}."
@@ -103,9 +105,9 @@ def _with_unnamed_branch(own: list[SavedLayer], matrices: list[SavedLayer]) -> I
     """The wirings in which some layers whose names say nothing are a second branch."""
     unnamed = [layer for layer in own if layer.role == "shared"]
     for size in range(1, len(unnamed) + 1) if len(unnamed) <= _MAX_UNNAMED else ():
-        for aside in reversed(list(combinations(unnamed, size))):
-            rest = [each for each in matrices if each in aside or each.role == "critic"]
-            for path in _chains([layer for layer in own if layer not in aside]):
+        for branch_layers in reversed(list(combinations(unnamed, size))):
+            rest = [each for each in matrices if each in branch_layers or each.role == "critic"]
+            for path in _chains([layer for layer in own if layer not in branch_layers]):
                 branch = _branch(path, rest, POLICY_ROLES)
                 if branch and branch.layers[-1].outputs in (1, path[-1].outputs):
                     yield _with_branches(path, matrices)
@@ -124,7 +126,7 @@ def _with_branches(path: Chain, matrices: list[SavedLayer]) -> Wiring:
     spreads = [layer for layer in rest if layer.role in ("std", "beta")]
     spread = _branch(path, spreads, ("mean",))
     if spreads and not (spread and spread.layers[-1].outputs == width):
-        raise UnknownNetworkError(f"{joined(spreads)} gives no number for each action")
+        raise UnknownNetworkError(f"{layer_names(spreads)} gives no number for each action")
     critics = [layer for layer in rest if layer.role == "critic"]
     # Beside a single action, one unnamed number could as well be a standard deviation.
     unnamed = [each for each in rest if each in critics or each.role == "shared"]
@@ -161,7 +163,7 @@ def _chains(layers: Sequence[SavedLayer]) -> list[Chain]:
     for _ in layers:
         orders = [(*order, layer) for order in orders for layer in _next_layers(order, layers)]
         if len(orders) > _MAX_ORDERS:
-            raise _too_many()
+            raise _ambiguity_error()
     least = min(map(_disorder, orders), default=None)
     found = [order for order in orders if _disorder(order) == least]
     saved, names = tuple(layers), [layer.name for layer in layers]
@@ -200,17 +202,17 @@ def _is_chain(layers: Chain) -> bool:
     return all(first.feeds(second) for first, second in pairwise(layers))
 
 
-def _too_many() -> UnknownNetworkError:
+def _ambiguity_error() -> UnknownNetworkError:
     return UnknownNetworkError(
         "its layers fit together in too many ways; name those from the observation to the action "
         "with --set layers=FIRST,SECOND,..."
     )
 
 
-def place(
+def place_layers(
     context: ExportContext, key: str, extras: Sequence[SavedLayer], chain: Chain, *, first: int
 ) -> dict[int, SavedLayer] | None:
-    """Where norms or PReLUs go, by how many layers of the chain precede each; None if nowhere.
+    """The norms or PReLUs, each keyed by the number of layers before it; None if none fits.
 
     `extras` is every layer in saved order, with only those of one kind that is not a matrix.
     """
@@ -222,12 +224,12 @@ def place(
     options: list[tuple[int, ...]] = [()]
     for index, extra in enumerate(own):
         slots = _slots_in_sequential(extra, chain) or range(first, len(widths))
-        kin = [earlier for earlier in range(index) if own[earlier].family == extra.family]
+        same_family = [earlier for earlier in range(index) if own[earlier].family == extra.family]
         options = [
             (*option, slot)
             for option in options
             for slot in slots
-            if slot not in option and all(option[earlier] < slot for earlier in kin)
+            if slot not in option and all(option[earlier] < slot for earlier in same_family)
             if widths[slot] == extra.inputs or (extra.kind, extra.inputs) == ("scale", 1)
         ][:_MAX_ORDERS]
     by_number = tuple(_slot_by_number(extra, chain) for extra in own)
@@ -239,7 +241,7 @@ def place(
     found = {",".join(after[slot] for slot in option): option for option in options}
     chosen = next(iter(found))
     if len(found) > 1:
-        chosen = context.choose(key, list(found), f"{joined(own)} could follow several layers")
+        chosen = context.choose(key, list(found), f"{layer_names(own)} could follow several layers")
     if chosen not in found:
         raise InvalidInputError(f"--set {key} takes one of {list(found)}, not {chosen!r}.")
     return dict(zip(found[chosen], own, strict=True))
@@ -261,7 +263,7 @@ def _slots_in_sequential(extra: SavedLayer, chain: Chain) -> list[int]:
 
 
 def _slot_by_number(extra: SavedLayer, chain: Chain) -> int | None:
-    """`bn1` follows `fc1`."""
+    """The place that equal numbers suggest: `bn1` follows `fc1`."""
     slots = [
         slot
         for slot, layer in enumerate(chain, 1)
@@ -271,7 +273,7 @@ def _slot_by_number(extra: SavedLayer, chain: Chain) -> int | None:
 
 
 def _slot_by_order(extra: SavedLayer, chain: Chain, saved: list[SavedLayer]) -> int | None:
-    """A layer follows the one that was defined just before it."""
+    """The place that the saved order suggests: after the layer that was defined just before."""
     if extra not in saved:
         return None
     before = saved[: saved.index(extra)]

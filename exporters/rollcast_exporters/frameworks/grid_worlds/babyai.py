@@ -28,7 +28,7 @@ from rollcast_exporters.nn.layers import Tensors
 from rollcast_exporters.nn.weights import Weights
 
 # A second list of the FiLM blocks, the heads of auxiliary losses, and the sizes of its spaces.
-_NOT_IN_THE_POLICY = (
+_TRAINING_ONLY = (
     r"(controllers|extra_heads|(config\.)?\w*(action|obs)_space)\.|n_utterance_actions$"
 )
 
@@ -170,7 +170,7 @@ def _read(context: ExportContext) -> ImportedPolicy:
     pixels = "pixel" in settings["arch"]
     usual = (56, 56, 3) if pixels else (7, 7, 3)
     shape = settings["config"]["obs_space"][IMAGE] if "config" in settings else usual
-    context.weights.ignore(_NOT_IN_THE_POLICY)
+    context.weights.ignore(_TRAINING_ONLY)
     network = Network(model, context.weights, shape[2], text_key)
     space: ActionSpace = Discrete(n=network.sizes[0])
     choice: ActionDistribution = Categorical()

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rollcast.errors import InvalidInputError
-from rollcast_exporters.frameworks.keras.saved import SavedLayer
+from rollcast_exporters.frameworks.keras.saved import LayerGroup
 
 INPUT = "InputLayer"
 
@@ -45,7 +45,7 @@ def is_model(config: Any) -> bool:
     return isinstance(inner, list) or "layers" in inner
 
 
-def model_outputs(config: Any, saved: SavedLayer, inputs: list[Any] | None = None) -> list[Call]:
+def model_outputs(config: Any, saved: LayerGroup, inputs: list[Any] | None = None) -> list[Call]:
     """The last calls of a model. A nested model is given its `inputs`."""
     inner = config["config"]
     layers = inner if isinstance(inner, list) else inner["layers"]
@@ -81,7 +81,7 @@ def in_order(outputs: list[Call]) -> list[Call]:
 class _Functional:
     """Follows a functional model's references, each a layer's name, a call and an output."""
 
-    def __init__(self, config: Any, places: list[SavedLayer], inputs: list[Any] | None) -> None:
+    def __init__(self, config: Any, places: list[LayerGroup], inputs: list[Any] | None) -> None:
         self._config = config
         self._layers = {_name(each[0]): each for each in zip(config["layers"], places, strict=True)}
         given = zip(_leaves(config["input_layers"]), inputs, strict=True) if inputs else ()
@@ -107,7 +107,7 @@ class _Functional:
                 return self._calls[name, number][output]
         return argument
 
-    def _follow(self, layer: Any, place: SavedLayer, number: int) -> list[Call]:
+    def _follow(self, layer: Any, place: LayerGroup, number: int) -> list[Call]:
         if layer["class_name"] == INPUT:
             return [Call(_name(layer), INPUT, {"shape": _input_shape(layer)})]
         node = layer["inbound_nodes"][number]
@@ -120,7 +120,7 @@ class _Functional:
         return _call(layer, place, [self._value(each) for each in arguments], keywords)
 
 
-def _call(layer: Any, place: SavedLayer, arguments: list[Any], keywords: Any) -> list[Call]:
+def _call(layer: Any, place: LayerGroup, arguments: list[Any], keywords: Any) -> list[Call]:
     kind = layer["class_name"]
     if kind in _MODELS:
         return model_outputs(layer, place, arguments)

@@ -20,7 +20,7 @@ _BASELINES: dict[str, Callable[[Tensor], Tensor]] = {
 
 
 def _dueling(baseline: Callable[[Tensor], Tensor | int]) -> Callable[..., Tensor]:
-    """Of a value and advantages in either order, or of one tensor that starts with the value."""
+    """A dueling head over a value and advantages, or over one tensor that starts with the value."""
 
     def combine(*inputs: Tensor) -> Tensor:
         parts = inputs if len(inputs) > 1 else (inputs[0][:, :1], inputs[0][:, 1:])
@@ -41,12 +41,12 @@ _FUNCTIONS: dict[str, Callable[..., Tensor]] = {
 }
 
 
-def stand_in(
-    context: ExportContext, call: Call, widths: Sequence[int], users: Sequence[Call]
+def replacement_for(
+    context: ExportContext, call: Call, widths: Sequence[int], consumers: Sequence[Call]
 ) -> nn.Module:
     """The part of a dueling head that the layer seems to be, or the function that the user set."""
     key = f"lambda.{call.name.replace('-', '_')}"
-    usual = _dueling_part(call, widths, users) or ""
+    usual = _dueling_part(call, widths, consumers) or ""
     if not usual and key not in context.overrides:
         raise call.refusal(
             f"is code, which Rollcast never runs. If it is one of {', '.join(_FUNCTIONS)}, "
@@ -56,19 +56,23 @@ def stand_in(
     return Combine(_FUNCTIONS[context.assume(key, usual, reason, choices=list(_FUNCTIONS))])
 
 
-def _dueling_part(call: Call, widths: Sequence[int], users: Sequence[Call]) -> str | None:
+def _dueling_part(call: Call, widths: Sequence[int], consumers: Sequence[Call]) -> str | None:
     if b"random" in (code := _code(call)):  # It samples from a mean and a deviation.
         return None
     baseline = next((name for name in _BASELINES if name.encode() in code), None)
     is_split = list(call.config.get("output_shape") or ())[-1:] == [widths[0] - 1]
     is_pair = len(widths) == 2 and min(widths) == 1 < max(widths)
-    if not users and (is_pair or (len(widths) == 1 and is_split)):
+    if not consumers and (is_pair or (len(widths) == 1 and is_split)):
         return f"dueling_{baseline or 'sum'}"
-    if len(widths) > 1 or not users or {user.kind for user in users} - {"Add", "Subtract"}:
+    if (
+        len(widths) > 1
+        or not consumers
+        or {consumer.kind for consumer in consumers} - {"Add", "Subtract"}
+    ):
         return None
     if widths[0] == 1:
         return None if baseline else "identity"
-    if baseline and users[0].kind == "Subtract" and users[0].inputs[-1] is call:
+    if baseline and consumers[0].kind == "Subtract" and consumers[0].inputs[-1] is call:
         return baseline
     return baseline and f"subtract_{baseline}"
 

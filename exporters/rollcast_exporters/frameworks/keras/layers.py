@@ -50,18 +50,18 @@ class Combine(nn.Module):
 
 @dataclass(frozen=True)
 class LayerBuilder:
-    """Builds the module for one call, without the activation that `activation_of` names."""
+    """A builder of the module for one call, without the activation that `activation_of` names."""
 
     call: Call
     arrays: list[Array]
     shape: tuple[int, ...]
-    """That of its first input, with the batch."""
+    """The shape of its first input, with the batch axis."""
     major_version: int
     flips_kernels: Callable[[], bool]
     """Whether the backend was Theano, which convolves where the others correlate."""
 
     def build(self) -> nn.Module:
-        """The module. It uses up `arrays`."""
+        """Build the module. Every one of `arrays` must be used."""
         module = self._module()
         if self.arrays:
             raise self.call.refusal("has more variables than such a layer usually has")
@@ -181,7 +181,7 @@ class LayerBuilder:
         return self._over_windows(nn.AvgPool2d(size, strides), size, strides, 0.0)
 
     def _padding(self, size: Sequence[int], strides: Sequence[int]) -> tuple[int, ...]:
-        """Left, right, top and bottom. Where "same" is uneven, the end gets more."""
+        """The left, right, top and bottom padding. Where "same" is uneven, the end gets more."""
         mode = self.call.config["padding"]
         if mode not in ("valid", "same"):
             raise self.call.refusal(f"has the padding {mode!r}")

@@ -12,7 +12,7 @@ from rollcast.errors import InvalidInputError, format_error
 from rollcast_exporters.context import ExportContext
 from rollcast_exporters.formats.hdf5_file import Group
 from rollcast_exporters.frameworks.keras.config import INPUT, Call, in_order, model_outputs
-from rollcast_exporters.frameworks.keras.lambdas import stand_in
+from rollcast_exporters.frameworks.keras.lambdas import replacement_for
 from rollcast_exporters.frameworks.keras.layers import (
     INACTIVE,
     PRODUCTS,
@@ -31,13 +31,13 @@ from rollcast_exporters.importer import ImportedPolicy
 from rollcast_exporters.preprocessing.infer import infer_preprocessing
 from rollcast_exporters.preprocessing.spec import ImageInput, TrainingSetup, VectorInput
 
-_PASSING = INACTIVE | {"Flatten", "Reshape", "Permute"}
+_PASS_THROUGH = INACTIVE | {"Flatten", "Reshape", "Permute"}
 _SCALINGS = (*PRODUCTS, *QUOTIENTS, "Rescaling", "Normalization")
-_SPREAD_NAME = re.compile("std|sigma|var", re.IGNORECASE)
+_STD_NAME = re.compile("std|sigma|var", re.IGNORECASE)
 
 
 class Model(nn.Module):
-    """Runs the steps in order. Each takes earlier results by number, where 0 is the input."""
+    """A Keras model as a list of steps. Each takes earlier results by number; 0 is the input."""
 
     def __init__(self, shape: Sequence[int], is_image: bool) -> None:
         super().__init__()
@@ -74,10 +74,10 @@ def read_model(context: ExportContext, root: Group, config: Any) -> ImportedPoli
     kept = [outputs[number] for number in (deciding, value) if number is not None]
     model.outputs = [builder.numbers[call] for call in kept]
 
-    last = _before_passing(kept[0])
+    last = _skip_pass_through(kept[0])
     is_code = builder.scales_actions(last)
-    activation = activation_of(_before_passing(last.inputs[0]) if is_code else last)
-    if activation == "softmax" and not builder.users(last) and last is kept[0]:
+    activation = activation_of(_skip_pass_through(last.inputs[0]) if is_code else last)
+    if activation == "softmax" and not builder.consumers(last) and last is kept[0]:
         # Probabilities that round to 0 would lose their logits.
         model.activations[builder.numbers[last] - 1] = nn.LogSoftmax(-1)
         activation = "log_softmax"
@@ -99,36 +99,38 @@ def _roles(
 ) -> tuple[int, int | None]:
     """The numbers of the output that decides, and of the critic's if there is one."""
     names = [call.name for call in outputs]
-    likeness = [
+    actor_scores = [
         (
             width > 1 or activation in ("tanh", "softmax") or call.kind in (*_SCALINGS, "Lambda"),
-            activation != "softplus" and not _SPREAD_NAME.search(call.name),
+            activation != "softplus" and not _STD_NAME.search(call.name),
             not re.search("critic|value", call.name),
         )
         for call, width in zip(outputs, widths, strict=True)
-        for activation in [activation_of(_before_passing(call))]
+        for activation in [activation_of(_skip_pass_through(call))]
     ]
-    usual = names[likeness.index(max(likeness))]
+    usual = names[actor_scores.index(max(actor_scores))]
     deciding = output_number(context, "action_output", names, usual) or 0
     critics = [
         name
-        for name, (is_actor, is_no_spread, _) in zip(names, likeness, strict=True)
+        for name, (is_actor, is_no_spread, _) in zip(names, actor_scores, strict=True)
         if is_no_spread and not is_actor and name != names[deciding]
     ]
     value = output_number(context, "value_output", names, (critics or ["none"])[-1])
     if value is not None and widths[value] != 1:
-        raise InvalidInputError(f"The output {names[value]} is not one number, so it is no value.")
+        raise InvalidInputError(
+            f"The output {names[value]} is not one number, so it cannot be the value."
+        )
     return deciding, value
 
 
-def _before_passing(call: Call) -> Call:
+def _skip_pass_through(call: Call) -> Call:
     """The last call that changes the numbers which this one gives."""
-    return _before_passing(call.inputs[0]) if call.kind in _PASSING else call
+    return _skip_pass_through(call.inputs[0]) if call.kind in _PASS_THROUGH else call
 
 
 def _is_first(call: Call) -> bool:
     """Whether it takes the observation's own numbers, and nothing else."""
-    return len(call.inputs) == 1 and _before_passing(call.inputs[0]).kind == INPUT
+    return len(call.inputs) == 1 and _skip_pass_through(call.inputs[0]).kind == INPUT
 
 
 def _network_input(model: Model) -> ImageInput | VectorInput:
@@ -139,7 +141,7 @@ def _network_input(model: Model) -> ImageInput | VectorInput:
 
 
 class _ModelBuilder:
-    """Builds each layer, and runs it on blanks to learn the shape that the next one takes."""
+    """Builds each layer, and runs it on zeros to learn the shape that the next one takes."""
 
     def __init__(self, context: ExportContext, root: Group, outputs: list[Call]) -> None:
         self._context, self._attributes, self._calls = context, root.attributes, in_order(outputs)
@@ -155,7 +157,7 @@ class _ModelBuilder:
         context.checkpoint.size_limit.spend(abs(prod(shape)) * 4, str(context.checkpoint))
         is_image = len(shape) == 3 and any(call.kind == "Conv2D" for call in self._calls)
         self.model, self.numbers = Model(shape, is_image), {inputs[0]: 0}
-        self._blanks = [torch.zeros(1, *shape)]
+        self._examples = [torch.zeros(1, *shape)]
         self.scales_input = any(call.kind in _SCALINGS and _is_first(call) for call in self._calls)
         for call in self._calls:
             if call.kind != INPUT:
@@ -163,16 +165,16 @@ class _ModelBuilder:
 
     def width(self, call: Call) -> int:
         """How many numbers a call gives."""
-        return self._blanks[self.numbers[call]].numel()
+        return self._examples[self.numbers[call]].numel()
 
-    def users(self, call: Call) -> list[Call]:
+    def consumers(self, call: Call) -> list[Call]:
         """The calls that take its result."""
         return [each for each in self._calls if call in each.inputs]
 
     def scales_actions(self, call: Call) -> bool:
         """Whether it is a last Lambda layer, after tanh."""
-        is_last = call.kind == "Lambda" and len(call.inputs) == 1 and not self.users(call)
-        return is_last and activation_of(_before_passing(call.inputs[0])) == "tanh"
+        is_last = call.kind == "Lambda" and len(call.inputs) == 1 and not self.consumers(call)
+        return is_last and activation_of(_skip_pass_through(call.inputs[0])) == "tanh"
 
     def _modules(self, call: Call) -> tuple[nn.Module, nn.Module]:
         context = self._context
@@ -183,11 +185,11 @@ class _ModelBuilder:
             return nn.Identity(), nn.Identity()
         if call.kind == "Lambda":
             widths = [self.width(each) for each in call.inputs]
-            return stand_in(context, call, widths, self.users(call)), nn.Identity()
+            return replacement_for(context, call, widths, self.consumers(call)), nn.Identity()
         builder = LayerBuilder(
             call,
             [context.weights[name] for name in call.variables],
-            tuple(self._blanks[self.numbers[call.inputs[0]]].shape),
+            tuple(self._examples[self.numbers[call.inputs[0]]].shape),
             int(str(self._attributes.get("keras_version", "1")).partition(".")[0]),
             lambda: self._backend(call) == "theano",
         )
@@ -205,9 +207,9 @@ class _ModelBuilder:
         self.model.activations.append(activation)
         self.model.sources.append(sources)
         try:
-            self._blanks.append(self.model.step(len(self._blanks) - 1, self._blanks))
+            self._examples.append(self.model.step(len(self._examples) - 1, self._examples))
         except (RuntimeError, TypeError) as error:
             raise call.refusal(f"does not fit its inputs ({format_error(error)})") from error
-        self.numbers[call] = len(self._blanks) - 1
+        self.numbers[call] = len(self._examples) - 1
         checkpoint = self._context.checkpoint
-        checkpoint.size_limit.spend(self._blanks[-1].nbytes, str(checkpoint))
+        checkpoint.size_limit.spend(self._examples[-1].nbytes, str(checkpoint))

@@ -18,24 +18,24 @@ _LAYER_LISTS = ("layers", "_layer_checkpoint_dependencies")  # The second is Ker
 
 
 @dataclass(frozen=True)
-class SavedLayer:
-    """A layer's or a model's place in the file. Its variables go by `Checkpoint.tensors`' names."""
+class LayerGroup:
+    """The HDF5 group of a layer or a model. It names variables as `Checkpoint.tensors` does."""
 
     group: Group
     prefix: str = ""
     owner: str = ""
     """In an `.h5` file, a nested model's layers share one group, and this is one's name."""
 
-    def child(self, name: str, kind: str, number: int) -> "SavedLayer":
+    def child(self, name: str, kind: str, number: int) -> "LayerGroup":
         """This model's layer, which has `number` layers of the same class before it."""
         if "layer_names" in self.group.attributes:
-            return self._at(name) if name in self._listed("layer_names") else _NOTHING
+            return self._at(name) if name in self._listed("layer_names") else _EMPTY_GROUP
         if "weight_names" in self.group.attributes:
             return replace(self, owner=name)
         pattern = re.compile(rf"(.*\\)?{_snake_case(kind)}(_\d+)?")  # Windows left a backslash.
         holder = next((self._at(key) for key in _LAYER_LISTS if key in self.group), self)
         found = [key for key in holder.group if pattern.fullmatch(key)]
-        return holder._at(found[number]) if number < len(found) else _NOTHING
+        return holder._at(found[number]) if number < len(found) else _EMPTY_GROUP
 
     def variables(self) -> list[str]:
         """The names of this layer's variables, in the order in which it made them."""
@@ -65,9 +65,9 @@ class SavedLayer:
                 if isinstance(member, Group) and not re.match(TRAINING_STATE, key):
                     yield from self._at(key).layers()
 
-    def _at(self, path: str) -> "SavedLayer":
+    def _at(self, path: str) -> "LayerGroup":
         group = reduce(Group.__getitem__, path.split("/"), self.group)
-        return SavedLayer(group, self._name(path) + ".")
+        return LayerGroup(group, self._name(path) + ".")
 
     def _name(self, path: str) -> str:
         return self.prefix + path.replace("/", ".").removesuffix(":0")
@@ -76,14 +76,14 @@ class SavedLayer:
         return list(self.group.attributes.get(attribute, ()))
 
 
-_NOTHING = SavedLayer(Group({}))
+_EMPTY_GROUP = LayerGroup(Group({}))
 
 
-def saved_model(root: Group) -> SavedLayer:
+def saved_model(root: Group) -> LayerGroup:
     """The place of a file's model."""
     if "model_weights" in root:
-        return SavedLayer(root["model_weights"], "model_weights.")
-    return SavedLayer(root)
+        return LayerGroup(root["model_weights"], "model_weights.")
+    return LayerGroup(root)
 
 
 def _snake_case(kind: str) -> str:

@@ -3,7 +3,7 @@
 from rollcast_client.types import Array
 from rollcast_exporters.context import ExportContext
 from rollcast_exporters.formats.hdf5_file import Group
-from rollcast_exporters.frameworks.generic import Known, read_network
+from rollcast_exporters.frameworks.generic import NetworkHints, read_network
 from rollcast_exporters.frameworks.keras.saved import saved_model
 from rollcast_exporters.importer import ImportedPolicy
 from rollcast_exporters.nn.layers import outputs_first
@@ -42,10 +42,10 @@ def read_weights(context: ExportContext, root: Group) -> ImportedPolicy:
     # Wiring the other layers around an unknown one would only give a misleading error.
     context.check_all_read()
     layers = (name.rpartition(".")[0] for name in converted)
-    known = Known(
+    hints = NetworkHints(
         likely_activation="relu",
         normalization=normalization,
         channels_last=True,
         epsilons=dict.fromkeys(layers, _NORM_EPSILON),
     )
-    return read_network(context, context.track(converted), known)
+    return read_network(context, context.track(converted), hints)

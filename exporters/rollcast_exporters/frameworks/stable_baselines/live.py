@@ -40,6 +40,7 @@ _SETTINGS = {
 
 
 def importer_for(model: BaseAlgorithm) -> Importer:
+    """An importer that reads this model in place of a checkpoint."""
     return Importer(SB3.name, lambda _: True, partial(_read, model))
 
 
@@ -58,13 +59,15 @@ def _read(model: BaseAlgorithm, context: ExportContext) -> ImportedPolicy:
             f"takes {env.action_space!r}.",
             field="env",
         )
-    twin = copy.copy(model)  # A subclass of the algorithm may act otherwise than its policy does.
-    twin.policy = _copy_policy(model)
-    return imported_policy(twin.policy, data, observations, twin)
+    model_copy = copy.copy(
+        model
+    )  # A subclass of the algorithm may act otherwise than its policy does.
+    model_copy.policy = _copy_policy(model)
+    return imported_policy(model_copy.policy, data, observations, model_copy)
 
 
 def _setup_without_env(data: ModelData) -> TrainingSetup:
-    """As for a checkpoint that has no side files."""
+    """The setup of a model that has no environment, as for a checkpoint with no side files."""
     return TrainingSetup(
         data.observation_space,
         guess_env=False,

@@ -21,7 +21,7 @@ from rollcast_exporters.preprocessing.pickled_spaces import action_space_of, obs
 
 WEIGHTS_FILE = "policy.pth"
 
-_LIKE_A_SHARE = (
+_UNIT_INTERVAL_SPACES = (
     spaces.Discrete(n=2),
     spaces.MultiBinary(shape=(1,)),
     Box(shape=(1,), low=0, high=1),
@@ -75,7 +75,7 @@ class ModelData(UserDict[str, Any]):
         is_off_policy = "buffer_size" in self
         # An on-policy algorithm's raw copy is from the first step of training.
         raw = self.get("_last_original_obs" if is_normalized else "_last_obs")
-        could_be_action = self.action_space in _LIKE_A_SHARE
+        could_be_action = self.action_space in _UNIT_INTERVAL_SPACES
         if not isinstance(raw, np.ndarray):
             return not could_be_action
         last = raw.reshape(len(raw), -1)[:, -1]

@@ -94,7 +94,7 @@ def read(context: ExportContext) -> ImportedPolicy:
         final_steps.append(_own_statistics(weights, settings))
     setup = read_zoo_setup(context, observed, used_vec_normalize=None)
     observations = infer_preprocessing(context, replace(setup, final_steps=final_steps))
-    # As its zoo plays.
+    # The RL Zoo samples on Atari, except with DQN.
     samples = observations.env.recipe.atari is not None and algorithm != "DQN"
     mode: Mode = "sample" if samples else "greedy"
     return build_policy(
@@ -124,7 +124,7 @@ def _layers(weights: Weights, normalizes: bool) -> Weights:
 
 
 def _running_sums(weights: Weights) -> list[str]:
-    """They are DDPG's only parameters in float64."""
+    """The names of DDPG's observation statistics, which are its only parameters in float64."""
     return [name for name, array in weights.items() if array.dtype == np.float64]
 
 
@@ -157,7 +157,7 @@ def _actor_critic(saved: _Saved) -> nn.Module:
 
 
 def _owners(net_arch: list[Any]) -> list[str]:
-    """Whose each hidden layer is: the shared ones come first, then the two towers take turns."""
+    """The tower of each hidden layer. Shared layers come first, and then the towers alternate."""
     towers = next((entry for entry in net_arch if isinstance(entry, dict)), {})
     turns = zip_longest(*([name] * len(towers.get(name, ())) for name in ("pi", "vf")))
     shared = ["both" for entry in net_arch if isinstance(entry, int)]

@@ -65,7 +65,7 @@ def imported_policy(
         observations=observations,
         action_space=data.action_space,
         choice=network.choice,
-        # As the zoo plays: a greedy Atari agent can loop for ever.
+        # The RL Zoo samples on Atari, where a greedy agent can loop for ever.
         default_mode="sample" if observations.env.recipe.atari else "greedy",
         takes_mask=network.takes_mask,
         predict=lambda inputs, state, mask: network.predict(inputs, state, mask, model),
@@ -75,7 +75,7 @@ def imported_policy(
 def _rebuild_policy(saved: SavedModel, context: ExportContext) -> BasePolicy:
     origin = origin_of(saved.get("policy_class"))
     policy_class = _policy_class(origin, context)
-    weights = _modernised(saved.weights)
+    weights = _with_current_names(saved.weights)
     arguments = {
         name: _argument(name, value, context)
         for name, value in saved.get("policy_kwargs", {}).items()
@@ -148,7 +148,7 @@ def _with_classes(value: Any, context: ExportContext) -> Any:
     return context.own_class(origin)
 
 
-def _modernised(saved: Arrays) -> dict[str, Array]:
+def _with_current_names(saved: Arrays) -> dict[str, Array]:
     """Weights under today's names."""
     weights = dict(saved)
     if "value_net.weight" in saved:
@@ -195,8 +195,8 @@ def _load(policy: BasePolicy, arrays: Arrays, context: ExportContext) -> None:
     weights.ignore(_TARGET_NETWORKS)
     wanted = {name: weights[name] for name in policy.state_dict() if name in weights}
     missing = policy.load_state_dict(state_dict(wanted), strict=False).missing_keys
-    if misfits := [name for name in missing if not re.match(_TARGET_NETWORKS, name)]:
+    if unfilled := [name for name in missing if not re.match(_TARGET_NETWORKS, name)]:
         raise InvalidInputError(
             f"The network in {context.checkpoint} is not supported: its weights do not fit "
-            f"{type(policy).__name__}, starting with {misfits[0]}."
+            f"{type(policy).__name__}, starting with {unfilled[0]}."
         )

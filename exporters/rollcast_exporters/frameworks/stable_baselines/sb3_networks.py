@@ -34,7 +34,7 @@ SUPPORTED = "PPO, A2C, TRPO, ARS, DQN, QR-DQN, SAC, TQC, TD3, DDPG, RecurrentPPO
 
 
 class Network(nn.Module):
-    """One of the library's policies, called as an `ImportedPolicy.network`."""
+    """One of the library's policies, adapted to the interface of `ImportedPolicy.network`."""
 
     choice: ActionDistribution
     state_size = 0
@@ -238,7 +238,7 @@ def network_for(policy: BasePolicy, data: ModelData) -> tuple[str, Network]:
 
 
 def _state_dependent_log_std(distribution: Any, log_std: Tensor, latent: Tensor) -> Tensor:
-    """gSDE's spread at this state. Rollcast draws afresh from it at every decision."""
+    """gSDE's log standard deviation at this state. Rollcast draws new noise at every decision."""
     variance = latent.square() @ distribution.get_std(log_std).square()
     # In float32, ONNX Runtime rounds a logarithm differently at the end of a batch.
     return torch.log((variance + distribution.epsilon).double()).float() / 2

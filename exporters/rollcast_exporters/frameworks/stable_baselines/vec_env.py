@@ -45,14 +45,16 @@ def read_space(venv: sb3.VecEnv) -> Space:
 
 
 def read_snapshots(venv: sb3.VecEnv) -> list[Snapshot]:
-    """One for each environment, or none if they cannot be reached."""
+    """A snapshot of each environment, or an empty list if they cannot be reached."""
     base = venv.unwrapped
     if type(base) is sb3.DummyVecEnv:
         return [take_snapshot(env) for env in base.envs]
     if type(base) is not sb3.SubprocVecEnv or base.closed or base.waiting:
         return []
     probe: Any = _Probe()
-    reached = [index for index, is_done in enumerate(base.env_is_wrapped(probe)) if is_done]
+    reached = [
+        index for index, has_snapshot in enumerate(base.env_is_wrapped(probe)) if has_snapshot
+    ]
     snapshots = base.get_attr(_SNAPSHOT, reached)
     base.env_method("__delattr__", _SNAPSHOT, indices=reached)
     return snapshots if len(reached) == base.num_envs else []

@@ -25,7 +25,7 @@ _MAX_BYTES = 1 << 24
 _HEAD_BYTES = 128
 
 
-class Candidate(NamedTuple):
+class StatisticsFile(NamedTuple):
     """A file whose statistics have the size of a model's observations."""
 
     path: Path
@@ -43,8 +43,8 @@ def is_vec_normalize(path: Path) -> bool:
     return False
 
 
-def find_candidates(folder: Path, space: Space, last_seen: Any) -> Iterator[Candidate]:
-    """Those in `folder`, in the one above it, and in the subfolders of both. Nearest first."""
+def find_statistics_files(folder: Path, space: Space, last_seen: Any) -> Iterator[StatisticsFile]:
+    """Yield the files that fit `space`, nearest first, from `folder`, its parent and subfolders."""
     for path in filter(is_vec_normalize, _nearby_files(folder.absolute())):
         # A damaged file may be any run's, and must not stop this one's export.
         with suppress(RollcastError), parsing(str(path), "VecNormalize"):
@@ -52,18 +52,18 @@ def find_candidates(folder: Path, space: Space, last_seen: Any) -> Iterator[Cand
             statistics = statistics_in(content, path)
             if statistics and all(_fits(each, space, key) for key, each in statistics.items()):
                 raw = attributes(content).get("old_obs")
-                yield Candidate(path, _reproduces(statistics, raw, last_seen))
+                yield StatisticsFile(path, _reproduces(statistics, raw, last_seen))
 
 
 def _nearby_files(folder: Path) -> list[Path]:
-    """Those named like a pickle or like statistics, outside hidden folders."""
+    """The files that are named like a pickle or like statistics, outside hidden folders."""
     found = (each.glob(depth) for each in (folder, folder.parent) for depth in ("*", "[!.]*/*"))
     paths = dict.fromkeys(islice(chain.from_iterable(found), _MAX_FILES))
     return [path for path in paths if _NAMES.search(path.name)]
 
 
 def _fits(statistics: Statistics, space: Space, key: str) -> bool:
-    """A frame stack may lie between the statistics and the model."""
+    """Whether the statistics have the size of an input, or of one frame in its stack."""
     leaf = leaves(space).get(key)
     return leaf is not None and prod(leaf.spec.shape) % prod(statistics.shape) == 0
 

@@ -13,7 +13,7 @@ from rollcast_exporters.context import ExportContext
 from rollcast_exporters.formats.yaml_file import read_settings
 from rollcast_exporters.frameworks.stable_baselines.saved import WEIGHTS_FILE, is_unpacked
 from rollcast_exporters.frameworks.stable_baselines.vec_normalize import (
-    find_candidates,
+    find_statistics_files,
     is_vec_normalize,
 )
 from rollcast_exporters.frameworks.stable_baselines.zoo_wrappers import with_wrapper, with_wrappers
@@ -87,15 +87,18 @@ def read_zoo_setup(
 
 
 def time_evidence(space: Space) -> str:
-    """Words that say so, if a vector's last element has the bounds of TimeFeatureWrapper's."""
-    is_share = isinstance(space, Box) and [bound.flat[-1] for bound in space.bounds] == [0, 1]
-    return "its last one runs from 0 to 1" if is_share else ""
+    """The reason to take a vector's last element for the time feature; empty if there is none."""
+    is_fraction = isinstance(space, Box) and [bound.flat[-1] for bound in space.bounds] == [0, 1]
+    return "its last one runs from 0 to 1" if is_fraction else ""
 
 
 def _used_normalization(
     config: dict[str, Any], shown_by_model: bool | None, *, has_statistics: bool
 ) -> bool | None:
-    """A config that is silent on it may be cut short or another tool's, so it overrules nothing."""
+    """Whether training normalised, or None if unknown.
+
+    A config that is silent on it may be cut short or another tool's, so it overrules nothing.
+    """
     # The zoo evaluates strings here as Python. Only this one flag matters to us.
     setting = str(config.get("normalize") or False)
     if setting.lower() != "false":
@@ -111,7 +114,7 @@ def _search_statistics(
 ) -> Normalization:
     """Use the file that is shown to be the model's. Offer others: they may be another run's."""
     offered = []
-    for candidate in find_candidates(folder, space, last_seen):
+    for candidate in find_statistics_files(folder, space, last_seen):
         if candidate.is_proven:
             return Normalization(candidate.path, used=True)
         offered.append(candidate.path)
@@ -140,7 +143,7 @@ def _statistics_file(checkpoint: Path, folders: list[Path]) -> Path | None:
 
 
 def _own_folders(checkpoint: Path) -> list[Path]:
-    """The zoo keeps a run's settings in a folder named like the final model."""
+    """The folders of a run's settings. The zoo names that folder like the final model."""
     own = [folder for folder in [checkpoint.with_suffix("")] if folder.is_dir()]
     if checkpoint.stem != "best_model" and not _SNAPSHOT.fullmatch(checkpoint.stem):
         return own

@@ -23,7 +23,7 @@ _VELOCITIES = {
 }
 # Step limits of environments that the zoo trained on and that are rarely installed.
 _HORIZONS = {"PandaStack": 100, "Panda|Fetch": 50, "ReacherBullet": 150}
-_FOREVER = 2**62
+_ENDLESS_HORIZON = 2**62
 _PADDINGS: dict[str, Padding] = {"reset": "repeat", "zero": "zeros"}
 _TRAINING_ONLY = re.compile(r".*(Reward|Monitor|OnSuccess|ActionNoise|Record|CheckNan).*")
 _SUPPORTED = (
@@ -93,7 +93,7 @@ def with_wrapper(
         case "GrayscaleObservation":  # Gymnasium 1.0 changed the weights with the spelling.
             steps = [Grayscale(weights=(0.2125, 0.7154, 0.0721)), ToUint8()]
         case "FlatObsWrapper" | "ImgObsWrapper":
-            pass  # The network's size says which, and of which MiniGrid version.
+            pass  # The network's input size shows which wrapper, and which MiniGrid version.
         case "FlattenObservation":
             pass  # The network's shape shows it.
         case _ if _TRAINING_ONLY.fullmatch(name):
@@ -125,6 +125,8 @@ def _with_time_feature(
     return replace(
         setup,
         has_time_input=True,
-        time_horizon=_FOREVER if arguments.get("test_mode") else None,  # The feature stays at 1.
+        time_horizon=_ENDLESS_HORIZON
+        if arguments.get("test_mode")
+        else None,  # The feature stays at 1.
         default_time_horizon=next(known, int(arguments.get("max_steps", 1000))),
     )

@@ -1,1 +1,1 @@
-"""Today's trainers, each read from its run's folder without the trainer installed."""
+"""Training libraries whose run folders are read without the library being installed."""

@@ -62,7 +62,7 @@ class _WithInput(Recurrent):
 
 
 def _plain_name(name: str) -> str:
-    """Without the key that holds the model, and the prefix that `torch.compile` adds."""
+    """A tensor's name without the key that holds the model, or the prefix of `torch.compile`."""
     name = name.replace("_orig_mod.", "").removeprefix("0.").removeprefix("model.")
     return re.sub(r"^reward_mean_std\.", "value_mean_std.", name)
 

@@ -93,14 +93,14 @@ class _Model:
 
 
 def _detect(checkpoint: Checkpoint) -> bool:
-    is_runners = isinstance(checkpoint.content, dict) and "infos" in checkpoint.content
-    return is_runners and any(map(_FIRST_LAYER.fullmatch, checkpoint.tensors))
+    has_infos = isinstance(checkpoint.content, dict) and "infos" in checkpoint.content
+    return has_infos and any(map(_FIRST_LAYER.fullmatch, checkpoint.tensors))
 
 
 def _read(context: ExportContext) -> ImportedPolicy:
     is_student = any(re.match(r"(model_state_dict\.)?student", name) for name in context.weights)
     role = "student" if is_student else "actor"
-    weights = context.weights.renamed(lambda name: _present_name(name, role))
+    weights = context.weights.renamed(lambda name: _current_name(name, role))
     weights.ignore(_TRAINING_ONLY)
     own = weights.scope(f"{role}_state_dict.")
     if "mlp.0.weight" not in own or any(name.startswith("cnns.") for name in own):
@@ -131,14 +131,14 @@ def _read(context: ExportContext) -> ImportedPolicy:
     return _policy(context, actor, Chain(actor.parts(activation)), critic_parts, observations)
 
 
-def _present_name(name: str, role: str) -> str:
+def _current_name(name: str, role: str) -> str:
     for old, new in _OLD_NAMES:
         name = re.sub(f"^{old}", new.replace("ROLE", role), name)
     return re.sub(r"\.distribution\.((log_)?std)_param$", r".\1", name)
 
 
 def _runner_config(content: Any) -> Any:
-    """Genesis pickles a list of configs, and other projects nest the runner's under a key."""
+    """The runner's config, which Genesis keeps in a list and other projects under a key."""
     nested = [field(content, key) for key in ("train_cfg", "runner", "agent", "train")]
     options = content if isinstance(content, list | tuple) else [content, *nested]
     sections = ("policy", "actor", "student")

@@ -49,8 +49,12 @@ def find_config(
         if not config or not fits(config):
             raise InvalidInputError(f"{named} is not the config of {context.checkpoint}'s network.")
         return config
-    home = context.checkpoint.path.absolute().parent
-    roots = [home, home.parent] if home.name == subfolder else [home]
+    parent_folder = context.checkpoint.path.absolute().parent
+    roots = (
+        [parent_folder, parent_folder.parent]
+        if parent_folder.name == subfolder
+        else [parent_folder]
+    )
     folders = [root / name for name in ("params", "") for root in roots if (root / name).is_dir()]
     for folder, pattern in product(folders, (_USUAL_CONFIG, _OTHER_CONFIG)):
         found: dict[Path, Any] = {}

@@ -31,7 +31,7 @@ _MAIN_KEY = "obs"
 _HEAD = "action_parameterization.distribution_linear"
 _FIXED_LOG_STD = "action_parameterization.learned_stddev"
 _STATISTICS = "obs_normalizer.running_mean_std.running_mean_std"
-_EPSILON, _CLIP, _LARGEST_LOG_STD = 1e-5, 5.0, math.log(1e4)
+_EPSILON, _CLIP, _MAX_LOG_STD = 1e-5, 5.0, math.log(1e4)
 # The default encoders' layers, and VizDoom's, whose image encoder is one of them.
 _ENCODER = re.compile(
     r"(actor_|critic_)?encoder\.(?P<path>measurements_head(?=\.)|"
@@ -54,7 +54,7 @@ _MUJOCO = {
     "walker": "Walker2d",
 }
 _ATARI = {"asteroid": "asteroids", "kongfumaster": "kungfumaster", "montezuma": "montezumarevenge"}
-_DOOM_WITH_ONE_CHOICE = re.compile(
+_DISCRETE_DOOM_ENVS = re.compile(
     r"doom_(basic|benchmark|\w+_flat_actions|health_gathering(_supreme)?)"
 )
 
@@ -142,9 +142,9 @@ class _Experiment:
     def _encoder(self, path: str) -> nn.Module:
         if not (names := self._convolutions(path)):
             return self._mlp(path if path.endswith("measurements_head") else f"{path}.mlp_head")
-        home = names[0].rsplit(".", 2)[0]
-        stages = self._residual_stages(names) if home == path else self._plain_stages(names)
-        return nn.Sequential(stages, nn.Flatten(), self._mlp(f"{home}.mlp_layers"))
+        scope = names[0].rsplit(".", 2)[0]
+        stages = self._residual_stages(names) if scope == path else self._plain_stages(names)
+        return nn.Sequential(stages, nn.Flatten(), self._mlp(f"{scope}.mlp_layers"))
 
     def _conv(self, name: str, stride: int = 1, padding: int = 0) -> nn.Module:
         weight, bias = layers.weight_and_bias(self.weights, name)
@@ -164,9 +164,9 @@ class _Experiment:
         stages = nn.Sequential()
         for name in names:
             stages.extend([self._conv(name, padding=1), nn.MaxPool2d(3, 2, 1)])
-            home, _, index = name.rpartition(".")
+            scope, _, index = name.rpartition(".")
             for offset in (2, 3):
-                block = f"{home}.{int(index) + offset}.res_block_core"
+                block = f"{scope}.{int(index) + offset}.res_block_core"
                 first, second = (self._conv(f"{block}.{n}", padding=1) for n in (1, 3))
                 stages.append(_Residual(self.activation(), first, self.activation(), second))
         return stages.append(self.activation())
@@ -201,7 +201,7 @@ class _Experiment:
         head = nn.Sequential(read_linear(self.weights, _HEAD))
         if not isinstance(space, Box):
             return head, None
-        clip = nn.Hardtanh(-_LARGEST_LOG_STD, _LARGEST_LOG_STD)
+        clip = nn.Hardtanh(-_MAX_LOG_STD, _MAX_LOG_STD)
         if _FIXED_LOG_STD not in self.weights:
             return half(head, 0), half(head, 1).append(clip)
         if (scale := self._option("continuous_tanh_scale", 0.0)) > 0:
@@ -221,7 +221,7 @@ class _Experiment:
             return of_env or Box(shape=(width,))
         if of_env and self.context.setting("actions", "") in ("", "continuous"):
             return of_env
-        default = Discrete(n=width) if _DOOM_WITH_ONE_CHOICE.fullmatch(self.env_name) else None
+        default = Discrete(n=width) if _DISCRETE_DOOM_ENVS.fullmatch(self.env_name) else None
         return space_without_env(self.context, width, default, per_action=2)
 
     def _is_image(self, key: str) -> bool:

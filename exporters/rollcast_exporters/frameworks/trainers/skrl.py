@@ -17,7 +17,7 @@ from rollcast_exporters.actions import (
 )
 from rollcast_exporters.checkpoint import Checkpoint
 from rollcast_exporters.context import EnvNeededError, ExportContext
-from rollcast_exporters.frameworks.generic import Known, read_network
+from rollcast_exporters.frameworks.generic import NetworkHints, read_network
 from rollcast_exporters.frameworks.trainers import runs
 from rollcast_exporters.frameworks.trainers.runs import field
 from rollcast_exporters.importer import ImportedPolicy, Importer, build_policy, epsilon_greedy
@@ -35,7 +35,7 @@ from rollcast_exporters.preprocessing.spec import ObservationSetup, TrainingSetu
 from rollcast_exporters.preprocessing.statistics import Normalization, normalizer
 from rollcast_exporters.tensors import named_tensors
 
-_ACTING = ("policy", "q_network")
+_ACTOR_ROLES = ("policy", "q_network")
 _SCALERS = ("observation_preprocessor", "state_preprocessor")
 _TRAINING_ONLY = r"(\w*optimizer|target_\w+|critic\w*|discriminator|amp_\w+)\."
 _MODEL_FILE = re.compile(r"(?P<before>best_)?(?P<role>policy|q_network)(?P<after>_[\d_-]+)?\.pt")
@@ -50,7 +50,7 @@ _OUTPUT = re.compile(
 
 def _detect(checkpoint: Checkpoint) -> bool:
     names, content = checkpoint.tensors, checkpoint.content
-    if _role_within(checkpoint):
+    if _actor_role(checkpoint):
         has_scaler = any(str(key).endswith("_preprocessor") for key in content)
         is_named = re.fullmatch(r"best_agent|agent_\d+", checkpoint.path.stem) is not None
         is_agent = has_scaler or is_named or "target_q_network" in content
@@ -59,10 +59,10 @@ def _detect(checkpoint: Checkpoint) -> bool:
     return has_scaler or any(map(_OWN_NAMES.fullmatch, names))
 
 
-def _role_within(checkpoint: Checkpoint) -> str | None:
+def _actor_role(checkpoint: Checkpoint) -> str | None:
     """The model that acts, if the file holds a whole agent."""
     return next(
-        (role for role in _ACTING if isinstance(field(checkpoint.content, role), dict)), None
+        (role for role in _ACTOR_ROLES if isinstance(field(checkpoint.content, role), dict)), None
     )
 
 
@@ -77,7 +77,7 @@ def _sibling(path: Path, module: str) -> Path | None:
 def _modules(context: ExportContext) -> tuple[str, dict[str, Weights]]:
     """The role of the model that acts, and the tensors of each module that the policy may need."""
     checkpoint, others = context.checkpoint, ("value", "value_preprocessor", *_SCALERS)
-    if role := _role_within(checkpoint):
+    if role := _actor_role(checkpoint):
         context.weights.ignore(_TRAINING_ONLY)
         return role, {name: context.weights.scope(f"{name}.") for name in (role, *others)}
     role = "q_network" if "q_network" in checkpoint.path.name else "policy"
@@ -266,10 +266,10 @@ def _read_own_class(
     elif value and not is_shared:
         arrays = {f"actor.{name}": array for name, array in arrays.items()}
         arrays |= {f"critic.{name}": value[name] for name in value}
-    known = Known(
+    hints = NetworkHints(
         normalization=_normalization(modules, None, None), value_units=_value_units(scaler, None)
     )
-    return read_network(context, context.track(arrays), known)
+    return read_network(context, context.track(arrays), hints)
 
 
 def _is_continuous(context: ExportContext, model: _Model, observations: ObservationSetup) -> bool:
@@ -308,7 +308,10 @@ def _scaler(weights: Weights, options: Any) -> tuple[Any, Any, float]:
 
 
 def _normalization(modules: dict[str, Weights], config: Any, source: str | None) -> Normalization:
-    """Before version 2, observations were called states. Now states are a critic's own input."""
+    """The policy's observation preprocessor.
+
+    Before version 2, observations were called states. Now states are a critic's own input.
+    """
     observed, states = _SCALERS
     agent = field(config, "agent", {})
     has_own_states = bool(modules[observed]) or observed in agent

@@ -52,7 +52,7 @@ def _read(context: ExportContext) -> ImportedPolicy:
     actor = submodules(model)["pi"]
     if not origin_of(model).startswith("spinup."):
         context.note(f"{origin_of(model)} is taken to compute what Spinning Up's own class does.")
-    weights.ignore(r"q[12]?\.|pi\.act_limit")  # A Q function needs an action, so it is no value.
+    weights.ignore(r"q[12]?\.|pi\.act_limit")  # Q functions take an action as input.
     kind = class_name(actor)
     body = _sequential(context, "pi", _ACTORS[kind][0])
     width = next(layer.in_features for layer in body if isinstance(layer, nn.Linear))

@@ -68,7 +68,7 @@ def _read(context: ExportContext) -> ImportedPolicy:
 
 
 def _plain_name(name: str) -> str:
-    """A noisy layer acts on its mean weights once it is trained."""
+    """A tensor's name without `policy.`, and with a noisy layer's means as its weights."""
     return name.removeprefix("policy.").replace(".mu_W", ".weight").replace(".mu_bias", ".bias")
 
 
@@ -109,7 +109,7 @@ class _Reader:
         return any(re.match(pattern, name) for name in self._weights)
 
     def _is_deterministic(self) -> bool:
-        """Without an environment: only DDPG and TD3 keep a target actor."""
+        """Whether it is DDPG or TD3, judging by the target actor that only they keep."""
         if self._has("critic"):
             return self._has(r"actor_old\.")
         raise EnvNeededError(
@@ -253,7 +253,7 @@ class _Reader:
 
 
 def _input_width(weights: Weights, first: str) -> int:
-    """`Recurrent` has a linear layer before its LSTM."""
+    """The width of the observation. `Recurrent` has a linear layer before its LSTM."""
     before = first.replace("nn.weight_ih_l0", "fc1.weight")
     return weights.shape(before if before in weights else first)[1]
 
@@ -289,7 +289,7 @@ def _preprocessing(context: ExportContext, inputs: int) -> ObservationSetup:
 
 
 def _claim_folder(folder: Path, checkpoints: list[Path]) -> Path | None:
-    """Its examples save the best policy beside the last checkpoint."""
+    """The best policy, which its examples save beside the last checkpoint."""
     names = {file.name for file in checkpoints}
     return folder / "policy.pth" if names == {"policy.pth", "checkpoint.pth"} else None
 

@@ -24,7 +24,7 @@ _UNSUPPORTED_OPTIONS = (
     *("use_attention", "lstm_use_prev_action", "lstm_use_prev_reward"),
 )
 # Target networks, and the critics and temperature of SAC.
-_FOR_TRAINING = r"_?(target|old)_|qf|(twin_)?q_net\.|log_alpha"
+_TRAINING_ONLY = r"_?(target|old)_|qf|(twin_)?q_net\.|log_alpha"
 _SAC_LOG_STD = (-20.0, 2.0)
 _LAYER_NORM_EPSILON = 1e-3
 _TORCH_NAMES = {
@@ -37,13 +37,13 @@ _TORCH_NAMES = {
 
 
 class NetworkReader:
-    """Rebuilds the network of a saved policy."""
+    """A builder of the network of a saved policy."""
 
     def __init__(self, context: ExportContext, saved: SavedPolicy) -> None:
         self.context, self.saved, self.model = context, saved, saved.model
         self.is_tensorflow = str(saved.config.get("framework", "")).startswith("tf")
         self.weights = context.track(self._torch_weights())
-        self.weights.ignore(_FOR_TRAINING)
+        self.weights.ignore(_TRAINING_ONLY)
         self.is_module = any(".net." in name for name in self.weights)
         if saved.algorithm == "SAC" and not self.is_module:
             self._check_options()
@@ -81,7 +81,7 @@ class NetworkReader:
         return renamed
 
     def _named(self, arrays: list[Array]) -> dict[str, Array]:
-        """Eager TensorFlow saves a list, with the two branches' layers in turn."""
+        """Name the list that eager TensorFlow saves, in which the two branches alternate."""
         depth = len(self.model["fcnet_hiddens"]) + len(self.model.get("post_fcnet_hiddens") or ())
         stems = ["fc"] if self.model["vf_share_layers"] else ["fc", "fc_value"]
         hidden = [f"{stem}_{number + 1}" for number in range(depth) for stem in stems]

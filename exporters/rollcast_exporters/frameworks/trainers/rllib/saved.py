@@ -142,23 +142,25 @@ def _connectors(
     context: ExportContext, root: Path, policy: str, config: dict[str, Any]
 ) -> tuple[Normalization, Any]:
     """The observation filter, and the space that the connectors take, if that was saved."""
-    home = root / "env_runner" if (root / "env_runner").is_dir() else root
+    parent_folder = root / "env_runner" if (root / "env_runner").is_dir() else root
     emitted, filters = None, []
     for side in ("env_to_module_connector", "module_to_env_connector"):
-        if not (home / side / CONSTRUCTOR).is_file():
+        if not (parent_folder / side / CONSTRUCTOR).is_file():
             if config.get(f"_{side}"):
                 raise InvalidInputError(f"{root} lacks its {side} folder, and needs it.")
             continue
-        _, arguments, options = _constructor(context, home / side)
+        _, arguments, options = _constructor(context, parent_folder / side)
         emitted = emitted or next(iter(arguments), None)
         classes = [entry[0] for entry in options.get("connectors", ()) if isinstance(entry, tuple)]
         for origin in map(origin_of, classes):
             if not origin.startswith("ray.rllib.connectors."):
                 raise unsupported(context, f"the custom connector {origin}")
         names = list(map(class_name, classes))
-        names = names or [each.name for each in (home / side).iterdir() if each.is_dir()]
+        names = names or [each.name for each in (parent_folder / side).iterdir() if each.is_dir()]
         _check_connectors(context, names)
-        filters += [home / side / name / "state.pkl" for name in filter(_FILTERS.fullmatch, names)]
+        filters += [
+            parent_folder / side / name / "state.pkl" for name in filter(_FILTERS.fullmatch, names)
+        ]
     if not filters:
         return Normalization(), emitted
     by_agent = context.read_data(filters[0])
@@ -172,8 +174,8 @@ def _connectors(
             f"{', '.join(agents)}."
         )
     state = agents[agent]
-    switches = state["de_mean_to_zero"], state["de_std_to_one"], state["clip_by_value"]
-    return _filter(context, state["running_stats"], *switches), emitted
+    filter_options = state["de_mean_to_zero"], state["de_std_to_one"], state["clip_by_value"]
+    return _filter(context, state["running_stats"], *filter_options), emitted
 
 
 def _check_connectors(context: ExportContext, names: Iterable[str]) -> None:
@@ -205,8 +207,8 @@ def _old_policy(context: ExportContext, folder: Path, state: dict[str, Any]) -> 
         used=filter_name != "NoFilter", refusal=f"its {ALGORITHM_STATE} is missing"
     )
     if saved_filter:
-        switches = (saved_filter[key] for key in ("running_stats", "demean", "destd", "clip"))
-        normalization = _filter(context, *switches)
+        filter_options = (saved_filter[key] for key in ("running_stats", "demean", "destd", "clip"))
+        normalization = _filter(context, *filter_options)
     observations = spec["observation_space"]
     return SavedPolicy(
         _algorithm(context, kind if isinstance(kind, str) else class_name(kind)),

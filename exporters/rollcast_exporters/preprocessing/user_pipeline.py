@@ -20,7 +20,7 @@ Steps = Sequence[Transform] | Mapping[str, Sequence[Transform]]
 EXAMPLE = "--set 'pipeline=[gray, {step: resize, height: 48, width: 48}]'"
 
 
-def given_steps(context: ExportContext) -> Steps | None:
+def user_steps(context: ExportContext) -> Steps | None:
     """The user's steps, for every input or by key. A bare name is a step with no arguments."""
     text: str | bytes
     if not (text := context.setting("pipeline", "").strip()):
@@ -38,7 +38,7 @@ def given_steps(context: ExportContext) -> Steps | None:
     return _validated(listed)
 
 
-def with_given_steps(
+def with_user_steps(
     context: ExportContext, setup: TrainingSetup, env: EnvInfo, steps: Steps
 ) -> TrainingSetup:
     """`setup`, with the user's steps in place of the run's own."""
@@ -69,7 +69,7 @@ def _validated(listed: Any) -> list[Transform]:
 
 
 def _given_space(context: ExportContext, is_image: bool) -> Box | None:
-    """What the game emits, where its environment is not here to ask."""
+    """The space that the game emits, from the setting `observation_shape`."""
     if not (text := context.setting("observation_shape", "")):
         if is_image:
             raise EnvNeededError(

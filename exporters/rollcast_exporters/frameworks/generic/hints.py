@@ -10,18 +10,18 @@ from rollcast_exporters.preprocessing.statistics import Normalization
 
 
 @dataclass(frozen=True, kw_only=True)
-class Known:
-    """What the caller knows. Whatever it leaves out is inferred, assumed or chosen by play."""
+class NetworkHints:
+    """What a file records about its network. The rest is inferred, assumed or chosen by play."""
 
     activation: str | None = None
-    """That of every hidden layer which `activations` does not name."""
+    """The activation of every hidden layer which `activations` does not name."""
     activations: Mapping[str, str] = field(default_factory=dict)
-    """By the name of the layer or norm that each directly follows; "identity" for none.
+    """Activations by the name of the layer or norm that each follows; "identity" for none.
 
     After the last layer, "softmax" says that it gives logits and "tanh" that it is squashed.
     """
     likely_activation: str | None = None
-    """The first candidate, where it is not known."""
+    """The first candidate to play, where the activation is not known."""
     may_be_linear: bool = False
     """Whether having no activation at all is a candidate."""
     action_scale: str | None = None
@@ -34,6 +34,6 @@ class Known:
     """Whether the last convolution is flattened as height, width, channel, as in Keras and Flax."""
     strides: Mapping[str, int] = field(default_factory=dict)
     paddings: Mapping[str, int | Literal["same"]] = field(default_factory=dict)
-    """For the convolutions in `strides`, where it is not 0. "same" is TensorFlow's."""
+    """The padding of the convolutions in `strides`, where it is not 0. "same" is TensorFlow's."""
     epsilons: Mapping[str, float] = field(default_factory=dict)
-    """Those of the norms, where they are not torch's default."""
+    """The norms' epsilons, where they are not torch's default."""
