@@ -242,7 +242,7 @@ class Search:
         return [each for each in contenders if each.mean(played) >= best - margin]
 
     def _play_all(self, contenders: list[Candidate], played: Round) -> list[Candidate]:
-        """Play a round, and return those that did not fail. If all fail, the next likeliest plays."""
+        """Play a round, and return those that did not fail. If all do, the likeliest left plays."""
         for each in contenders:
             self._play(each, played)
         finished = [each for each in contenders if not each.error]

@@ -1,6 +1,7 @@
 """What the user asked of an export, and the record of how each setting was decided."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from os import PathLike
@@ -94,6 +95,7 @@ class ExportContext:
         self.env_failure: str | None = None
         """Why the environment could not be made, if it could not."""
         self._known_keys: set[str] = set()
+        self._key_by_value: dict[str, str] = {}
         self._file_keys: set[str] = set()
         self._assumed: dict[str, Assumption] = {}
         self._read: list[str] = []
@@ -183,9 +185,24 @@ class ExportContext:
         if choices and text not in choices:
             raise InvalidInputError(f"--set {key} takes one of {list(choices)}, not {text!r}.")
         try:
-            return TypeAdapter(type(value)).validate_python(text)
+            parsed = TypeAdapter(type(value)).validate_python(text)
         except ValidationError as error:
-            raise InvalidInputError(f"--set {key}={text}: {error.errors()[0]['msg']}.") from None
+            raise self._invalid_setting(key, error) from None
+        self._key_by_value[repr(parsed)] = key
+        return parsed
+
+    @contextmanager
+    def naming_invalid_settings(self) -> Iterator[None]:
+        """Report a value that a recipe or a step rejects as its setting's, if the user gave it."""
+        try:
+            yield
+        except ValidationError as error:
+            if key := self._key_by_value.get(repr(error.errors()[0]["input"])):
+                raise self._invalid_setting(key, error) from None
+            raise
+
+    def _invalid_setting(self, key: str, error: ValidationError) -> InvalidInputError:
+        return InvalidInputError(f"--set {key}={self.overrides[key]}: {error.errors()[0]['msg']}.")
 
     def assume(self, key: str, value: Value, reason: str, *, choices: Sequence[str] = ()) -> Value:
         """Return the user's override, or else the guess `value`, which is recorded and shown."""

@@ -214,7 +214,8 @@ def _build(importer: Importer, context: ExportContext) -> tuple[PolicyGraph, Man
     checkpoint = context.checkpoint
     kind = f"{importer.name} checkpoint, or an unsupported kind of one"
     is_live = checkpoint.container == _IN_MEMORY
-    with _reading(checkpoint.path.name) if is_live else parsing(str(checkpoint), kind):
+    reading = _reading(checkpoint.path.name) if is_live else parsing(str(checkpoint), kind)
+    with reading, context.naming_invalid_settings():
         imported = importer.read(context)
     context.check_all_read()
     dry_run(imported.network, imported.observations)

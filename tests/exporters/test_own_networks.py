@@ -64,6 +64,26 @@ def test_a_factory_is_given_its_state_dict_or_told_why_not(tmp_path):
     assert agent.outputs["probabilities"] == pytest.approx(expected, abs=1e-5)
 
 
+@pytest.mark.parametrize("module", [None, f"{__name__}:make_network"])
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ({"epsilon": 2}, "^--set epsilon=2: Input should be less than or equal to 1"),
+        ({"random_actions": 2}, "^--set random_actions=2: Input should be less than or equal to 1"),
+        ({"max_steps": -1}, "^--set max_steps=-1: Input should be greater than 0"),
+        ({"reward_scale": "nan"}, "^--set reward_scale=nan: Input should be a finite number"),
+        ({"env.x": "["}, "^--set env.x is neither YAML nor JSON"),
+    ],
+)
+def test_an_invalid_setting_is_named_and_the_checkpoint_is_not_blamed(
+    tmp_path, module, setting, message
+):
+    torch.save(make_network().state_dict(), tmp_path / "m.pt")
+    settings = {"output": "q_values"} | setting
+    with pytest.raises(RollcastError, match=message):
+        exported(tmp_path / "m.pt", tmp_path, module=module, env="CartPole-v1", settings=settings)
+
+
 def test_an_onnx_file_with_its_tensors_named(tmp_path):
     file = save_graph(
         tmp_path,

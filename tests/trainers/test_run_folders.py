@@ -100,6 +100,14 @@ def test_sample_factory_doom_needs_no_setting(run):
     assert policy.action_space.n == 3
 
 
+def test_sample_factory_names_a_pixel_scale_that_is_not_a_number(run):
+    folder = run("sample_factory-2.1/gru")
+    change_weights(folder, with_images(4, 84, 84, "encoders.obs", (64, 3136)))
+    (folder / "config.json").unlink()
+    with pytest.raises(InvalidInputError, match=r"^--set obs_scale=half: "):
+        read(folder, actions=3, obs_scale="half")
+
+
 def test_a_custom_sample_factory_encoder_is_refused_by_name(run):
     folder = run("sample_factory-2.1/gru")
     change_weights(folder, lambda weights: weights | {"encoder.attention.weight": torch.ones(2)})

@@ -57,7 +57,8 @@ def _read(given: nn.Module | str, context: ExportContext) -> ImportedPolicy:
             recipe=Recipe.model_validate(getattr(module, "recipe", {})),
             steps=getattr(module, "pipeline", ()),
         )
-        observations = infer_preprocessing(context, setup)
+        with context.naming_invalid_settings():
+            observations = infer_preprocessing(context, setup)
     except ValidationError as error:
         raise from_validation(error, "The module's recipe or pipeline") from None
     actions = observations.env.action_space

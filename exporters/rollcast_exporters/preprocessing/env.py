@@ -13,7 +13,7 @@ from rollcast.envs.backends.gymnasium import is_mujoco
 from rollcast.envs.factory import EnvFactory, UnknownEnvironmentError
 from rollcast.envs.labels import action_names
 from rollcast.envs.spaces import action_space_from_gymnasium, from_gymnasium
-from rollcast.errors import InvalidInputError, MissingPackageError, RollcastError
+from rollcast.errors import InvalidInputError, MissingPackageError, RollcastError, format_error
 from rollcast.policy.recipe import (
     PadObservation,
     PreventStuck,
@@ -212,7 +212,12 @@ def _with_user_settings(context: ExportContext, recipe: Recipe) -> Recipe:
         if key.startswith("env."):
             if (name := key.removeprefix("env.")) in context.env_kwargs:
                 raise InvalidInputError(f"{name} is given twice: in env_kwargs and as --set {key}.")
-            arguments[name] = yaml.safe_load(context.setting(key, ""))
+            try:
+                arguments[name] = yaml.safe_load(context.setting(key, ""))
+            except yaml.YAMLError as error:
+                raise InvalidInputError(
+                    f"--set {key} is neither YAML nor JSON: {format_error(error)}"
+                ) from None
     max_steps = context.setting("max_steps", recipe.max_steps or 0) or None
     return Recipe(
         id=recipe.id,

@@ -153,8 +153,9 @@ class Blocks:
         candidates = list(dict.fromkeys((likeliest, *_ACTIVATIONS, *rare)))
         names = self._context.choose("activation", candidates, "weights do not record it")
         if names.count(",") not in (0, len(wiring.path) - 2):
+            hidden = layer_names(wiring.path[:-1])
             raise InvalidInputError(
-                f"--set activation takes one name, or one for each of {layer_names(wiring.path[:-1])}."
+                f"--set activation takes one name, or one for each of {hidden}."
             )
         return names.split(",")
 

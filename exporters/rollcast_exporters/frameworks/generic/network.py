@@ -23,6 +23,7 @@ from rollcast_exporters.frameworks.generic.saved_layers import (
     common_scope,
     find_layers,
     first_layers,
+    layer_names,
     role_of,
     tensors_of,
     without_noise,

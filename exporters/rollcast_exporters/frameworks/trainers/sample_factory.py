@@ -179,6 +179,7 @@ class _Experiment:
                 scale = self._option("obs_scale", 1.0)
             else:
                 reason = "no config records what pixels were divided by"
+                self.context.setting("obs_scale", 1.0)  # Refuses what is not a number.
                 scale = float(self.context.choose("obs_scale", ("255", "1"), reason))
             if (shift, scale) != (0, 1):
                 steps.append(layers.Lambda(lambda x: (x - shift) * (1 / scale)))
