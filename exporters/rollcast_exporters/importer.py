@@ -23,7 +23,7 @@ from rollcast_client.types import Array, Mode
 from rollcast_exporters.actions import parse_sizes
 from rollcast_exporters.checkpoint import Checkpoint
 from rollcast_exporters.context import FRAMEWORK_DEFAULT, EnvNeededError, ExportContext
-from rollcast_exporters.nn.layers import ACTIVATIONS, Activation, Tensors
+from rollcast_exporters.nn.layers import ACTIVATIONS, Activation, Tensors, activation_named
 from rollcast_exporters.nn.networks import ActorCritic
 from rollcast_exporters.preprocessing.spec import ObservationSetup
 
@@ -169,9 +169,7 @@ def epsilon_greedy(context: ExportContext) -> EpsilonGreedy:
 
 def assumed_activation(context: ExportContext, default: str) -> Activation:
     """The activation that the user set, or else `default`, which is recorded as assumed."""
-    return ACTIVATIONS[
-        context.assume("activation", default, FRAMEWORK_DEFAULT, choices=list(ACTIVATIONS))
-    ]
+    return activation_named(context.assume("activation", default, FRAMEWORK_DEFAULT), ACTIVATIONS)
 
 
 def dry_run(network: nn.Module, observations: ObservationSetup) -> Tensors:

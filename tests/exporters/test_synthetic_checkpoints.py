@@ -15,7 +15,7 @@ from torch import nn
 
 from rollcast import RollcastError
 from tests.support.bundles import bundle_parts, save_bundle
-from tests.support.exporting import assumed, exported
+from tests.support.exporting import assumed, exported, outputs_of
 
 RANDOM = np.random.default_rng(0)
 
@@ -64,6 +64,16 @@ def test_acer_values_a_state_by_its_expected_q(tmp_path):
     logits = through(x, hidden, pi)
     value = (softmax(logits, 1) * through(x, hidden, q)).sum(1)
     assert_outputs(exported(tmp_path / "m", tmp_path), x, logits=logits, value=value)
+
+
+@pytest.mark.parametrize(("name", "slope"), [("leaky_relu", 0.2), ("leaky_relu:0.1", 0.1)])
+def test_an_assumed_activation_can_be_set_with_a_slope(tmp_path, name, slope):
+    hidden, pi, x = dense(4, 8), dense(8, 3), weights(5, 4)
+    layers = {"ppo2_model/pi/mlp_fc0": hidden, "ppo2_model/pi": pi, "ppo2_model/vf": dense(8, 1)}
+    joblib.dump(named(layers), tmp_path / "m")
+    found = outputs_of(tmp_path / "m", torch.tensor(x), None, {"activation": name})
+    expected = through(x, hidden, pi, between=lambda h: np.maximum(h, slope * h))
+    np.testing.assert_allclose(found["logits"], expected, rtol=0, atol=1e-5)
 
 
 def test_trpo_with_no_policy_head_and_one_hot_observations(tmp_path):
