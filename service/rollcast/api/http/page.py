@@ -22,8 +22,8 @@ def _client_folder() -> Path:
     return packaged if packaged.is_dir() else _HERE.parents[3] / "clients/js/src"
 
 
-def page_routes() -> APIRouter:
-    """The routes that serve the page's files."""
+def page_routes(grpc_address: str | None = None) -> APIRouter:
+    """The routes that serve the page's files. A server that does not act has no `grpc_address`."""
     router = APIRouter(include_in_schema=False)
     files = {file.name: file for file in (_HERE / "static").iterdir()}
     files |= {f"client/{file.name}": file for file in _client_folder().glob("*.js")}
@@ -35,6 +35,10 @@ def page_routes() -> APIRouter:
     @router.get("/play")
     async def get_game() -> FileResponse:
         return await get_page_part("play.html")
+
+    @router.get("/page/server.json")
+    async def describe_server() -> dict[str, int | None]:
+        return {"grpc_port": int(grpc_address.rpartition(":")[2]) if grpc_address else None}
 
     @router.get("/page/{name:path}")
     async def get_page_part(name: str) -> FileResponse:

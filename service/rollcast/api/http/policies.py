@@ -106,10 +106,11 @@ def policy_routes(
         request: Request,
         response: Response,
         alias: str = LATEST,
+        check_spaces: Annotated[bool, Query(description="Refuse to move to other spaces.")] = False,
         if_match: IfMatch = None,
     ) -> PolicyDetail:
         """The body is a policy file. Once it has loaded and run, `alias` moves to it."""
-        rollout = Rollout(store, name, alias, cause_of(request, "upload"), if_match)
+        rollout = Rollout(store, name, alias, cause_of(request, "upload"), if_match, check_spaces)
         async with spooled(request, limits, "max_policy_bytes") as file:
             async with validating:
                 manifest = await run_in_threadpool(validate_in_subprocess, file, allow_list)

@@ -1,36 +1,75 @@
-// The newest jobs, as posters.
+// The jobs, newest first, as posters.
 
-import { call, fileAddress, get, jobPath } from "./api.js";
-import { alertBox, empty, fill, h, heading, link, repeat, reporting, when } from "./dom.js";
-import { badge, isOpen, liveProgress, outcome, title } from "./status.js";
+import { fileAddress, get, jobPath, nullIfMissing } from "./api.js";
+import { empty, h, heading, link, muted } from "./dom.js";
+import { when } from "./format.js";
+import { filter, liveList } from "./live-list.js";
+import { environmentOf, settingsLine } from "./settings.js";
+import {
+  badge,
+  gateBadge,
+  isOpen,
+  liveProgress,
+  outcome,
+  removeButton,
+  title,
+  verdicts,
+} from "./status.js";
 
-const NEWEST = "/render-jobs?limit=24&view=summary";
+const STATUSES = ["queued", "running", "succeeded", "failed", "cancelled", "unreadable"];
+const MAX_FETCHED_EPISODES = 200;
 
-function card(job, errors, signal) {
-  const poster = job.result?.videos[0]?.poster;
-  const picture = poster && h("img", { alt: "" });
-  if (poster) reporting(errors, async () => (picture.src = await fileAddress(poster, signal)))();
-  const live = isOpen(job) && liveProgress(job, errors);
-  const isUnreadable = job.status === "unreadable";
-  const remove = reporting(errors, async () => {
-    if (!confirm("Remove this job and its files?")) return;
-    await call("DELETE", jobPath(job.id));
-    element.hidden = true;
+/** Only a job's episodes tell whether they were cut, and a list leaves them out. */
+async function withEpisodes(job) {
+  const isSmall = job.result && job.progress.episodes <= MAX_FETCHED_EPISODES;
+  return (isSmall && (await get(jobPath(job.id)).catch(nullIfMissing))) || job;
+}
+
+function poster(job, signal) {
+  const path = job.result?.videos[0]?.poster;
+  if (!path) return job.result ? "No video" : badge(job);
+  const image = h("img", {
+    alt: "",
+    loading: "lazy",
+    onerror: () => image.replaceWith("No poster"),
   });
+  fileAddress(path, signal).then(
+    (src) => (image.src = src),
+    () => image.replaceWith("No poster"),
+  );
+  return image;
+}
+
+async function card(listed, refresh, signal) {
+  const [job, environment] = await Promise.all([withEpisodes(listed), environmentOf(listed)]);
+  const live = isOpen(job) ? liveProgress(job) : null;
+  const warnings = job.result?.warnings?.length || job.result?.diverged.length;
   const element = h(
     "li",
     { class: "card" },
     h(
       "a",
       { href: `#/jobs/${job.id}` },
-      h("div", { class: "poster" }, picture ?? (job.result ? "No video" : badge(job))),
+      h("div", { class: "poster" }, poster(job, signal)),
       h("h2", {}, title(job)),
     ),
-    live ? live.element : h("p", {}, outcome(job)),
-    h("p", { class: "muted" }, when(job.created_at)),
-    isUnreadable && h("button", { onclick: remove }, "Remove"),
+    live?.element ?? h("p", {}, outcome(job)),
+    h("p", {}, verdicts(job.result)[0]),
+    h(
+      "p",
+      {},
+      gateBadge(job.result?.gate),
+      warnings > 0 && h("span", { class: "badge warned" }, "has warnings"),
+    ),
+    job.spec && muted(settingsLine(job, environment)),
+    muted(when(job.created_at)),
+    job.status === "unreadable" && removeButton(job, refresh),
   );
-  return { element, status: job.status, update: live.update };
+  const update = (newer) => {
+    live?.update(newer);
+    return newer.status === job.status;
+  };
+  return { element, update };
 }
 
 async function firstSteps() {
@@ -40,41 +79,17 @@ async function firstSteps() {
     : empty("Nothing here yet. Begin with a policy file.", link("#/policies", "Upload a policy"));
 }
 
-export async function galleryView(signal) {
-  const [list, errors, notice] = [h("ul", { class: "grid" }), alertBox(), h("div")];
-  const cards = new Map();
-
-  const show = (jobs) => {
-    for (const job of jobs) {
-      const known = cards.get(job.id);
-      if (known?.status === job.status) {
-        known.update?.(job);
-        continue;
-      }
-      const made = card(job, errors, signal);
-      const nextOlder = [...cards.keys()].sort().findLast((id) => id < job.id);
-      if (known) known.element.replaceWith(made.element);
-      else list.insertBefore(made.element, cards.get(nextOlder)?.element ?? null);
-      cards.set(job.id, made);
-      fill(notice);
-    }
+export async function galleryView(visit) {
+  const names = (await get("/policies")).policies.map((policy) => policy.name);
+  const jobs = {
+    address: "/render-jobs?limit=24&view=summary",
+    key: "jobs",
+    filters: [
+      filter("Policy", "policy", [...names, "random"], visit.query),
+      filter("Status", "status", STATUSES, visit.query),
+    ],
+    makeCard: (job, refresh) => card(job, refresh, visit.signal),
+    whenEmpty: firstSteps,
   };
-
-  const older = h("button", {}, "Show older jobs");
-  let next;
-  const turnTo = async (address) => {
-    const page = await get(address);
-    show(page.jobs);
-    older.hidden = !(next = page.next);
-  };
-  older.onclick = reporting(errors, () => turnTo(next));
-  await turnTo(NEWEST);
-  if (!cards.size) fill(notice, await firstSteps());
-
-  repeat(signal, errors, async () => {
-    const { jobs } = await get(NEWEST);
-    show(jobs);
-    return jobs.some(isOpen) ? 700 : 3000;
-  });
-  return [heading("Jobs", link("#/new", "New job", "button primary")), errors, notice, list, older];
+  return [heading("Jobs", link("#/new", "New job", "button primary")), await liveList(jobs, visit)];
 }

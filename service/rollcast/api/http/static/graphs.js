@@ -1,12 +1,12 @@
-// Graphs over the time of one episode of a video. Each is also a slider that seeks it.
+// Graphs over the time of one scene of a video. Each is also a slider that seeks it.
 
-import { fill, h, number } from "./dom.js";
-
-// They stand out on light and on dark.
-export const COLOURS = ["#3b82f6", "#e8830c", "#14a06e", "#c65ad8"];
+import { fill, h } from "./dom.js";
+import { number } from "./format.js";
+import { colour, legend, rangeOf, swatch, ticks } from "./plots.js";
+import { spansOf, stepAt } from "./timeline.js";
 
 const [WIDTH, HEIGHT] = [1200, 200];
-const STEPS_A_KEY = {
+const STEPS_PER_KEY = {
   ArrowLeft: -1,
   ArrowRight: 1,
   PageDown: -25,
@@ -14,41 +14,16 @@ const STEPS_A_KEY = {
   Home: -Infinity,
   End: Infinity,
 };
-const MOST_ROWS = 18;
+const MAX_ROWS = 18;
+const LINES = { rewards: "Reward", values: "Value", predicted_rewards: "Predicted reward" };
 
-export function rangeOf(series) {
-  const all = series.flat();
-  const low = all.reduce((a, b) => Math.min(a, b), 0);
-  const high = all.reduce((a, b) => Math.max(a, b), 0);
-  return [low, high > low ? high : 1];
-}
-
-export const legend = (texts) =>
-  h(
-    "span",
-    { class: "legend" },
-    texts.map((text, n) =>
-      h("span", {}, h("i", { style: { background: COLOURS[n % COLOURS.length] } }), text),
-    ),
-  );
-
-/** The last decision that the video had reached by `time`. */
-function stepAt({ seconds, rewards }, time) {
-  let [low, high] = [0, rewards.length - 1];
-  while (low < high) {
-    const middle = Math.ceil((low + high) / 2);
-    [low, high] = seconds[middle] <= time ? [middle, high] : [low, middle - 1];
-  }
-  return low;
-}
-
-function graph({ title, ticks, rows, draw, read }, { start, end, cast }, seek) {
+function graph({ title, mark, labels, rows, draw, read }, { start, end, episodes }, seek) {
   const canvas = h("canvas", { width: WIDTH, height: HEIGHT });
   draw(canvas.getContext("2d"), (time) => (WIDTH * (time - start)) / (end - start));
   const [head, reading] = [h("div", { class: "playhead" }), h("output", { "aria-live": "off" })];
-  const longest = cast.reduce((a, b) => (b.rewards.length > a.rewards.length ? b : a));
-  const lastStep = longest.rewards.length - 1;
-  let step = 0;
+  const longest = episodes.reduce((a, b) => (b.last > a.last ? b : a));
+  const { first, last, seconds } = longest;
+  let step = first;
 
   const point = ({ buttons, clientX }) => {
     const { left, width } = canvas.getBoundingClientRect();
@@ -56,10 +31,13 @@ function graph({ title, ticks, rows, draw, read }, { start, end, cast }, seek) {
     if (buttons) seek(start + share * (end - start));
   };
   const onkeydown = (event) => {
-    if (!(event.key in STEPS_A_KEY)) return;
+    if (!(event.key in STEPS_PER_KEY)) return;
     event.preventDefault();
-    step = Math.min(Math.max(step + STEPS_A_KEY[event.key], 0), lastStep);
-    seek(longest.seconds[step]);
+    const before = seconds[step];
+    step = Math.max(Math.min(step + STEPS_PER_KEY[event.key], last), first);
+    // In a fast video, several steps share a frame.
+    while (STEPS_PER_KEY[event.key] < 0 && step > first && seconds[step] === before) step--;
+    seek(seconds[step]);
   };
   const slider = h(
     "div",
@@ -68,7 +46,8 @@ function graph({ title, ticks, rows, draw, read }, { start, end, cast }, seek) {
       role: "slider",
       tabindex: 0,
       "aria-label": title,
-      "aria-valuemax": lastStep,
+      "aria-valuemin": first,
+      "aria-valuemax": last,
       style: rows ? { height: `${rows * 15}px` } : {},
       onpointerdown: point,
       onpointermove: point,
@@ -78,17 +57,12 @@ function graph({ title, ticks, rows, draw, read }, { start, end, cast }, seek) {
     head,
   );
 
-  const labels = h(
-    "div",
-    { class: rows ? "ticks names" : "ticks" },
-    ticks.map((tick) => h("span", {}, tick)),
-  );
   return {
     element: h(
       "figure",
       { class: "card" },
-      h("figcaption", {}, title, reading),
-      h("div", { class: "axes" }, labels, slider),
+      h("figcaption", {}, h("span", {}, mark, title), reading),
+      h("div", { class: "axes" }, ticks(labels), slider),
     ),
     moveTo(time) {
       head.style.left = `${Math.min(100, (100 * (time - start)) / (end - start))}%`;
@@ -98,81 +72,97 @@ function graph({ title, ticks, rows, draw, read }, { start, end, cast }, seek) {
   };
 }
 
+/** What `read` gives for the step at `time`, unless the episode is over by then. */
+const readingOf = (episode, time, read) =>
+  time >= episode.endsAt ? "ended" : read(stepAt(episode, time));
+
 /** A line for each policy. */
-function lines(title, column, cast) {
-  const [low, high] = rangeOf(cast.map((episode) => episode[column] ?? []));
+function lines(column, scene) {
+  const shown = (episode) => episode[column]?.slice(episode.first, episode.last + 1) ?? [];
+  const [low, high] = rangeOf(scene.episodes.flatMap(shown));
   const draw = (pen, x) =>
-    cast.forEach((episode, n) => {
-      Object.assign(pen, { strokeStyle: COLOURS[n], lineWidth: 3.5, lineJoin: "round" });
-      pen.beginPath();
-      episode[column]?.forEach((value, step) => {
-        const y = HEIGHT - 3 - ((HEIGHT - 6) * (value - low)) / (high - low);
-        pen.lineTo(x(episode.seconds[step]), y);
-        pen.lineTo(x(episode.seconds[step + 1]), y);
+    scene.episodes.forEach((episode, n) => {
+      // Earlier lines are wider, so that an equal line does not hide them.
+      Object.assign(pen, {
+        strokeStyle: colour(n),
+        lineWidth: 3.5 * (scene.episodes.length - n),
+        lineJoin: "round",
       });
+      pen.beginPath();
+      for (const [step, from, to] of spansOf(episode, scene)) {
+        const value = episode[column]?.[step] ?? NaN; // A canvas skips a point that is NaN.
+        const y = HEIGHT - 7 - ((HEIGHT - 14) * (value - low)) / (high - low);
+        pen.lineTo(x(from), y);
+        pen.lineTo(x(to), y);
+      }
       pen.stroke();
     });
   const read = (time) =>
-    legend(cast.map((episode) => number(episode[column]?.[stepAt(episode, time)])));
-  return { title, ticks: [number(high), number(low)], draw, read };
+    legend(
+      scene.episodes.map((episode) =>
+        readingOf(episode, time, (step) => number(episode[column]?.[step])),
+      ),
+    );
+  return { title: LINES[column], labels: [number(high), number(low)], draw, read };
 }
 
-/** What each action weighed at each step, from 0 to 1, and what that weight is. */
+/** What an episode's actions are weighed by, and a function for a step's weights, from 0 to 1. */
 function weightsOf({ probabilities, q_values: qValues, actions, action_names: names }) {
-  const spread = (values, all) => {
-    const [low, high] = [
-      all.reduce((a, b) => Math.min(a, b)),
-      all.reduce((a, b) => Math.max(a, b)),
-    ];
-    return values.map((value) => (value - low) / (high - low || 1));
-  };
-  if (probabilities) return ["Action probabilities", probabilities];
-  if (qValues) return ["Q values", qValues.map((row) => spread(row, row))];
+  const scaled = (values, [low, high]) =>
+    values.map((value) => ((value ?? low) - low) / (high - low));
+  if (probabilities) return ["Action probabilities", (step) => probabilities[step]];
+  if (qValues) return ["Q values", (step) => scaled(qValues[step], rangeOf(qValues[step]))];
   if (!Array.isArray(actions[0]))
-    return ["Actions", actions.map((a) => names.map((_, n) => Number(n === a)))];
-  const extremes = rangeOf([actions.flat(Infinity)]);
-  return ["Actions", actions.map((row) => spread(row.flat(Infinity), extremes))];
+    return ["Actions", (step) => names.map((_, n) => Number(n === actions[step]))];
+  const extremes = rangeOf([0, ...actions.flat(Infinity)]);
+  return ["Actions", (step) => scaled(actions[step].flat(Infinity), extremes)];
 }
 
 /** A row for each action, stronger where it weighed more. */
-function strips(episode, n, isAlone) {
-  const [kind, weights] = weightsOf(episode);
-  const rows = Math.min(weights[0].length, MOST_ROWS);
-  const names = weights[0].map((_, row) =>
-    episode.action_names.length === weights[0].length ? episode.action_names[row] : `a${row}`,
-  );
+function actionRows(episode, n, scene) {
+  const [kind, weightsAt] = weightsOf(episode);
+  const { length } = weightsAt(0);
+  const rows = Math.min(length, MAX_ROWS);
+  const names =
+    episode.action_names.length === length
+      ? episode.action_names
+      : Array.from({ length }, (_, row) => `a${row}`);
   const draw = (pen, x) => {
-    pen.fillStyle = COLOURS[n];
-    weights.forEach((row, step) =>
-      row.slice(0, rows).forEach((weight, action) => {
-        const [left, right] = [x(episode.seconds[step]), x(episode.seconds[step + 1])];
-        pen.globalAlpha = weight;
-        pen.fillRect(left, (HEIGHT * action) / rows, right - left, (0.9 * HEIGHT) / rows);
-      }),
-    );
+    pen.fillStyle = colour(n);
+    for (const [step, from, to] of spansOf(episode, scene)) {
+      weightsAt(step)
+        .slice(0, rows)
+        .forEach((weight, row) => {
+          pen.globalAlpha = weight;
+          pen.fillRect(x(from), (HEIGHT * row) / rows, x(to) - x(from), (0.9 * HEIGHT) / rows);
+        });
+    }
   };
-  const read = (time) => {
-    const step = stepAt(episode, time);
+  const describe = (step) => {
     const action = episode.actions[step];
     if (Array.isArray(action)) return action.flat(Infinity).slice(0, 4).map(number).join("  ");
     const weight = (episode.probabilities ?? episode.q_values)?.[step][action];
     return [names[action] ?? number(action), weight !== undefined && ` ${number(weight)}`];
   };
+  const isAlone = scene.episodes.length === 1;
   return {
-    title: isAlone ? kind : `${kind}: ${episode.policy}`,
-    ticks: names.slice(0, rows),
+    title:
+      (isAlone ? kind : `${kind}: ${episode.policy}`) +
+      (length > rows ? ` (the first ${rows} of ${length})` : ""),
+    mark: !isAlone && swatch(n),
+    labels: names.slice(0, rows),
     rows,
     draw,
-    read,
+    read: (time) => readingOf(episode, time, describe),
   };
 }
 
 export function graphsOf(scene, seek) {
-  const { cast } = scene;
-  const columns = { rewards: "Reward", values: "Value", predicted_rewards: "Predicted reward" };
-  const present = Object.keys(columns).filter((column) => cast.some((episode) => episode[column]));
+  const present = Object.keys(LINES).filter((column) =>
+    scene.episodes.some((episode) => episode[column]),
+  );
   return [
-    ...present.map((column) => lines(columns[column], column, cast)),
-    ...cast.map((episode, n) => strips(episode, n, cast.length === 1)),
+    ...present.map((column) => lines(column, scene)),
+    ...scene.episodes.map((episode, n) => actionRows(episode, n, scene)),
   ].map((kind) => graph(kind, scene, seek));
 }

@@ -1,110 +1,95 @@
-// One job: its progress, and then its video and its returns.
+// One job: its progress, and then its verdict, its video, its numbers and its files.
 
-import { call, fileAddress, get, jobPath, submitAndShow } from "./api.js";
-import {
-  alertBox,
-  fill,
-  h,
-  heading,
-  link,
-  number,
-  repeat,
-  reporting,
-  section,
-  table,
-} from "./dom.js";
+import { download, get, jobPath, nullIfMissing } from "./api.js";
+import { alertBox, button, empty, fill, h, heading, link, muted, row, section } from "./dom.js";
+import { action, poll } from "./notices.js";
 import { player } from "./player.js";
+import { renderEpisode } from "./rerun.js";
+import { conclusions, tables } from "./results.js";
 import { returnsPlot } from "./returns.js";
-import { badge, isOpen, liveProgress, outcome, title } from "./status.js";
+import { environmentOf, settingsLine, settingsList } from "./settings.js";
+import { badge, isOpen, liveProgress, outcome, removeButton, title } from "./status.js";
 
-/** The same versions and rules, on one seed. */
-function specFor(seed, { spec, versions }) {
-  const pinned = (text) => (versions[text] ? `${text.split("@")[0]}@${versions[text]}` : text);
-  const [policy, ...compare] = new Set([spec.policy, ...spec.compare.slice(0, 3)].map(pinned));
-  const chosen = { seed, episodes: 1, keep: "all", until: null, gate: null, groups: {} };
-  const fitting = Math.floor(4 / (1 + compare.length)); // A video shows at most 4 games.
-  if (spec.sweep) chosen.sweep = { ...spec.sweep, values: spec.sweep.values.slice(0, fitting) };
-  const video = spec.video ?? { overlays: ["score"] };
-  return { ...spec, ...chosen, policy, compare, reward_model: pinned(spec.reward_model), video };
-}
+const [OPEN_POLL_MILLISECONDS, ENDED_POLL_MILLISECONDS] = [400, 3000];
 
-const ranking = (summaries) =>
-  table(
-    ["Policy", "Mean", "Spread", "Lowest", "Highest", "Interquartile mean (95%)"],
-    summaries.map((s) => [
-      s.policy,
-      number(s.mean),
-      s.episodes > 1 ? number(s.std) : "",
-      ...[s.min, s.max].map(number),
-      number(s.iqm) + (s.episodes > 1 ? ` (${number(s.iqm_low)} to ${number(s.iqm_high)})` : ""),
-    ]),
-  );
-
-function files(job, errors, signal) {
-  const parts = job.spec.recording ? {} : { trace: "trace.json", "episodes.csv": "episodes.csv" };
-  const offered = job.result?.videos.length
-    ? { video: `video.${job.spec.video.format}`, ...parts }
-    : parts;
-  const save = (part, name) =>
-    reporting(errors, async () => {
-      const href = await fileAddress(`${jobPath(job.id)}/${part}`, signal);
-      h("a", { href, download: `${job.spec.policy}-${name}` }).click();
-    });
-  const remove = reporting(errors, async () => {
-    if (!confirm("Remove this job and its files?")) return;
-    await call("DELETE", jobPath(job.id));
-    location.hash = "#/jobs";
-  });
-  return h(
-    "div",
-    { class: "row" },
-    job.result &&
-      Object.entries(offered).map(([part, name]) =>
-        h("button", { onclick: save(part, name) }, `Save ${name}`),
-      ),
-    h("button", { onclick: remove }, "Remove"),
+function files({ id, spec, result }, signal) {
+  if (!result || spec.recording) return null;
+  const parts = {
+    trace: "trace.json",
+    "episodes.csv": "episodes.csv",
+    "summary.csv": "summary.csv",
+  };
+  const save = (part, name) => download(`${jobPath(id)}/${part}`, `${spec.policy}-${name}`, signal);
+  return Object.entries(parts).map(([part, name]) =>
+    button(
+      `Save ${name}`,
+      action(() => save(part, name)),
+    ),
   );
 }
 
-async function ended(job, errors, signal) {
+/** For a job that plays an earlier job's episode again: whether it really is that episode. */
+function repetition({ episodes }, query) {
+  if (!query.has("from")) return null;
+  const earlier = link(`#/jobs/${encodeURIComponent(query.get("from"))}`, "the earlier job", null);
+  return episodes.some((episode) => episode.trajectory_sha256 === query.get("hash"))
+    ? muted("This is the same episode as in ", earlier, ": their trajectory hashes are equal.")
+    : alertBox(
+        "This is not the same episode as in ",
+        earlier,
+        ": its trajectory hash differs. The simulator or the policy did not repeat itself.",
+      );
+}
+
+async function endedView(job, { query, signal }) {
   const { result } = job;
-  if (!result) {
-    const again = link(`#/new?policy=${job.spec.policy}`, "Start another");
-    return [
-      h("p", { class: job.error && "error" }, outcome(job)),
-      again,
-      files(job, errors, signal),
-    ];
-  }
-  const render = (seed) => reporting(errors, () => submitAndShow(specFor(seed, job)))();
+  const buttons = row(
+    link(`#/new?like=${job.id}`, "Start another"),
+    files(job, signal),
+    removeButton(job, () => (location.hash = "#/jobs")),
+  );
+  if (!result) return [h("p", { class: job.error && "error" }, outcome(job)), buttons];
+  const render = (episode) => renderEpisode(job, episode);
   return [
-    h("p", {}, outcome(job)),
-    result.diverged.length > 0 &&
-      alertBox(
-        "The simulator did not repeat itself, so the video shows another game than was scored.",
-      ),
-    result.videos.length > 0 && (await player(job, errors, signal)),
-    result.episodes.length > 1 &&
-      section("Returns", returnsPlot(result, render), ranking(result.ranking)),
-    files(job, errors, signal),
+    h("p", { class: "headline" }, outcome(job)),
+    repetition(result, query),
+    conclusions(result),
+    result.videos.length > 0 && (await player(job, signal)),
+    buttons,
+    !result.replay && tables(job, render),
+    result.episodes.length > 1 && section("Returns", returnsPlot(result, render)),
   ];
 }
 
-export async function jobView(id, signal) {
-  let job = await get(jobPath(id));
-  const [body, state, errors] = [
-    h("div", { class: "stack" }),
-    h("span", { role: "status" }),
-    alertBox(),
-  ];
-  const live = liveProgress(job, errors);
-  fill(body, isOpen(job) && live.element);
-  repeat(signal, errors, async () => {
-    if (isOpen(job)) job = await get(jobPath(id));
-    if (state.textContent !== job.status) fill(state, badge(job));
+export async function jobView(id, visit) {
+  const first = await get(jobPath(id));
+  const environment = await environmentOf(first);
+  const [body, status] = [h("div", { class: "stack" }), h("span", { role: "status" })];
+  const live = liveProgress(first);
+  let shownStatus;
+
+  const show = async (job) => {
     live.update(job);
-    if (isOpen(job)) return 400;
-    fill(body, await ended(job, errors, signal));
-  });
-  return [heading(title(job), state), errors, body];
+    if (job.status !== shownStatus) {
+      if (!isOpen(job)) fill(body, await endedView(job, visit));
+      else if (!shownStatus) fill(body, live.element);
+      fill(status, badge(job));
+      shownStatus = job.status;
+    }
+    return isOpen(job) ? OPEN_POLL_MILLISECONDS : ENDED_POLL_MILLISECONDS;
+  };
+  const look = async () => {
+    const view = isOpen({ status: shownStatus }) ? "full" : "summary";
+    const job = await get(`${jobPath(id)}?view=${view}`).catch(nullIfMissing);
+    if (job) return show(job);
+    fill(status);
+    fill(body, empty("This job has been removed.", link("#/jobs", "See all jobs")));
+  };
+  poll(visit.signal, await show(first), look);
+  return [
+    heading(title(first), status),
+    h("p", { class: "muted subtitle" }, settingsLine(first, environment)),
+    body,
+    section("Settings", settingsList(first, environment)),
+  ];
 }

@@ -1,109 +1,106 @@
-// The form for a render job.
+// The form for a job. Its address may name a `policy`, one to `compare`, or a job to be `like`.
 
-import { get, policyPath, submitAndShow } from "./api.js";
-import { alertBox, empty, fill, h, heading, link, reporting } from "./dom.js";
+import { get, nullIfMissing, policyPath, submitAndShow, verbatimSpec } from "./api.js";
+import { alertBox, empty, field, fill, h, heading, link, select } from "./dom.js";
+import { episodeFields, evaluationFields, videoFields } from "./job-fields.js";
+import { fillForm, specOf } from "./job-form.js";
+import { LABELS } from "./labels.js";
+import { action } from "./notices.js";
 
-const OVERLAYS = ["score", "actions", "value", "reward", "observation", "mission"];
-const USUAL_OVERLAYS = ["score", "actions"];
+const usualSpec = (query) => ({
+  policy: query.get("policy"),
+  compare: query.getAll("compare"),
+  video: { format: "mp4", overlays: ["score", "actions"], hold: 1 },
+});
 
-const options = (choices) =>
-  Object.entries(choices).map(([value, text]) => h("option", { value }, text));
-const choice = (label, name, choices) =>
-  h("label", {}, label, h("select", { name }, options(choices)));
-const whole = (label, name, more) =>
-  h("label", {}, label, h("input", { name, type: "number", min: 1, ...more }));
-const named = (names) => Object.fromEntries(names.map((name) => [name, name]));
-
-function overlayBox(name) {
-  const box = { type: "checkbox", name: "video.overlays", value: name };
-  return h("label", {}, h("input", { ...box, checked: USUAL_OVERLAYS.includes(name) }), name);
+/** A select for each policy to compare with, and always an empty one for the next. */
+function rivalPickers(initial) {
+  let offered = [];
+  const picker = (value, n) => {
+    const control = select({ name: "compare" }, [
+      ["", "nothing"],
+      ...new Set([...offered, value].filter(Boolean)),
+    ]);
+    control.value = value;
+    return field(n ? "And with" : LABELS.compare, control);
+  };
+  const chosen = () => [...element.querySelectorAll("select")].map((control) => control.value);
+  const onchange = () => chosen().at(-1) && element.append(picker("", 1));
+  const element = h("div", { class: "contents", onchange }, [...initial, ""].map(picker));
+  const offer = (references) => {
+    offered = references;
+    fill(element, [...chosen().filter(Boolean), ""].map(picker));
+  };
+  return { element, offer };
 }
 
-function specOf(form) {
-  const data = new FormData(form);
-  const given = (name) => data.get(name) || undefined;
-  const video = {
-    format: given("video.format"),
-    scale: given("video.scale"),
-    overlays: data.getAll("video.overlays"),
-    hold: 1,
-  };
-  const plain = ["policy", "seed", "episodes", "keep", "mode", "max_steps", "env"];
-  return {
-    ...Object.fromEntries(plain.map((name) => [name, given(name)])),
-    compare: data.getAll("compare").filter(Boolean),
-    video: video.format ? video : null,
-  };
+/** A name's aliases and versions, if there is a choice between them. */
+async function referencesOf(name) {
+  const listing = await get(`${policyPath(name)}/versions`).catch(nullIfMissing);
+  if (!listing || listing.versions.length < 2) return [];
+  const labels = [...Object.keys(listing.aliases), ...listing.versions.map((each) => each.version)];
+  return labels.filter((label) => label !== "latest").map((label) => `${name}@${label}`);
 }
 
-export async function newJobView(wanted) {
-  const names = (await get("/policies")).policies.map((policy) => policy.name);
-  const errors = alertBox();
-  const offered = new Set([wanted.get("policy"), ...names, "random"].filter(Boolean));
+/** A control that does not apply is disabled, which also leaves it out of the job. */
+function disableUnused(controls) {
+  const format = controls["video.format"].value;
+  controls.video.disabled = !format;
+  controls["video.hold"].disabled = format === "png";
+  controls["video.stills"].disabled = format !== "png";
+}
+
+function reveal(control) {
+  control?.closest?.("details")?.setAttribute("open", "");
+}
+
+export async function newJobView({ query }) {
+  const names = (await get("/policies")).policies
+    .filter((each) => each.version)
+    .map((each) => each.name);
+  const spec = query.has("like") ? await verbatimSpec(query.get("like")) : usualSpec(query);
+  const offered = [...new Set([spec.policy, ...names, "random"].filter(Boolean))];
+  const [policy, rivals, errors] = [
+    select({ name: "policy" }, offered),
+    rivalPickers(spec.compare),
+    alertBox(),
+  ];
   const form = h(
     "form",
     { class: "card" },
-    h(
-      "div",
-      { class: "fields" },
-      h(
-        "label",
-        {},
-        "Policy",
-        h(
-          "select",
-          { name: "policy" },
-          [...offered].map((name) => h("option", {}, name)),
-        ),
-      ),
-      choice("Side by side with", "compare", { "": "nothing" }),
-      h("label", {}, "Environment", h("input", { name: "env" })),
-      whole("Episodes", "episodes", { value: 1 }),
-      choice("Film", "keep", { all: "all of them", best: "the best", worst: "the worst" }),
-      whole("First seed", "seed", { value: 0, min: 0 }),
-      whole("Most steps", "max_steps", { placeholder: "no limit" }),
-      choice("Actions", "mode", {
-        "": "the policy's default",
-        greedy: "greedy",
-        sample: "sampled",
-      }),
-      choice("Video", "video.format", {
-        mp4: "MP4",
-        webm: "WebM",
-        gif: "GIF",
-        "": "none: only scores",
-      }),
-      whole("Scale", "video.scale", { value: 1 }),
-    ),
-    h("fieldset", {}, h("legend", {}, "Panels beside the game"), OVERLAYS.map(overlayBox)),
+    episodeFields(policy, rivals.element),
+    videoFields(),
+    evaluationFields(),
     errors,
     h("button", { class: "primary" }, "Start the job"),
   );
-  const fields = form.elements;
+  const controls = form.elements;
+  fillForm(form, spec);
+  disableUnused(controls);
+  if (query.has("like")) [...controls].filter((control) => control.value).forEach(reveal);
 
-  const suitPolicy = reporting(errors, async () => {
-    const reference = fields.policy.value;
-    const [name] = reference.split("@");
-    const isStored = names.includes(name);
-    const environment = isStored && (await get(policyPath(reference))).manifest.environment;
-    const versions = isStored ? (await get(`${policyPath(name)}/versions`)).versions : [];
-    const own = versions.length > 1 ? versions.map(({ version }) => `${name}@${version}`) : [];
-    const rivals = [...own, ...offered].filter((rival) => rival !== reference);
-    fill(fields.compare, h("option", { value: "" }, "nothing"), options(named(rivals)));
-    fields.compare.value = rivals.includes(wanted.get("compare")) ? wanted.get("compare") : "";
-    fields.env.placeholder = environment.id || "such as CartPole-v1";
-    fields.env.required = !environment.id;
-    fields["video.scale"].value = environment.atari ? 2 : 1;
-  });
-  fields.policy.onchange = suitPolicy;
+  const suitPolicy = async () => {
+    const reference = policy.value;
+    const described = await get(policyPath(reference)).catch(nullIfMissing);
+    const own = await referencesOf(reference.split("@")[0]);
+    if (reference !== policy.value) return;
+    rivals.offer([...own, ...offered].filter((rival) => rival !== reference));
+    controls.env.placeholder = described?.manifest.environment.id ?? "such as CartPole-v1";
+  };
+  policy.onchange = () => action(suitPolicy, errors)();
   await suitPolicy();
 
-  form.onsubmit = reporting(errors, () =>
-    submitAndShow(specOf(form)).catch((error) => {
-      fields[error.field]?.focus?.();
+  form.onchange = () => disableUnused(controls);
+  form.addEventListener("invalid", ({ target }) => reveal(target), { capture: true });
+  form.onsubmit = action(async () => {
+    try {
+      await submitAndShow(specOf(form));
+    } catch (error) {
+      reveal(controls[error.field]);
+      controls[error.field]?.focus?.({ preventScroll: true });
       throw error;
-    }),
-  );
+    }
+  }, errors);
   const advice = empty(
     "There is no policy yet, so only the random one can play.",
     link("#/policies", "Upload a policy"),

@@ -1,93 +1,137 @@
-// A video, with graphs that follow it.
+// A job's videos, each with its events and with graphs that follow it.
 
-import { fileAddress, get, jobPath } from "./api.js";
-import { fill, h, reporting } from "./dom.js";
+import { download, fileAddress, get, jobPath, nullIfMissing } from "./api.js";
+import { button, fill, h, muted, row, select } from "./dom.js";
+import { eventsPanel } from "./events.js";
 import { graphsOf } from "./graphs.js";
+import { action, poll } from "./notices.js";
+import { scenesOf } from "./timeline.js";
 
-/** A video's episodes by seed, each with the stretch of the video that shows it. */
-function scenesOf({ episodes }, seconds) {
-  const seeds = [...new Set(episodes.map((episode) => episode.seed))];
-  const casts = seeds.map((seed) => episodes.filter((episode) => episode.seed === seed));
-  const starts = casts.map(([episode]) => episode.seconds[0]);
-  return casts.map((cast, n) => ({
-    seed: seeds[n],
-    cast,
-    start: starts[n],
-    end: starts[n + 1] ?? seconds,
-  }));
+const WIDE_ASPECT = 1.9;
+const MIN_WIDE_HEIGHT = 200;
+const PICTURES = {
+  gif: "A GIF cannot seek. Graphs follow an MP4 or a WebM.",
+  png: "A row of stills. Graphs follow an MP4 or a WebM.",
+  mkv: "Browsers do not play FFV1, so this is its poster. Save the video to watch it.",
+};
+
+function seedPicker(label, seeds, choose) {
+  const onchange = ({ target }) => choose(target.selectedIndex);
+  const control = select(
+    { onchange },
+    seeds.map((seed) => `seed ${seed}`),
+  );
+  return h("label", { class: "row", hidden: seeds.length < 2 }, label, control);
 }
 
-function picker(label, texts, choose) {
-  const onchange = ({ target }) => choose(target.selectedIndex);
-  const select = h(
-    "select",
-    { onchange },
-    texts.map((text) => h("option", {}, text)),
-  );
-  return h("label", { class: "row", hidden: texts.length < 2 }, label, select);
+async function mediaFor({ url, poster, width, height }, format, signal) {
+  const src = await fileAddress(format === "mkv" ? poster : url, signal);
+  if (format in PICTURES)
+    return h("img", { src, width, height, alt: "The game", class: `screen ${format}` });
+  const video = h("video", { src, width, height, class: "screen" });
+  Object.assign(video, { controls: true, muted: true, playsInline: true });
+  video.autoplay = !matchMedia("(prefers-reduced-motion: reduce)").matches;
+  // The server may have been away when the browser asked for more.
+  video.onerror = () =>
+    poll(signal, 2000, async () => {
+      await get("/healthz");
+      video.load();
+    });
+  return video;
+}
+
+/** Calls `show` with the scene and the time, whenever the video has moved. */
+function follow(video, scenes, signal, show) {
+  let shownTime;
+  const look = () => {
+    const time = video.currentTime;
+    if (time !== shownTime) show(scenes.findLast(({ start }) => start <= time) ?? scenes[0], time);
+    shownTime = time;
+    if (!signal.aborted) requestAnimationFrame(look);
+  };
+  look();
+}
+
+/** The episode picker, the events and the graphs, for a video or for a picture. */
+function panelsFor(job, scenes, media, signal) {
+  const [events, graphs] = [h("div"), h("div", { class: "graphs" })];
+  const seeds = scenes.map((scene) => scene.seed);
+  if (!(media instanceof HTMLVideoElement)) {
+    const choose = (n) => fill(events, eventsPanel(job, scenes[n], null));
+    choose(0);
+    return { picker: seedPicker("Episode", seeds, choose), events };
+  }
+  const seek = (time) => (media.currentTime = time + 0.001);
+  const stopAt = (time) => {
+    media.pause();
+    seek(time);
+    media.scrollIntoView({ block: "nearest" });
+  };
+  const picker = seedPicker("Episode", seeds, (n) => seek(scenes[n].start));
+  let shown, drawn;
+  follow(media, scenes, signal, (scene, time) => {
+    if (scene !== shown) {
+      drawn = graphsOf((shown = scene), seek);
+      fill(
+        graphs,
+        drawn.map((graph) => graph.element),
+      );
+      fill(events, eventsPanel(job, scene, stopAt));
+      picker.control.selectedIndex = scenes.indexOf(scene);
+    }
+    for (const graph of drawn) graph.moveTo(time);
+  });
+  return { picker, events, graphs };
 }
 
 async function screen(job, n, signal) {
-  const { url, poster, width, height, seconds } = job.result.videos[n];
-  const { format } = job.spec.video;
-  if (format === "gif" || format === "mkv") {
-    const src = await fileAddress(format === "gif" ? url : poster, signal);
-    const advice = "Graphs follow an MP4 or a WebM. Browsers do not play FFV1: save it instead.";
-    return [
-      h("img", { src, alt: "The game", class: "screen" }),
-      h("p", { class: "muted" }, advice),
-    ];
-  }
-  const video = h("video", { src: await fileAddress(url, signal), class: "screen", width, height });
-  Object.assign(video, { controls: true, muted: true, playsInline: true });
-  video.autoplay = !matchMedia("(prefers-reduced-motion: reduce)").matches;
+  const [video, { format }] = [job.result.videos[n], job.spec.video];
+  const media = await mediaFor(video, format, signal);
+  const timeline = await get(`${jobPath(job.id)}/timelines/${n}`).catch(nullIfMissing);
+  const { picker, events, graphs } = timeline
+    ? panelsFor(job, scenesOf(timeline, video.seconds), media, signal)
+    : {};
 
-  const timeline = await get(`${jobPath(job.id)}/timelines/${n}`).catch(() => null);
-  if (!timeline) return video;
-  const scenes = scenesOf(timeline, seconds);
-  const seek = (time) => (video.currentTime = time + 0.001);
-  const episodes = picker(
-    "Episode",
-    scenes.map(({ seed }) => `seed ${seed}`),
-    (i) => seek(scenes[i].start),
+  // Games side by side get the whole width, and scroll on a phone rather than shrink.
+  const aspect = video.width / video.height;
+  const isWide = aspect > WIDE_ASPECT;
+  if (isWide) media.style.minWidth = `${Math.min(video.width, aspect * MIN_WIDE_HEIGHT)}px`;
+  const name = `${job.spec.policy}-seed-${video.seeds[0]}.${format}`;
+  const save = button(
+    format === "png" ? "Save stills" : "Save video",
+    action(() => download(video.url, name, signal)),
   );
-  const panel = h("div", { class: "graphs" });
-  let shown, graphs, shownTime;
-  const follow = () => {
-    const time = video.currentTime;
-    const scene = scenes.findLast(({ start }) => start <= time) ?? scenes[0];
-    if (scene !== shown) {
-      graphs = graphsOf((shown = scene), seek);
-      fill(
-        panel,
-        graphs.map((graph) => graph.element),
-      );
-      episodes.querySelector("select").selectedIndex = scenes.indexOf(scene);
-    }
-    if (time !== shownTime) for (const graph of graphs) graph.moveTo(time);
-    shownTime = time;
-    if (!signal.aborted) requestAnimationFrame(follow);
-  };
-  follow();
-  return [h("div", { class: "stack" }, video, episodes), panel];
+  const clips = video.clips?.map(
+    (clip) => `steps ${clip.start_step} to ${clip.end_step} of seed ${clip.seed}`,
+  );
+  const frame = h(
+    "div",
+    { class: "stack" },
+    h("div", { class: "scroll" }, media),
+    clips &&
+      muted(`This shows ${clips.slice(0, 3).join(", ")}${clips.length > 3 ? ", and more" : ""}.`),
+    muted(PICTURES[format]),
+    row(picker, save),
+  );
+  return h(
+    "div",
+    { class: isWide ? "player wide" : "player" },
+    frame,
+    h("div", { class: "panels" }, events, graphs),
+  );
 }
 
-export async function player(job, errors, signal) {
-  const stage = h("div", { class: "player" });
+export async function player(job, signal) {
+  const stage = h("div");
   let replaced = new AbortController();
-  const show = (n) =>
-    reporting(errors, async () => {
-      replaced.abort();
-      replaced = new AbortController();
-      fill(stage, await screen(job, n, AbortSignal.any([signal, replaced.signal])));
-    })();
+  const show = async (n) => {
+    replaced.abort();
+    replaced = new AbortController();
+    const own = AbortSignal.any([signal, replaced.signal]);
+    const content = await screen(job, n, own);
+    if (!own.aborted) fill(stage, content);
+  };
   await show(0);
-  return [
-    picker(
-      "Video",
-      job.result.videos.map(({ seeds }) => `seed ${seeds[0]}`),
-      show,
-    ),
-    stage,
-  ];
+  const seeds = job.result.videos.map((video) => video.seeds[0]);
+  return [seedPicker("Video", seeds, (n) => action(() => show(n))()), stage];
 }

@@ -1,135 +1,106 @@
-// One policy: what it is, how it was checked, its versions, and how to call it.
+// One policy: its rollout, and then the version that the address names.
 
-import { call, get, hasToken, policyPath } from "./api.js";
-import {
-  alertBox,
-  count,
-  facts,
-  h,
-  heading,
-  link,
-  number,
-  reporting,
-  section,
-  table,
-  when,
-} from "./dom.js";
-import { describeSpace } from "./policies.js";
+import { call, get, manifestOf, policyPath } from "./api.js";
+import { button, code, empty, field, fill, h, heading, link, muted, row, section } from "./dom.js";
+import { assumptions, checks, overview } from "./manifest.js";
+import { action, poll } from "./notices.js";
+import { snippet } from "./snippet.js";
+import { dropZone, uploads } from "./uploads.js";
+import { rolloutPanels } from "./versions.js";
 
-function blank(space) {
-  if (space.spaces) {
-    const parts = Object.entries(space.spaces).map(
-      ([key, part]) => `${JSON.stringify(key)}: ${blank(part)}`,
-    );
-    return `{${parts.join(", ")}}`;
-  }
-  if (space.type === "text") return '"go to the door"';
-  const shape = space.shape ?? (space.nvec ? [space.nvec.length] : []);
-  return `np.zeros([${shape.join(", ")}], "${space.dtype ?? "int64"}")`;
+const POLL_MILLISECONDS = 3000;
+
+async function versionSections(name, version, reference) {
+  const manifest =
+    (await manifestOf(name, version)) ?? (await get(policyPath(`${name}@${version}`))).manifest;
+  const isPolicy = manifest.kind === "policy";
+  return {
+    render: isPolicy && link(`#/new?policy=${reference}`, "Render", "button primary"),
+    summary: [muted("Version ", code(version)), overview(manifest)],
+    details: [
+      section("Export check", checks(manifest)),
+      section("Assumptions", assumptions(manifest.provenance)),
+      isPolicy && section("Call it", await snippet(reference, manifest)),
+    ],
+  };
 }
 
-const snippet = (name, manifest) => `import numpy as np
-from rollcast import Client
-
-with Client("${location.hostname}:50051"${hasToken() ? ', token="…"' : ""}${location.protocol === "https:" ? ", tls=True" : ""}) as client:
-    agent = client.agent("${name}", seed=0)
-    observation = ${blank(manifest.observation_space)}
-    print(agent.act(observation${manifest.takes_mask ? ", mask=allowed" : ""}))`;
-
-function overview({ environment, provenance, action_names: names, ...manifest }) {
-  return facts([
-    ["Environment", environment.id ?? "None. A job must name one."],
-    ["Observes", describeSpace(manifest.observation_space)],
-    ["Chooses", describeSpace(manifest.action_space) + (names ? `: ${names.join(", ")}` : "")],
-    ["By default", manifest.default_mode === "greedy" ? "Greedy" : "Sampled"],
-    manifest.state_size > 0 && ["Remembers", count(manifest.state_size, "number")],
-    ["Source", `${provenance.source} (${provenance.framework} ${provenance.algorithm})`],
-  ]);
-}
-
-const REFERENCES = {
-  framework: "the framework's own actions",
-  original_file: "the original file",
-  own_module: "its author's own module",
-  reconstruction: "Rollcast's reconstruction of the network (not the framework itself)",
-};
-
-const mean = (values) => number(values.reduce((sum, value) => sum + value) / values.length);
-
-function comparison({ returns, random_returns, max_steps, cut_short, verdict }) {
-  const limit = cut_short ? ` of at most ${count(max_steps, "step")}` : "";
-  const doubt = verdict === "inconclusive" ? ". Too short to tell which is better" : "";
-  const episodes = count(returns.length, "episode") + limit;
-  return `A mean of ${mean(returns)} in ${episodes}, against ${mean(random_returns)}${doubt}`;
-}
-
-function checks({ checked, played }) {
-  const reference = REFERENCES[checked?.compared_with] ?? "its source";
-  const graph =
-    checked &&
-    `Matches ${reference} on ${count(checked.rows, "input")}, to within ${checked.largest_error}`;
-  const trial = played && `Scored ${number(played.score)} in ${count(played.steps, "step")}`;
-  const baseline = played?.baseline;
-  return facts([
-    ["Graph", graph ?? "Not checked"],
-    ["Trial episode", trial ?? "Not played"],
-    baseline && ["Beside random play", comparison(baseline)],
-    baseline?.warning && ["Warning", alertBox(baseline.warning)],
-  ]);
-}
-
-function assumptions({ assumed, overridden, notes }) {
-  const lines = [
-    ...assumed.map(({ key, value, reason }) => [h("code", {}, `${key}=${value}`), ` ${reason}`]),
-    ...Object.entries(overridden).map((pair) => [
-      h("code", {}, pair.join("=")),
-      " was set at export",
-    ]),
-    ...notes,
-  ];
-  if (!lines.length) return h("p", { class: "muted" }, "None: the checkpoint said everything.");
-  return h(
-    "ul",
-    {},
-    lines.map((line) => h("li", {}, line)),
+function uploadSection(name, rollout, signal) {
+  const alias = h("input", { value: "canary", placeholder: "latest" });
+  const targetOf = () => {
+    const label = alias.value.trim() || "latest";
+    const current = rollout.aliases().get(label);
+    // No game asks for a new alias yet, so other spaces are only warned about.
+    return {
+      name,
+      alias: label,
+      etag: current?.etag,
+      checkSpaces: label === "latest" || Boolean(current),
+    };
+  };
+  return section(
+    "Upload a version",
+    muted("Only this alias moves, so any alias but ", code("latest"), " stages the version."),
+    dropZone("Drop a policy file here, or choose it", field("Alias", alias), targetOf, signal),
   );
 }
 
-function history(name, { versions, aliases, unreadable = {} }) {
-  const errors = alertBox();
-  const rows = versions.map(({ version, uploaded_at }) => {
-    const makeLatest = reporting(errors, async () => {
-      await call("PUT", `${policyPath(name)}/aliases/latest`, { version });
-      dispatchEvent(new Event("hashchange"));
-    });
-    return [
-      h("a", { href: `#/policies/${name}@${version}` }, h("code", {}, version)),
-      when(uploaded_at),
-      Object.keys(aliases)
-        .filter((alias) => aliases[alias] === version)
-        .join(", "),
-      version !== aliases.latest &&
-        h(
-          "div",
-          { class: "row" },
-          link(`#/new?policy=${name}&compare=${name}@${version}`, "Compare with latest"),
-          h("button", { onclick: makeLatest }, "Make latest"),
-        ),
-    ];
-  });
-  const damage = Object.values(unreadable).map((reason) => h("p", { class: "error" }, reason));
-  return [table(["Version", "Uploaded", "Aliases", ""], rows), ...damage, errors];
-}
+export async function policyView(reference, { signal }) {
+  const [name, label] = reference.split("@");
+  const rollout = await rolloutPanels(name);
+  const [render, summary, details] = [h("span"), h("div", { class: "stack" }), h("div")];
+  let shownVersion;
 
-export async function policyView(reference) {
-  const { name, manifest } = await get(policyPath(reference));
-  const render = link(`#/new?policy=${reference}`, "Render", "button primary");
-  return [
-    heading(reference, manifest.kind === "policy" && render),
-    overview(manifest),
-    section("Export check", checks(manifest)),
-    section("Assumptions", assumptions(manifest.provenance)),
-    section("Versions", history(name, await get(`${policyPath(name)}/versions`))),
-    section("Call it", h("pre", { tabindex: 0 }, snippet(reference, manifest))),
-  ];
+  const showVersion = async () => {
+    const meant = rollout.aliases().get(label ?? "latest")?.version;
+    // A name that is only staged has no `latest`.
+    const version =
+      meant ?? (label ? (await get(policyPath(reference))).version : rollout.newest());
+    if (version === shownVersion) return;
+    const parts = await versionSections(name, version, meant ? reference : `${name}@${version}`);
+    fill(render, parts.render);
+    fill(summary, parts.summary);
+    fill(details, parts.details);
+    shownVersion = version;
+  };
+  const look = async () => {
+    try {
+      await rollout.refresh();
+    } catch (error) {
+      if (error.status !== 404) throw error;
+      fill(
+        view,
+        heading(reference),
+        empty("This policy has been removed.", link("#/policies", "See all policies")),
+      );
+      return;
+    }
+    await showVersion();
+    return POLL_MILLISECONDS;
+  };
+  const remove = action(async () => {
+    if (!confirm(`Remove ${name} with all of its versions? Games that ask for it will be refused.`))
+      return;
+    await call("DELETE", policyPath(name));
+    location.hash = "#/policies";
+  });
+
+  await showVersion();
+  const view = h(
+    "div",
+    {},
+    heading(reference, render, button("Remove", remove)),
+    summary,
+    rollout.sections,
+    row(
+      link(`#/jobs?policy=${name}`, "Its jobs"),
+      link(`#/recordings?policy=${name}`, "Its recordings"),
+    ),
+    uploadSection(name, rollout, signal),
+    rollout.history,
+    details,
+  );
+  poll(signal, POLL_MILLISECONDS, look);
+  uploads.addEventListener("uploaded", action(look), { signal });
+  return view;
 }

@@ -1,43 +1,76 @@
-// Every episode's return as a dot. Choosing one renders it.
+// Every episode's return as a dot. Each policy has its own plot, so that no dot hides another's.
 
-import { h, number } from "./dom.js";
-import { COLOURS, legend, rangeOf } from "./graphs.js";
+import { button, fill, h, paged } from "./dom.js";
+import { count, number } from "./format.js";
+import { action } from "./notices.js";
+import { colour, rangeOf, swatch, ticks } from "./plots.js";
 
 const ARROWS = { ArrowLeft: -1, ArrowRight: 1 };
+const PLOTS_PER_PAGE = 6;
 
-export function returnsPlot({ episodes, kept }, render) {
-  const policies = [...new Set(episodes.map((episode) => episode.policy))];
-  const [low, high] = rangeOf([episodes.map((episode) => episode.return)]);
-  const [first, last] = [episodes[0].seed, episodes.at(-1).seed];
+function nearest(dots, { clientX, clientY }) {
+  const distances = dots.map((dot) => {
+    const { x, y, width, height } = dot.getBoundingClientRect();
+    return Math.hypot(x + width / 2 - clientX, y + height / 2 - clientY);
+  });
+  return dots[distances.indexOf(rangeOf(distances)[0])] ?? dots[0];
+}
+
+function plot(episodes, n, [low, high], kept, render) {
+  const { policy } = episodes[0];
+  let chosen;
+  const renderChosen = action(() => render(chosen));
+  const reading = h("output", {}, "Choose a dot to render its episode.");
+  const renderButton = button("Render it", renderChosen, { hidden: true });
 
   const dots = episodes.map((episode, index) => {
-    const label = `Render seed ${episode.seed}: ${episode.policy} scored ${number(episode.return)}`;
+    const { seed, steps } = episode;
+    const choose = () => {
+      chosen = episode;
+      fill(reading, `Seed ${seed} scored ${number(episode.return)} in ${count(steps, "step")}.`);
+      renderButton.hidden = false;
+    };
     const style = {
-      left: `${(100 * (episode.seed - first + 0.5)) / (last - first + 1)}%`,
+      left: `${(100 * (index + 0.5)) / episodes.length}%`,
       bottom: `${(100 * (episode.return - low)) / (high - low)}%`,
-      color: COLOURS[policies.indexOf(episode.policy) % COLOURS.length],
     };
     return h("button", {
-      class: episode.seed === kept ? "dot kept" : "dot",
-      title: label,
-      "aria-label": label,
+      class: seed === kept ? "dot kept" : "dot",
+      "aria-label": `Render seed ${seed}: ${policy} scored ${number(episode.return)}`,
       tabindex: index ? -1 : 0,
       style,
-      onclick: () => render(episode.seed),
+      onfocus: choose,
+      onmouseenter: choose,
+      onclick: (event) => {
+        choose();
+        renderChosen(event);
+      },
       onkeydown: ({ key }) => dots[index + ARROWS[key]]?.focus(),
     });
   });
+  // A finger cannot hover and is wider than a dot, so a tap only shows the nearest one's value.
+  const ontouchend = (event) => {
+    if (!event.cancelable) return;
+    event.preventDefault();
+    nearest(dots, event.changedTouches[0]).focus();
+  };
 
+  const area = h("div", { class: "dots", style: { color: colour(n) }, ontouchend }, dots);
+  area.classList.toggle("many", dots.length > 60);
+  const ends = [episodes[0], episodes.at(-1)].map(({ seed }) => h("span", {}, `seed ${seed}`));
   return h(
     "figure",
     { class: "card" },
-    h("figcaption", {}, "Choose a dot to render that episode", legend(policies)),
-    h(
-      "div",
-      { class: "axes" },
-      h("div", { class: "ticks" }, h("span", {}, number(high)), h("span", {}, number(low))),
-      h("div", { class: "dots" }, dots),
-    ),
-    h("p", { class: "muted ends" }, h("span", {}, `seed ${first}`), h("span", {}, `seed ${last}`)),
+    h("figcaption", {}, h("span", {}, swatch(n), policy)),
+    h("div", { class: "axes" }, ticks([high, (high + low) / 2, low].map(number)), area),
+    h("p", { class: "muted ends" }, ends),
+    h("div", { class: "row reading" }, reading, renderButton),
   );
+}
+
+export function returnsPlot({ episodes, kept }, render) {
+  const range = rangeOf(episodes.map((episode) => episode.return));
+  const byPolicy = [...Map.groupBy(episodes, (episode) => episode.policy).values()];
+  const draw = (own) => plot(own, byPolicy.indexOf(own), range, kept, render);
+  return paged(byPolicy, PLOTS_PER_PAGE, (some) => h("div", { class: "plots" }, some.map(draw)));
 }
