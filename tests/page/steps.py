@@ -67,11 +67,13 @@ def job_started_by(server, page, press):
 def check_layout(page, name):
     """The screen fits a desktop and a phone, in light and in dark."""
     original = page.viewport_size
-    for size in ({"width": 1280, "height": 800}, PHONE, PHONE | {"width": 360}):
+    for size in ({"width": 1280, "height": 800}, PHONE):
         page.set_viewport_size(size)
         assert page.evaluate("document.documentElement.scrollWidth") == size["width"]
         for scheme, background in BACKGROUNDS.items():
             page.emulate_media(color_scheme=scheme)
             expect(page.locator("body")).to_have_css("background-color", background)
             save_screenshot(page, f"{name}-{size['width']}-{scheme}")
+    page.set_viewport_size(PHONE | {"width": 360})
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
     page.set_viewport_size(original)

@@ -91,7 +91,7 @@ def test_a_comparison_has_both_scores_its_verdict_and_its_gate(visit, server):
     job = server.run(policy="cartpole", compare=["random"], video=video_spec, **spec)
     result, page = job["result"], visit(server)
     words = [
-        f"cartpole scored 90, random scored {result['ranking'][1]['mean']:.0f}"[:-1],
+        re.compile(r"Mean scores over 8 episodes: 90 for cartpole, [\d.]+ for random\."),
         result["comparisons"][0]["verdict"],
         "gate failed",
     ]
@@ -113,7 +113,8 @@ def test_a_comparison_has_both_scores_its_verdict_and_its_gate(visit, server):
     expect(button(events, "Explain cartpole: end at step 90")).to_be_visible()
     check_layout(page, "comparison")
     page.set_viewport_size(PHONE)
-    assert video.bounding_box()["height"] >= 199
+    assert video.bounding_box()["width"] > 700
+    sees(page, "Scroll sideways")
 
 
 def test_an_event_seeks_the_video_and_is_explained_by_the_version_that_played(visit, server):
@@ -310,7 +311,7 @@ def test_an_error_uses_the_forms_labels_and_is_in_view(visit, server, typed, mes
 
 def test_progress_is_live_and_a_job_can_be_cancelled(visit, server):
     endless, page = server.submit(policy="cartpole", episodes=10_000), visit(server)
-    progress = page.get_by_text(re.compile(r"Recording: [\d,]+ steps"))
+    progress = page.get_by_text(re.compile(r"Recording the video: [\d,]+ steps"))
     expect(progress).not_to_have_text(progress.inner_text())
     check_layout(page, "jobs")
     button(page, "Cancel").click()

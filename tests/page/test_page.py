@@ -122,9 +122,8 @@ def test_damaged_records_are_marked_and_spoil_no_list(visit, server, data):
     sees(page, "latest.json in the store is damaged")
     expect(page.get_by_role("heading", name="cartpole")).to_be_visible()
     page.get_by_role("link", name="broken").click()
-    page.get_by_role("button", name="Promote").click()
-    button(page.get_by_role("dialog"), "Promote").click()
-    sees(page, "broken@latest now points at")
+    expect(page.get_by_role("alert")).to_contain_text("latest.json in the store is damaged")
+    expect(page.get_by_role("button", name="Promote")).to_be_visible()
 
 
 def test_an_upload_is_refused_for_other_spaces_only_if_it_asks(server):

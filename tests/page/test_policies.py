@@ -161,6 +161,7 @@ def test_a_rollout_from_staging_to_a_forced_rollback(visit, server, tmp_path):
     button(dialog, "Roll back").click()
     expect(page.get_by_text(f"npc@latest now points at {old}.")).to_be_in_viewport(ratio=1)
     sees(page, "forced rollback")
+    expect(rollback).to_be_focused()
     assert (latest(server, "npc"), last_change(server, "npc")["forced"]) == (old, True)
 
 
@@ -179,9 +180,9 @@ def test_a_move_is_refused_if_somebody_else_moved_the_alias(visit, server):
     assert latest(server, "shared") == theirs
 
 
-def test_cancelling_a_gate_cancels_its_job_and_promotes_nothing(visit, server, tmp_path):
-    old = server.upload("held", policies.flicker())
-    new = stage(server, "held", policies.flicker(gate=tmp_path / "never"))
+def test_cancelling_a_gate_cancels_its_job_and_promotes_nothing(visit, server):
+    old = server.upload("held", policies.lottery())
+    new = stage(server, "held", policies.lottery(step_seconds=10))
     page = visit(server, "policies/held")
     button(page, f"Promote {new}").click()
     field(page, "Minimum mean return").fill("0")

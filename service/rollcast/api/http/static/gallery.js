@@ -2,7 +2,7 @@
 
 import { fileAddress, get, jobPath, nullIfMissing } from "./api.js";
 import { empty, h, heading, link, muted } from "./dom.js";
-import { when } from "./format.js";
+import { count, when } from "./format.js";
 import { filter, liveList } from "./live-list.js";
 import { environmentOf, settingsLine } from "./settings.js";
 import {
@@ -43,6 +43,7 @@ function poster(job, signal) {
 async function card(listed, refresh, signal) {
   const [job, environment] = await Promise.all([withEpisodes(listed), environmentOf(listed)]);
   const live = isOpen(job) ? liveProgress(job) : null;
+  const [verdict, ...others] = verdicts(job.result);
   const warnings = job.result?.warnings?.length || job.result?.diverged.length;
   const element = h(
     "li",
@@ -54,7 +55,13 @@ async function card(listed, refresh, signal) {
       h("h2", {}, title(job)),
     ),
     live?.element ?? h("p", {}, outcome(job)),
-    h("p", {}, verdicts(job.result)[0]),
+    verdict &&
+      h(
+        "p",
+        {},
+        verdict,
+        others.length > 0 && ` The job has ${count(others.length, "more verdict")}.`,
+      ),
     h(
       "p",
       {},

@@ -79,7 +79,7 @@ const readingOf = (episode, time, read) =>
 /** A line for each policy. */
 function lines(column, scene) {
   const shown = (episode) => episode[column]?.slice(episode.first, episode.last + 1) ?? [];
-  const [low, high] = rangeOf(scene.episodes.flatMap(shown));
+  const [low, high] = rangeOf([0, ...scene.episodes.flatMap(shown)]);
   const draw = (pen, x) =>
     scene.episodes.forEach((episode, n) => {
       // Earlier lines are wider, so that an equal line does not hide them.

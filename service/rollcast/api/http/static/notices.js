@@ -37,6 +37,8 @@ export function action(work, box) {
     const isSecondClick = event?.detail > 1;
     if (isRunning || isSecondClick) return;
     isRunning = true;
+    const control = event?.submitter ?? event?.currentTarget;
+    control?.classList?.add("busy");
     fill(box ?? ofAction);
     try {
       await work();
@@ -46,6 +48,7 @@ export function action(work, box) {
       else notify(content, "alert");
     } finally {
       isRunning = false;
+      control?.classList?.remove("busy");
     }
   };
   return run;

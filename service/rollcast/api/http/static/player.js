@@ -8,7 +8,7 @@ import { action, poll } from "./notices.js";
 import { scenesOf } from "./timeline.js";
 
 const WIDE_ASPECT = 1.9;
-const MIN_WIDE_HEIGHT = 200;
+
 const PICTURES = {
   gif: "A GIF cannot seek. Graphs follow an MP4 or a WebM.",
   png: "A row of stills. Graphs follow an MP4 or a WebM.",
@@ -26,8 +26,7 @@ function seedPicker(label, seeds, choose) {
 
 async function mediaFor({ url, poster, width, height }, format, signal) {
   const src = await fileAddress(format === "mkv" ? poster : url, signal);
-  if (format in PICTURES)
-    return h("img", { src, width, height, alt: "The game", class: `screen ${format}` });
+  if (format in PICTURES) return h("img", { src, width, height, alt: "The game", class: "screen" });
   const video = h("video", { src, width, height, class: "screen" });
   Object.assign(video, { controls: true, muted: true, playsInline: true });
   video.autoplay = !matchMedia("(prefers-reduced-motion: reduce)").matches;
@@ -38,6 +37,17 @@ async function mediaFor({ url, poster, width, height }, format, signal) {
       video.load();
     });
   return video;
+}
+
+/** Games side by side scroll on a phone, because they would shrink past reading. */
+function framed(media, { width, height }) {
+  const [frame, hint] = [
+    h("div", { class: "scroll frame" }, media),
+    muted("Scroll sideways to see the rest."),
+  ];
+  frame.style.setProperty("--aspect", width / height);
+  new ResizeObserver(() => (hint.hidden = frame.scrollWidth <= frame.clientWidth)).observe(frame);
+  return [frame, hint];
 }
 
 /** Calls `show` with the scene and the time, whenever the video has moved. */
@@ -92,10 +102,6 @@ async function screen(job, n, signal) {
     ? panelsFor(job, scenesOf(timeline, video.seconds), media, signal)
     : {};
 
-  // Games side by side get the whole width, and scroll on a phone rather than shrink.
-  const aspect = video.width / video.height;
-  const isWide = aspect > WIDE_ASPECT;
-  if (isWide) media.style.minWidth = `${Math.min(video.width, aspect * MIN_WIDE_HEIGHT)}px`;
   const name = `${job.spec.policy}-seed-${video.seeds[0]}.${format}`;
   const save = button(
     format === "png" ? "Save stills" : "Save video",
@@ -107,7 +113,7 @@ async function screen(job, n, signal) {
   const frame = h(
     "div",
     { class: "stack" },
-    h("div", { class: "scroll" }, media),
+    framed(media, video),
     clips &&
       muted(`This shows ${clips.slice(0, 3).join(", ")}${clips.length > 3 ? ", and more" : ""}.`),
     muted(PICTURES[format]),
@@ -115,7 +121,7 @@ async function screen(job, n, signal) {
   );
   return h(
     "div",
-    { class: isWide ? "player wide" : "player" },
+    { class: video.width / video.height > WIDE_ASPECT ? "player wide" : "player" },
     frame,
     h("div", { class: "panels" }, events, graphs),
   );

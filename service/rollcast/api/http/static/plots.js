@@ -24,9 +24,17 @@ export const legend = (texts) =>
     texts.map((text, n) => h("span", {}, swatch(n), text)),
   );
 
-export const ticks = (texts, kind = "") =>
+/** The top, the middle and the bottom of a range, with enough digits to tell them apart. */
+export function axisLabels([low, high]) {
+  const maximumFractionDigits = Math.min(Math.max(2 - Math.floor(Math.log10(high - low)), 0), 10);
+  return [high, (high + low) / 2, low].map((value) =>
+    value.toLocaleString("en", { maximumFractionDigits }),
+  );
+}
+
+export const ticks = (texts) =>
   h(
     "div",
-    { class: `ticks ${kind}` },
+    { class: "ticks" },
     texts.map((text) => h("span", {}, text)),
   );

@@ -27,14 +27,15 @@ async function versionSections(name, version, reference) {
 
 function uploadSection(name, rollout, signal) {
   const alias = h("input", { value: "canary", placeholder: "latest" });
-  const targetOf = () => {
+  const targetOf = (_, index) => {
     const label = alias.value.trim() || "latest";
     const current = rollout.aliases().get(label);
-    // No game asks for a new alias yet, so other spaces are only warned about.
     return {
       name,
       alias: label,
-      etag: current?.etag,
+      // The first of several files moves the alias itself.
+      etag: index ? null : current?.etag,
+      // No game asks for a new alias yet, so other spaces are only warned about.
       checkSpaces: label === "latest" || Boolean(current),
     };
   };

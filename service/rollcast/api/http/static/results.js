@@ -72,7 +72,7 @@ function sweepTable(points, { field, values }) {
   const at = (value) => `${(100 * (value - low)) / (high - low)}%`;
   const intervalBar = (point) => {
     const [from, to] = ends(point);
-    const color = colour(Math.floor(points.indexOf(point) / values.length));
+    const color = colour(points.indexOf(point));
     return h(
       "div",
       { class: "interval", style: { color } },
@@ -83,7 +83,7 @@ function sweepTable(points, { field, values }) {
   const isBase = (point) => points.indexOf(point) % values.length === 0;
   return tableOf(points, {
     Policy: (point) => point.policy,
-    [field]: (point) => valueText(point.value),
+    [`Value of ${field.replace("env_kwargs.", "")}`]: (point) => valueText(point.value),
     "Mean (95% interval)": (point) => withInterval(point.mean, point.mean_low, point.mean_high),
     "": intervalBar,
     "Change (95% interval)": (point) =>
@@ -116,6 +116,7 @@ function episodesTable(episodes, render) {
 }
 
 export function tables({ spec, result: { sweep, groups, ranking, episodes } }, render) {
+  if (episodes.length === 1 && !episodes[0].info) return null;
   const change = "The change is from the first value, on the same seeds.";
   return [
     groups && section("Groups", groupsTable(groups)),

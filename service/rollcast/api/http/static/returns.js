@@ -3,7 +3,7 @@
 import { button, fill, h, paged } from "./dom.js";
 import { count, number } from "./format.js";
 import { action } from "./notices.js";
-import { colour, rangeOf, swatch, ticks } from "./plots.js";
+import { axisLabels, colour, rangeOf, swatch, ticks } from "./plots.js";
 
 const ARROWS = { ArrowLeft: -1, ArrowRight: 1 };
 const PLOTS_PER_PAGE = 6;
@@ -13,7 +13,7 @@ function nearest(dots, { clientX, clientY }) {
     const { x, y, width, height } = dot.getBoundingClientRect();
     return Math.hypot(x + width / 2 - clientX, y + height / 2 - clientY);
   });
-  return dots[distances.indexOf(rangeOf(distances)[0])] ?? dots[0];
+  return dots[distances.indexOf(distances.reduce((a, b) => Math.min(a, b)))];
 }
 
 function plot(episodes, n, [low, high], kept, render) {
@@ -62,7 +62,7 @@ function plot(episodes, n, [low, high], kept, render) {
     "figure",
     { class: "card" },
     h("figcaption", {}, h("span", {}, swatch(n), policy)),
-    h("div", { class: "axes" }, ticks([high, (high + low) / 2, low].map(number)), area),
+    h("div", { class: "axes" }, ticks(axisLabels([low, high])), area),
     h("p", { class: "muted ends" }, ends),
     h("div", { class: "row reading" }, reading, renderButton),
   );

@@ -127,7 +127,7 @@ function gateFields() {
       decimal("gate.max_regression", null, { min: 0 }),
       decimal("gate.min_mean"),
       whole("Episodes", "episodes", EPISODES),
-      decimal("gate.min_agreement", "from 0 to 1", { min: 0, max: 1 }),
+      decimal("gate.min_agreement", "0 to 1", { min: 0, max: 1 }),
       whole("Recordings", "recordings", RECORDINGS),
       decimal("tolerance", null, { min: 0 }),
     ),

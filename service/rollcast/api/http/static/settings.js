@@ -70,6 +70,10 @@ function seeds({ seed, episodes, until }) {
 
 function settingText(path, value) {
   if (path === "video.around") return EVENT_NAMES[value] ?? value;
+  if (path === "env_kwargs")
+    return Object.entries(value)
+      .map(([name, each]) => `${name}=${valueText(each)}`)
+      .join(", ");
   return Array.isArray(value) ? value.map(valueText).join(", ") : valueText(value);
 }
 

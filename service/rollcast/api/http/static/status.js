@@ -36,7 +36,7 @@ function agreement({ steps, differing_steps, recorded, first_difference: first }
   return first === null ? agrees : `${agrees} The first difference is at step ${first}.`;
 }
 
-function scores({ summary, ranking }) {
+function scores({ summary, ranking, sweep }) {
   const { mean, episodes, mean_steps } = summary;
   const over = `over ${count(episodes, "episode")}`;
   if (ranking.length === 1) {
@@ -44,12 +44,11 @@ function scores({ summary, ranking }) {
       ? `Scored ${number(mean)} in ${count(mean_steps, "step")}.`
       : `Mean ${number(mean)} ${over}.`;
   }
-  const named = ranking
-    .slice(0, MAX_NAMED_POLICIES)
-    .map((each) => `${each.policy} scored ${number(each.mean)}`);
-  const others = ranking.length - named.length;
-  if (others) named.push(`${others} more scored no higher`);
-  return named.join(", ") + (episodes === 1 ? "." : `, on average ${over}.`);
+  const opening = episodes === 1 ? "Scores" : `Mean scores ${over}`;
+  const named = ({ policy, mean: score }) => `${number(score)} for ${policy}`;
+  return sweep || ranking.length > MAX_NAMED_POLICIES
+    ? `${opening} range from ${named(ranking.at(-1))} to ${named(ranking[0])}.`
+    : `${opening}: ${ranking.map(named).join(", ")}.`;
 }
 
 function selection({ kept, found, summary, ranking }, { keep }) {
@@ -74,7 +73,7 @@ function cuts({ episodes = [] }) {
     if (episodes.length === 1) return n && `It was ${words}.`;
     return (
       n &&
-      `${number(n)} of ${count(episodes.length, "episode")} ${n === 1 ? "was" : "were"} ${words}.`
+      `Of ${count(episodes.length, "episode")}, ${number(n)} ${n === 1 ? "was" : "were"} ${words}.`
     );
   });
 }
@@ -87,7 +86,7 @@ export function outcome({ result, error, spec }) {
 
 export function progressText({ status, progress: { stage, episodes, of_episodes, steps } }) {
   if (status === "queued") return "Waiting for a worker";
-  const doing = `${stage === "filming" ? "Recording" : "Playing"}: ${count(steps, "step")}`;
+  const doing = `${stage === "filming" ? "Recording the video" : "Playing"}: ${count(steps, "step")}`;
   return of_episodes > 1
     ? `${doing}, ${number(episodes)} of ${number(of_episodes)} episodes`
     : doing;

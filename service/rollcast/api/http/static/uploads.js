@@ -121,10 +121,13 @@ async function upload({ file, isFolder }, target) {
   else line.start();
 }
 
-/** A place to drop or choose files. `targetOf(file)` gives the `name`, and perhaps an `alias` and its `etag`. */
+/**
+ * A place to drop or choose files.
+ * `targetOf(file, index)` gives the `name`, and perhaps an `alias`, its `etag` and `checkSpaces`.
+ */
 export function dropZone(words, controls, targetOf, signal) {
   const take = (entries) => {
-    for (const entry of entries) upload(entry, targetOf(entry.file));
+    entries.forEach((entry, n) => upload(entry, targetOf(entry.file, n)));
     list.lastElementChild?.scrollIntoView({ block: "center" });
   };
   const onchange = ({ target }) => {
