@@ -157,10 +157,11 @@ function actionRows(episode, n, scene) {
   };
 }
 
-export function graphsOf(scene, seek) {
-  const present = Object.keys(LINES).filter((column) =>
-    scene.episodes.some((episode) => episode[column]),
-  );
+/** A replay has no rewards of its own: any that there are belong to the recording. */
+export function graphsOf(scene, seek, isReplay) {
+  const isKnown = (column) =>
+    scene.episodes.some((episode) => episode[column]) && !(isReplay && column === "rewards");
+  const present = Object.keys(LINES).filter(isKnown);
   return [
     ...present.map((column) => lines(column, scene)),
     ...scene.episodes.map((episode, n) => actionRows(episode, n, scene)),

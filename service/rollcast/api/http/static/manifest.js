@@ -60,7 +60,10 @@ export function assumptions({ assumed, overridden, notes }) {
   );
 }
 
-/** The mean of the episodes that were played at export. */
+/** The mean return of the episodes that were played at export, and how many there were. */
 export function exportScore({ played }) {
-  return played ? mean(played.baseline?.returns ?? [played.score]) : "not played";
+  if (!played) return "not played";
+  const { returns = [played.score], cut_short } = played.baseline ?? {};
+  const isCut = cut_short ?? played.ended_by === "max_steps";
+  return [mean(returns), muted(count(returns.length, "episode"), isCut ? ", cut short" : "")];
 }

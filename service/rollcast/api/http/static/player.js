@@ -81,7 +81,7 @@ function panelsFor(job, scenes, media, signal) {
   let shown, drawn;
   follow(media, scenes, signal, (scene, time) => {
     if (scene !== shown) {
-      drawn = graphsOf((shown = scene), seek);
+      drawn = graphsOf((shown = scene), seek, Boolean(job.spec.recording));
       fill(
         graphs,
         drawn.map((graph) => graph.element),

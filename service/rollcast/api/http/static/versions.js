@@ -152,7 +152,7 @@ export async function rolloutPanels(name) {
       "Version",
       "Aliases",
       "Algorithm",
-      "Export score",
+      "Score at export",
       "Live traffic",
       "Live return",
       "",
