@@ -70,6 +70,7 @@ def test_a_factory_is_given_its_state_dict_or_told_why_not(tmp_path):
     [
         ({"epsilon": 2}, "^--set epsilon=2: Input should be less than or equal to 1"),
         ({"random_actions": 2}, "^--set random_actions=2: Input should be less than or equal to 1"),
+        ({"frame_stack": 0}, "^--set frame_stack=0: It must be at least 1"),
         ({"max_steps": -1}, "^--set max_steps=-1: Input should be greater than 0"),
         ({"reward_scale": "nan"}, "^--set reward_scale=nan: Input should be a finite number"),
         ({"env.x": "["}, "^--set env.x is neither YAML nor JSON"),

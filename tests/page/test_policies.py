@@ -204,6 +204,14 @@ def test_a_gate_on_agreement_replays_the_live_versions_recordings(visit, server)
     sees(page, "The agreement over 6 recorded steps is 0, which is below the minimum of 0.9.")
     field(page, "Tolerance").fill("1")
     page.keyboard.press("Enter")
+    sees(page, "6 recorded steps are too few to judge by.")
+    with Client(server.grpc) as client:
+        crowd = client.agents("walker", 1)
+        for _ in range(100):
+            crowd.act([[0.0]])
+        crowd.leave([0])
+    wait_for_recordings(server, "walker", 3)
+    page.keyboard.press("Enter")
     sees(page, f"walker@latest now points at {new}.")
 
 

@@ -60,6 +60,7 @@ def test_pairing_finds_a_lead_that_overlapping_intervals_hide():
     [
         ([1, 5, 3], [2, 1, 3], "There are not enough episodes to tell whether a or b is better"),
         ([1], [9], "There are not enough episodes to tell whether a or b is better: b leads by 8."),
+        ([1], [1], "a and b had equal returns in their one episode."),
         ([1] * 3, [0] * 3, "There are not enough episodes to tell"),
         ([1] * 6, [0] * 6, "a is better than b"),
         ([1, 2], [1, 2], "a and b had equal returns in all 2 episodes."),

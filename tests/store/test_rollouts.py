@@ -151,6 +151,14 @@ def test_forcing_a_rollback_that_was_just_made_goes_no_further_back(store, versi
     assert forced.roll_back().target.version == first
 
 
+def test_repairing_a_damaged_alias_keeps_the_change_that_made_it(store, versions, upload, tmp_path):
+    upload(policies.adder(4), "canary")
+    (tmp_path / "data/policies/npc/aliases/canary.json").write_text("{")
+    replace(rollout(store, "move"), alias="canary").point(versions[0])
+    changes = store.aliases.history("npc").found.values()
+    assert [each.action for each in changes if each.alias == "canary"] == ["move", "upload"]
+
+
 def test_a_store_from_before_the_history_rolls_back_by_its_uploads(
     store, versions, upload, tmp_path
 ):

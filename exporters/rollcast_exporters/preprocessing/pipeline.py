@@ -67,6 +67,8 @@ class _PipelineBuilder:
     def __init__(self, context: ExportContext, setup: TrainingSetup, env: EnvInfo) -> None:
         self.context, self.setup, self.env, self.target = context, setup, env, setup.network_input
         self.frames = context.setting("frame_stack", setup.frame_stack)
+        if self.frames < 1:
+            raise InvalidInputError(f"--set frame_stack={self.frames}: It must be at least 1.")
         self.time_input = self._known_time_input()
         self.space = setup.observation_space or self._emitted_space()
 

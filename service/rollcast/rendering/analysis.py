@@ -67,6 +67,8 @@ def _compare(ours: Episodes, theirs: Episodes) -> Comparison:
     lead, (low, high) = float(leads.mean()), (interval := mean_interval(leads))
     if count > 1 and not leads.any():
         verdict = f"{policy} and {against} had equal returns in all {count} episodes."
+    elif not leads.any():
+        verdict = f"{policy} and {against} had equal returns in their one episode."
     elif np.allclose(leads, lead) and count < _MIN_EQUAL_WINS:
         verdict = _verdict(policy, against, lead, (None, None), "episodes")
     else:

@@ -143,7 +143,7 @@ class Server:
             policy_routes(store.policies, store.stats, cache, reporter, self._access, settings),
             job_routes(service.manager, settings.limits),
             recording_routes(store.recordings, store.policies, settings.storage.data),
-            page_routes(),
+            page_routes(self.grpc),
         ]
 
     async def _restart_children(self) -> None:

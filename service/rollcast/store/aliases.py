@@ -151,7 +151,9 @@ class AliasStore:
 
     def _is_pending(self, name: str, change: Change) -> bool:
         is_change = change.before != change.after and not change.abandoned
-        return is_change and self._readable(name, change.alias) == change.before
+        with suppress(UnreadableError):  # A damaged alias is no sign of a write to come.
+            return is_change and self.get(name, change.alias) == change.before
+        return False
 
     def _abandon(self, name: str, change: Change) -> None:
         abandoned = change.model_copy(update={"abandoned": True})

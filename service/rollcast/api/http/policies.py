@@ -13,9 +13,9 @@ from rollcast.api.http.policy_bodies import (
     History,
     HistoryEntry,
     ListedPolicy,
+    Move,
     PolicyDetail,
     PolicyList,
-    Rollback,
     VersionEntry,
     VersionList,
 )
@@ -51,10 +51,10 @@ def policy_routes(
         if cache:
             await cache.refresh()
 
-    def cause_of(request: Request, action: Action, body: Rollback | None = None) -> Cause:
+    def cause_of(request: Request, action: Action, body: Move | None = None) -> Cause:
         right, body = (
             access.right_to_manage(request.headers.get("authorization")),
-            body or Rollback(),
+            body or Move(),
         )
         return Cause(action=action, right=right, forced=body.force, note=body.note)
 
@@ -89,7 +89,7 @@ def policy_routes(
 
     @router.get("/{name}")
     def describe_policy(name: str, response: Response) -> PolicyDetail:
-        """`name` may carry `@version` or `@alias`."""
+        """Describe a version. `name` may carry `@version` or `@alias`."""
         ref = PolicyRef.parse(name)
         return detail(ref.name, Moved(store.target(ref), []), response)
 
@@ -140,7 +140,7 @@ def policy_routes(
 
     @router.get("/{name}/aliases/{alias}")
     def describe_alias(name: str, alias: str, response: Response) -> PolicyDetail:
-        """Its ETag is what If-Match takes."""
+        """Describe the version that an alias means. Its ETag is what If-Match takes."""
         return describe_policy(f"{check_name(name)}@{check_alias(alias)}", response)
 
     @router.put("/{name}/aliases/{alias}", openapi_extra=documented_json(AliasTarget))
@@ -160,12 +160,12 @@ def policy_routes(
             moved = await run_in_threadpool(rollout.point, str(body.version))
         return await report(name, moved, response)
 
-    @router.post("/{name}/aliases/{alias}/rollback", openapi_extra=documented_json(Rollback))
+    @router.post("/{name}/aliases/{alias}/rollback", openapi_extra=documented_json(Move))
     async def roll_back_alias(
         name: str, alias: str, request: Request, response: Response, if_match: IfMatch = None
     ) -> PolicyDetail:
         """End a split, or else go back to the version before."""
-        body = await read_json(request, Rollback, limits)
+        body = await read_json(request, Move, limits)
         rollout = Rollout(store, name, alias, cause_of(request, "rollback", body), if_match)
         move = rollout.roll_back if body.version is None else partial(rollout.point, body.version)
         return await report(name, await run_in_threadpool(move), response)
@@ -174,7 +174,7 @@ def policy_routes(
     async def remove_alias(
         name: str, alias: str, request: Request, if_match: IfMatch = None
     ) -> None:
-        """Its version stays."""
+        """Remove an alias. Its version stays."""
         rollout = Rollout(store, name, alias, cause_of(request, "remove"), if_match)
         await run_in_threadpool(rollout.remove)
         await refresh_cache()

@@ -32,7 +32,7 @@ class PolicyEntry(FrozenModel):
 
 
 class ListedPolicy(PolicyEntry):
-    """If it has no `latest` that can be read, `version` is empty and `error` says why."""
+    """A listed name. If it has no `latest` that can be read, `error` says why."""
 
     error: str | None = Field(None, exclude_if=not_)
 
@@ -69,15 +69,15 @@ class VersionList(_WithAliases):
     versions: list[VersionEntry]
 
 
-class Rollback(FrozenModel):
-    """How an alias goes back. `{}` will do."""
+class Move(FrozenModel):
+    """What every move of an alias may say. For a rollback, each field is optional."""
 
     version: str | None = Field(None, description="A version, or an alias that means one.")
-    force: bool = Field(False, description="Also move living agents, which resets their memory.")
+    force: bool = Field(False, description="Also move agents mid-episode, and reset them.")
     note: str = Field("", max_length=500, description="For the history.")
 
 
-class AliasTarget(Rollback):
+class AliasTarget(Move):
     """The version that an alias is to mean, or the weight of each."""
 
     weights: dict[str, Weight] | None = Field(None, min_length=1, max_length=_MAX_SPLIT_VERSIONS)

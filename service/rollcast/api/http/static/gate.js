@@ -10,19 +10,28 @@ export const [EPISODES, RECORDINGS] = [100, 20];
 
 const POLL_MILLISECONDS = 400;
 const MAX_PAGE_SIZE = 200;
+const MAX_CONSIDERED_RECORDINGS = 1000;
+const MIN_RECORDED_STEPS = 100;
 
-async function newestRecordings(rivals, wanted) {
-  const idsOf = async (policy) => {
-    const ids = [];
-    let next = `/recordings?${new URLSearchParams({ policy, limit: Math.min(wanted, MAX_PAGE_SIZE) })}`;
-    while (next && ids.length < wanted) {
+const isWhole = ({ ended_by }) => ["reset", "leave"].includes(ended_by);
+
+/** The newest whole episodes, and then the longest others. A probe's have only one step. */
+const byPreference = (a, b) =>
+  isWhole(b) - isWhole(a) || (!isWhole(a) && b.steps - a.steps) || (a.id < b.id ? 1 : -1);
+
+async function chooseRecordings(rivals, wanted) {
+  const newestOf = async (policy) => {
+    const found = [];
+    let next = `/recordings?${new URLSearchParams({ policy, limit: MAX_PAGE_SIZE })}`;
+    while (next && found.length < Math.max(wanted, MAX_CONSIDERED_RECORDINGS)) {
       const page = await get(next);
-      ids.push(...page.recordings.map((recording) => recording.id));
+      found.push(...page.recordings);
       next = page.next;
     }
-    return ids;
+    return found;
   };
-  const ids = (await Promise.all(rivals.map(idsOf))).flat().sort().reverse().slice(0, wanted);
+  const ranked = (await Promise.all(rivals.map(newestOf))).flat().sort(byPreference);
+  const ids = ranked.slice(0, wanted).map((recording) => recording.id);
   if (ids.length) return ids;
   throw new Error(
     `There are no recordings of ${rivals.join(" or ")}. A server makes them with \`--record\`.`,
@@ -70,8 +79,11 @@ async function runJobs(specs, progress, signal) {
 function agreementReasons(jobs, minimum) {
   const total = (key) => jobs.reduce((sum, job) => sum + job.result.replay[key], 0);
   const agreement = (total("steps") - total("differing_steps")) / total("steps");
-  if (agreement >= minimum) return [];
   const over = count(total("steps"), "recorded step");
+  if (agreement >= minimum) {
+    const tooFew = `${over} are too few to judge by. A gate needs ${MIN_RECORDED_STEPS}.`;
+    return total("steps") < MIN_RECORDED_STEPS ? [tooFew] : [];
+  }
   return [
     `The agreement over ${over} is ${Number(agreement.toPrecision(6))}, which is below the minimum of ${minimum}.`,
   ];
@@ -100,7 +112,7 @@ export async function runGate(policy, rivals, values, progress, signal) {
   fill(progress);
   const [jobs, reasons] = [[], []];
   if (minimum !== null) {
-    const ids = await newestRecordings(rivals, given("recordings") ?? RECORDINGS);
+    const ids = await chooseRecordings(rivals, given("recordings") ?? RECORDINGS);
     const specs = ids.map((recording) => ({ policy, recording, tolerance: given("tolerance") }));
     jobs.push(...(await runJobs(specs, progress, signal)));
     reasons.push(...agreementReasons(jobs, minimum));

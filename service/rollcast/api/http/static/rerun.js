@@ -72,7 +72,7 @@ function videoAround({ kind, step }, video) {
   return {
     ...video,
     format: video.format === "webm" ? "webm" : "mp4",
-    scale: video.scale === 1 ? null : video.scale,
+    enlarge: video.scale === 1 && !video.width && !video.height,
     stills: null,
     overlays: EXPLAINING_OVERLAYS,
     around: kind,

@@ -24,6 +24,9 @@ const isEmpty = (value) => value === null || ["[]", "{}"].includes(valueText(val
 
 /** The settings that differ from their defaults, by paths such as `video.format`. */
 export function flatten(spec) {
+  // The server enlarges a game beside overlays by itself, if no size is given.
+  if (spec.video?.enlarge && spec.video.overlays.length)
+    return flatten({ ...spec, video: { ...spec.video, enlarge: null, scale: null } });
   const entries = Object.entries(spec).flatMap(([key, value]) =>
     NESTED.includes(key)
       ? Object.entries(value ?? {}).map(([inner, each]) => [`${key}.${inner}`, each])
