@@ -131,6 +131,7 @@ def test_an_event_seeks_the_video_and_is_explained_by_the_version_that_played(vi
         button(page, "Next").click()
     button(page, "moving: reward of 2 at step 48").press("Enter")
     assert current_time(video) == pytest.approx(timeline[1]["seconds"][48], abs=0.01)
+    expect(page.locator(".graphs output").first).to_have_text("ended2")
     explain = button(page, "Explain moving: reward of 2 at step 48")
     explained = job_started_by(server, page, explain.click)
 
@@ -157,6 +158,17 @@ def test_an_explanation_says_when_it_shows_another_episode(visit, server):
     field(page, "Kind of event").select_option("end")
     job_started_by(server, page, button(page, "Explain unseeded: end at step 10").click)
     sees(page, "its trajectory hash differs")
+
+
+def test_a_refused_sweep_lists_what_to_type_and_an_unset_scale_stays_unset(visit, server):
+    page = visit(server, f"new?like={server.run(policy='short')['id']}")
+    page.get_by_text("Appearance").click()
+    expect(field(page, "Scale")).to_have_value("")
+    page.get_by_text("Sweep", exact=True).click()
+    field(page, "Setting to sweep").fill("g")
+    field(page, "Values to sweep").fill("0, 1")
+    button(page, "Start the job").click()
+    sees(page, "Give action_delay, observation_noise, random_actions, or env_kwargs.NAME")
 
 
 def test_thousands_of_events_are_shown_a_page_at_a_time(visit, server):

@@ -289,10 +289,14 @@ def test_a_recording_is_listed_downloaded_replayed_and_removed(visit, server):
     sees(page, f"Agrees with runner@{old} on 0 of 5 steps. The first difference is at step 0.")
     playable(page)
     check_layout(page, "replay")
-    explain = page.get_by_role("listitem").filter(has_text="end at").get_by_text("Explain")
+    explain = (
+        page.get_by_role("listitem")
+        .filter(has_text="other action at step 0")
+        .get_by_text("Explain")
+    )
     explained = job_started_by(server, page, explain.click)
     assert explained["result"]["replay"]["recording"] == recording
-    assert "saliency" in explained["spec"]["video"]["overlays"]
+    assert explained["spec"]["video"]["overlays"] == ["saliency", "actions", "value", "events"]
 
     page.get_by_role("link", name="Recordings").click()
     field(page, "Policy").select_option("runner")

@@ -5,7 +5,7 @@ import { number } from "./format.js";
 import { EVENT_NAMES } from "./labels.js";
 import { action } from "./notices.js";
 import { swatch } from "./plots.js";
-import { explainEvent, randomNames } from "./rerun.js";
+import { DIFFERENCE, explainEvent, randomNames } from "./rerun.js";
 
 const EVENTS_PER_PAGE = 6;
 
@@ -29,12 +29,25 @@ function eventsOf({ policy, seed, events, seconds, rewards }, side, job) {
   });
 }
 
+/** The steps at which a replay acted otherwise. Of continuous actions, only the first is known. */
+function differences([recorded, replayed], { first_difference, largest_difference }) {
+  const differs = (step) =>
+    largest_difference === null
+      ? String(recorded.actions[step]) !== String(replayed.actions[step])
+      : step === first_difference;
+  return [...recorded.actions.keys()].filter(differs).map((step) => ({ kind: DIFFERENCE, step }));
+}
+
 /** `seek` is null for a picture, which cannot be moved to an event. */
 export function eventsPanel(job, scene, seek) {
   // A replay's two sides see the same episode.
   const episodes = job.spec.recording ? scene.episodes.slice(0, 1) : scene.episodes;
   if (!episodes[0].events)
     return muted("This job is older than events. Start another to see them.");
+  if (job.spec.recording) {
+    const more = differences(scene.episodes, job.result.replay);
+    episodes[0] = { ...episodes[0], events: [...episodes[0].events, ...more] };
+  }
   const all = episodes
     .flatMap((episode, side) => eventsOf(episode, side, job))
     .sort((a, b) => a.step - b.step);

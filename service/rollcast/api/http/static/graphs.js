@@ -76,9 +76,14 @@ function graph({ title, mark, labels, rows, draw, read }, { start, end, episodes
 const readingOf = (episode, time, read) =>
   time >= episode.endsAt ? "ended" : read(stepAt(episode, time));
 
+/** A reward shows from the step that it arrives at, as it does in the video and as an event. */
+const seriesOf = (episode, column) =>
+  column === "rewards" ? [0, ...episode.rewards] : (episode[column] ?? []);
+
 /** A line for each policy. */
 function lines(column, scene) {
-  const shown = (episode) => episode[column]?.slice(episode.first, episode.last + 1) ?? [];
+  const series = new Map(scene.episodes.map((episode) => [episode, seriesOf(episode, column)]));
+  const shown = (episode) => series.get(episode).slice(episode.first, episode.last + 2);
   const [low, high] = rangeOf([0, ...scene.episodes.flatMap(shown)]);
   const draw = (pen, x) =>
     scene.episodes.forEach((episode, n) => {
@@ -89,8 +94,9 @@ function lines(column, scene) {
         lineJoin: "round",
       });
       pen.beginPath();
-      for (const [step, from, to] of spansOf(episode, scene)) {
-        const value = episode[column]?.[step] ?? NaN; // A canvas skips a point that is NaN.
+      const ending = [episode.last + 1, episode.endsAt, episode.endsAt];
+      for (const [step, from, to] of [...spansOf(episode, scene), ending]) {
+        const value = series.get(episode)[step] ?? NaN; // A canvas skips a point that is NaN.
         const y = HEIGHT - 7 - ((HEIGHT - 14) * (value - low)) / (high - low);
         pen.lineTo(x(from), y);
         pen.lineTo(x(to), y);
@@ -100,13 +106,13 @@ function lines(column, scene) {
   const read = (time) =>
     legend(
       scene.episodes.map((episode) =>
-        readingOf(episode, time, (step) => number(episode[column]?.[step])),
+        readingOf(episode, time, (step) => number(series.get(episode)[step])),
       ),
     );
   return { title: LINES[column], labels: [number(high), number(low)], draw, read };
 }
 
-/** What an episode's actions are weighed by, and a function for a step's weights, from 0 to 1. */
+/** What an episode's actions are weighed by, and a function for a step's weights, from -1 to 1. */
 function weightsOf({ probabilities, q_values: qValues, actions, action_names: names }) {
   const scaled = (values, [low, high]) =>
     values.map((value) => ((value ?? low) - low) / (high - low));
@@ -114,8 +120,9 @@ function weightsOf({ probabilities, q_values: qValues, actions, action_names: na
   if (qValues) return ["Q values", (step) => scaled(qValues[step], rangeOf(qValues[step]))];
   if (!Array.isArray(actions[0]))
     return ["Actions", (step) => names.map((_, n) => Number(n === actions[step]))];
-  const extremes = rangeOf([0, ...actions.flat(Infinity)]);
-  return ["Actions", (step) => scaled(actions[step].flat(Infinity), extremes)];
+  const [low, high] = rangeOf([0, ...actions.flat(Infinity)]);
+  const sizes = (step) => actions[step].flat(Infinity).map((each) => each / Math.max(-low, high));
+  return [low < 0 ? "Actions (gray is negative)" : "Actions", sizes];
 }
 
 /** A row for each action, stronger where it weighed more. */
@@ -128,12 +135,12 @@ function actionRows(episode, n, scene) {
       ? episode.action_names
       : Array.from({ length }, (_, row) => `a${row}`);
   const draw = (pen, x) => {
-    pen.fillStyle = colour(n);
     for (const [step, from, to] of spansOf(episode, scene)) {
       weightsAt(step)
         .slice(0, rows)
         .forEach((weight, row) => {
-          pen.globalAlpha = weight;
+          pen.fillStyle = weight < 0 ? "gray" : colour(n);
+          pen.globalAlpha = Math.abs(weight);
           pen.fillRect(x(from), (HEIGHT * row) / rows, x(to) - x(from), (0.9 * HEIGHT) / rows);
         });
     }
@@ -142,7 +149,7 @@ function actionRows(episode, n, scene) {
     const action = episode.actions[step];
     if (Array.isArray(action)) return action.flat(Infinity).slice(0, 4).map(number).join("  ");
     const weight = (episode.probabilities ?? episode.q_values)?.[step][action];
-    return [names[action] ?? number(action), weight !== undefined && ` ${number(weight)}`];
+    return [names[action] ?? number(action), weight !== undefined && ` (${number(weight)})`];
   };
   const isAlone = scene.episodes.length === 1;
   return {

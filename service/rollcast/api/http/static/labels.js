@@ -9,7 +9,7 @@ export const LABELS = {
   env_kwargs: "Environment arguments",
   env_wrappers: "Environment wrappers",
   episodes: "Episodes",
-  keep: "Record",
+  keep: "Episodes to show",
   seed: "First seed",
   max_steps: "Maximum steps",
   mode: "Actions",
@@ -34,6 +34,8 @@ export const LABELS = {
   "video.format": "Format",
   "video.overlays": "Overlays",
   "video.scale": "Scale",
+  "video.width": "Width",
+  "video.height": "Height",
   "video.theme": "Theme",
   "video.title": "Title",
   "video.hold": "Seconds on the last frame",
@@ -79,6 +81,9 @@ function withLabel(text, offset) {
 /** A message from the server, as text and `code` elements. */
 export function plainWords(message) {
   const advised = ADVICE.reduce((text, [old, better]) => text.replace(old, better), message);
-  const parts = advised.replace(FIELD, withLabel).split(/`([^`]*)`/);
+  // That message lists what to type, which is no label.
+  const isTyped = (offset) => offset > 0 && message.includes("cannot be swept");
+  const labelled = (text, offset) => (isTyped(offset) ? text : withLabel(text, offset));
+  const parts = advised.replace(FIELD, labelled).split(/`([^`]*)`/);
   return parts.map((part, n) => (n % 2 ? code(part) : part));
 }

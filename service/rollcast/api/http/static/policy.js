@@ -48,7 +48,7 @@ function uploadSection(name, rollout, signal) {
 
 export async function policyView(reference, { signal }) {
   const [name, label] = reference.split("@");
-  const rollout = await rolloutPanels(name);
+  const rollout = await rolloutPanels(name, () => showVersion());
   const [render, summary, details] = [h("span"), h("div", { class: "stack" }), h("div")];
   let shownVersion;
 

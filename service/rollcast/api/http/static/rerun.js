@@ -3,7 +3,10 @@
 import { get, recordingPath, submitAndShow, verbatimSpec } from "./api.js";
 import { pinned } from "./settings.js";
 
+export const DIFFERENCE = "other action";
+
 const MAX_SIDE_BY_SIDE = 4;
+const STEPS_AROUND = 30;
 const EXPLAINING_OVERLAYS = ["saliency", "score", "actions", "value", "events"];
 const NO_CLIP = { start_step: null, end_step: null, around: null, around_seconds: null };
 
@@ -82,13 +85,18 @@ function videoAround({ kind, step }, video) {
 }
 
 async function explainReplay(job, spec, event) {
-  const { episode_return, preprocessed } = await get(recordingPath(spec.recording));
+  const { preprocessed } = await get(recordingPath(spec.recording));
   if (preprocessed)
     throw new Error("Saliency needs raw observations, which the game did not send.");
   // A recording has no frame after its last decision.
   const step = Math.min(event.step, job.result.replay.steps - 1);
   const video = videoAround({ ...event, step }, spec.video);
-  if (episode_return === null) video.overlays = video.overlays.filter((name) => name !== "score");
+  // The score is the recording's, and would pass for the replayed version's.
+  video.overlays = video.overlays.filter((name) => name !== "score");
+  if (event.kind === DIFFERENCE) {
+    const [start_step, end_step] = [Math.max(0, step - STEPS_AROUND), step + STEPS_AROUND];
+    Object.assign(video, NO_CLIP, { start_step, end_step });
+  }
   const settings = {
     policy: pinned(spec.policy, job.versions),
     max_steps: job.result.replay.steps,

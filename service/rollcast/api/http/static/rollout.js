@@ -131,6 +131,10 @@ function gateFields() {
       whole("Recordings", "recordings", RECORDINGS),
       decimal("tolerance", null, { min: 0 }),
     ),
+    muted(
+      "The first two conditions play that many episodes. Agreement is the share of recorded steps " +
+        "on which this version gives the recorded action, or a continuous one within the tolerance.",
+    ),
   ];
 }
 

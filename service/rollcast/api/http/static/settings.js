@@ -24,8 +24,10 @@ const isEmpty = (value) => value === null || ["[]", "{}"].includes(valueText(val
 
 /** The settings that differ from their defaults, by paths such as `video.format`. */
 export function flatten(spec) {
-  // The server enlarges a game beside overlays by itself, if no size is given.
-  if (spec.video?.enlarge && spec.video.overlays.length)
+  // A stored job has a scale of 1 also if none was given. That matters only beside overlays.
+  const { overlays, enlarge, width, height, scale } = spec.video ?? {};
+  const isImplied = overlays && (enlarge ? overlays.length : width || height || !overlays.length);
+  if (isImplied && Number(scale?.rawJSON ?? scale) === 1)
     return flatten({ ...spec, video: { ...spec.video, enlarge: null, scale: null } });
   const entries = Object.entries(spec).flatMap(([key, value]) =>
     NESTED.includes(key)
@@ -80,6 +82,16 @@ function settingText(path, value) {
   return Array.isArray(value) ? value.map(valueText).join(", ") : valueText(value);
 }
 
+function clipText(video) {
+  const { around, start_step: start, end_step: end } = video ?? {};
+  const words = [
+    around && `around the first ${EVENT_NAMES[around]} event`,
+    start !== undefined && `from step ${start}`,
+    end !== undefined && `up to step ${end}`,
+  ];
+  return words.filter(Boolean).join(" ");
+}
+
 /** The settings that change how episodes go, and the clip, in one line. */
 export function settingsLine({ spec }, environment) {
   const settings = flatten(spec);
@@ -90,9 +102,6 @@ export function settingsLine({ spec }, environment) {
     "action_delay",
     "observation_noise",
     "skip_resets",
-    "video.around",
-    "video.start_step",
-    "video.end_step",
   ];
   const parts = [
     spec.recording ? `recording ${spec.recording}` : `${environment} · ${seeds(spec)}`,
@@ -102,6 +111,8 @@ export function settingsLine({ spec }, environment) {
     ...paths
       .filter((path) => path in settings)
       .map((path) => `${LABELS[path].toLowerCase()} ${settingText(path, settings[path])}`),
+    clipText(spec.video),
+    spec.video && spec.video.format !== "mp4" && spec.video.format.toUpperCase(),
   ];
   return parts.filter(Boolean).join(" · ");
 }

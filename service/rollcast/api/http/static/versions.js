@@ -127,7 +127,7 @@ function historyTable({ history, unreadable = {} }) {
   ];
 }
 
-export async function rolloutPanels(name) {
+export async function rolloutPanels(name, afterMove) {
   const [aliasesPanel, versionsPanel, historyPanel, note] = [
     h("div"),
     h("div", { class: "stack" }),
@@ -142,7 +142,8 @@ export async function rolloutPanels(name) {
     const versions = listing.versions.filter(
       ({ version }, n) => showsAll || n < VERSIONS_AT_FIRST || inUse.has(version),
     );
-    policy = { name, aliases, versions: versions.map((each) => each.version), refresh };
+    const shownVersions = versions.map((each) => each.version);
+    policy = { name, aliases, versions: shownVersions, refresh: () => refresh().then(afterMove) };
     rows = await Promise.all(versions.map((each) => versionRow(policy, each)));
     const showAll = action(() => {
       showsAll = true;
