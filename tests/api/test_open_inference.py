@@ -322,7 +322,7 @@ def test_grpc_refuses_a_broken_message_and_answers_typed_contents_as_bytes_if_as
         parameters=as_parameters(binary_data_output=True),
     )
     assert rpc(server, "ModelInfer", request).raw_output_contents[0] == np.int64([1, 0]).tobytes()
-    with refused("no ModelInferRequest, or is truncated"):
+    with refused("not a ModelInferRequest, or is truncated"):
         rpc(server, "ModelInfer", request.SerializeToString()[:-1])
 
 

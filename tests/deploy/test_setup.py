@@ -42,7 +42,7 @@ def test_ci_passes_without_the_checkpoints_and_says_that_it_skipped_them(tmp_pat
         (file := clone / f".tools{tool}").parent.mkdir(parents=True)
         file.symlink_to(shutil.which("true"))
     recipe = '@echo "$@ with [$$ROLLCAST_TEST_CHECKPOINTS]"'
-    targets = "lint proto-check lower-bounds-install lower-bounds-quick test"
+    targets = "lint proto-check lower-bounds-install tritonclient lower-bounds-quick test"
     (clone / "Makefile").write_text(f"{targets}:\n\t{recipe}\n")
     if has_shared:
         shared.mkdir()

@@ -104,7 +104,7 @@ class Spot(Anything):
         return self.frame
 
 
-class Drift(Flicker):
+class Summing(Flicker):
     """Fits the `adder` policy, and pays its action."""
 
     def __init__(self, render_mode=None):
@@ -131,4 +131,4 @@ class Bonus(gym.RewardWrapper):
 gym.register("Flicker-v0", Flicker)
 gym.register("Lottery-v0", Lottery)
 gym.register("Spot-v0", Spot)
-gym.register("Drift-v0", Drift)
+gym.register("Summing-v0", Summing)

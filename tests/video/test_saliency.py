@@ -151,7 +151,7 @@ def test_it_uses_the_agents_own_memory_and_frame_stack_also_in_a_clip(tmp_path, 
         Occlusion, "__call__", lambda self, inputs, n: seen.append(inputs) or score(self, inputs, n)
     )
     stacked = policies.atari()
-    recurrent = policies.with_environment(policies.adder(), id="Drift-v0")
+    recurrent = policies.with_environment(policies.adder(), id="Summing-v0")
     for data, steps in ((stacked, (28, 33)), (recurrent, (5, 8))):
         policy = policies.load(data)
         env = make_env(policy, allow_modules=OWN.allow_module)
@@ -220,7 +220,7 @@ def test_a_long_vector_is_hidden_in_groups():
 
 
 def test_a_sampled_recurrent_episode_keeps_its_hash_when_it_is_the_best_of_several(tmp_path):
-    data = policies.with_environment(policies.adder(), id="Drift-v0")
+    data = policies.with_environment(policies.adder(), id="Summing-v0")
     spec = {"episodes": 3, "keep": "best", "mode": "sample"}
     result = run(tmp_path, data, video=SALIENCY, **spec)
     assert (result.episodes, result.diverged) == (evaluate(tmp_path, data, **spec).episodes, [])
