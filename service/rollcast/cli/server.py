@@ -12,7 +12,15 @@ from pydantic import Field
 from rollcast.cli.options import PATH, ModelCommand, json_option
 from rollcast.errors import InvalidInputError, NotFoundError, RollcastError, UnavailableError
 from rollcast.rendering.spec import JobSpec
-from rollcast.settings import AllowList, Limits, LogSettings, Port, Settings, StorageSettings
+from rollcast.settings import (
+    AllowList,
+    Limits,
+    LogSettings,
+    Port,
+    Settings,
+    StorageSettings,
+    variable_for,
+)
 from rollcast.utils.logs import start_logging
 from rollcast.utils.model import FrozenModel
 from rollcast.utils.system import reuse_message_buffers
@@ -23,7 +31,7 @@ if TYPE_CHECKING:
     from rollcast.server.server import Server
 
 _BUNDLED = Path(__file__).parent.parent / "bundled"
-_PORT_VARIABLES = {"--grpc-port": "ROLLCAST_GRPC_PORT", "--http-port": "ROLLCAST_HTTP_PORT"}
+_PORT_VARIABLES = {f"--{name}-port": variable_for(f"{name}_port") for name in ("grpc", "http")}
 _DEMO_VIDEO = {"scale": 2, "overlays": ["score", "actions", "value", "events"]}
 # The first is short, so that there is soon something to watch.
 _DEMO_JOBS = (

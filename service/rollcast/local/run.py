@@ -109,9 +109,13 @@ def replay(
     work = partial(rendering.replay, selected, spec, loaded=loaded)
     _check_outputs([Path(trace), *map(Path, policy_files)], outputs, TableOutputs())
     result = _run(work, outputs, TableOutputs(), allow_list, limits, callbacks)
+    _report_warnings(result, callbacks)
+    return result
+
+
+def _report_warnings(result: Result, callbacks: Callbacks) -> None:
     for warning in result.warnings:
         callbacks.on_notice(f"warning: {warning}")
-    return result
 
 
 def _select_episodes(trace: Trace, seeds: Sequence[int], names: Sequence[str]) -> Trace:
@@ -199,8 +203,7 @@ def _run_job(
     )
     if plot:
         save_plot(result.plot(), Path(plot))
-    for warning in result.warnings:
-        callbacks.on_notice(f"warning: {warning}")
+    _report_warnings(result, callbacks)
     if env_function and tables.trace:
         callbacks.on_notice(f"{tables.trace} cannot be replayed, because env is a function.")
     return result

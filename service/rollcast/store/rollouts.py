@@ -70,9 +70,7 @@ class Rollout:
         A forced rollback straight after a plain one goes no further: it moves the live agents.
         """
         current = self.store.target(PolicyRef(self.name, self.alias))
-        changes = self.store.aliases.history(self.name).found.values()
-        last = next((change for change in changes if change.alias == self.alias), None)
-        if self.cause.forced and last and last.action == "rollback" and not last.forced:
+        if self.cause.forced and self._follows_plain_rollback():
             target, warnings = self.point(current.version)
             completed = "This has forced the last rollback. Repeat it to go further back."
             return Moved(target, [*warnings, completed])
@@ -93,6 +91,11 @@ class Rollout:
                 f"moved it. See `rollcast policies show {self.name}`, and try again.",
                 field="If-Match",
             )
+
+    def _follows_plain_rollback(self) -> bool:
+        changes = self.store.aliases.history(self.name).found.values()
+        last = next((change for change in changes if change.alias == self.alias), None)
+        return last is not None and last.action == "rollback" and not last.forced
 
     def _resolve(self, label: str, field: str) -> str:
         return self.store.resolve(PolicyRef(self.name, check_name(label, field)))

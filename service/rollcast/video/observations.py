@@ -35,8 +35,8 @@ class ObservationPicture:
 
     def draw(self, step: int, alert: str) -> Array:
         image = blank_image(*self.size, self._theme)
-        width, height = (side - 2 * _PADDING for side in self.size)
-        canvas = Canvas(image, 1, self._theme).region(_PADDING, _PADDING, width, height)
+        canvas = Canvas(image, 1, self._theme).inset(_PADDING, _PADDING)
+        width, height = canvas.width, canvas.height
         more = f", {self._left_out} smaller observations not shown" if self._left_out else ""
         canvas.text(0, 8, f"Step {step:,}{more}")
         canvas.text(width, 8, alert, "amber", align="right")

@@ -67,7 +67,7 @@ class VideoRecorder(ExitStack):
         episodes = {}
         for (name, renderer), times in zip(renderers.items(), step_times, strict=True):
             episodes[name], outline = renderer.episode, renderer.context.outline
-            episode = outline.episode if outline else renderer.episode
+            episode = outline.episode if outline else episodes[name]
             seconds = [times.get(step) for step in range(episode.steps + 1)]
             labels = renderer.context.names.actions
             self._timeline.append(

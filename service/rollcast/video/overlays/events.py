@@ -37,10 +37,12 @@ class EventsOverlay(Overlay):
         return True
 
     def draw(self, canvas: Canvas, history: Columns) -> None:
-        assert self.context.outline, "an overlay that looks ahead is given one"
-        times = self.context.outline.simulated_seconds[:-1]
-        now, span = times[self.step.number], min(times[-1], _MAX_SECONDS) or 1
-        start = max(0, min(now - span / 2, times[-1] - span))
+        outline = self.context.outline
+        assert outline, "an overlay that looks ahead is given one"
+        times = outline.simulated_seconds
+        now, end = times[self.step.number], times[outline.last_step]
+        span = min(end, _MAX_SECONDS) or 1
+        start = max(0, min(now - span / 2, end - span))
         width = canvas.width - _END_MARGIN
         scale, right = width / span, canvas.width
         canvas.region(0, _AXIS_Y, width, 2).fill("faint")

@@ -69,9 +69,7 @@ class SaliencyOverlay(Overlay):
         batch = policy.prepare(observations, mode="greedy", mask=mask, with_value=False)
         self._steps = int(steps_in(self._state)[0])
         self._inputs = policy.advance(batch, self._state).graph_inputs
-        # Copies, because an environment may write its next observation over this one.
-        self._inputs = {name: each.copy() for name, each in self._inputs.items()}
-        if key := image_key(policy.manifest):
+        if self._occlusion and (key := self._occlusion.image_key):
             self._image, self._frame = observations[key][0], step.frame
             self._agent_view = agent_view(self.context.env, self._image.shape[:2])
 
